@@ -38,11 +38,20 @@ uint64_t number(const char* variable, uint64_t otherwise) {
   return value && *value ? parse_number(variable, value) : otherwise;
 }
 
+// A number of bytes, with an optional K, M or G.
+uint64_t size(const char* variable, uint64_t otherwise) {
+  const char* value = std::getenv(variable);
+  const std::string_view text = value ? value : "";
+  const size_t unit = text.empty() ? text.npos : std::string_view("KMG").find(text.back());
+  if (unit == text.npos) return number(variable, otherwise);
+  return parse_number(variable, text.substr(0, text.size() - 1)) << 10 * (unit + 1);
+}
+
 Settings read_environment() {
   Settings result;
   result.driver_version = number("PTXSIM_DRIVER", 13000);
-  result.device_bytes = number("PTXSIM_DEVICE_MEMORY", uint64_t{16} << 30);
-  result.pinned_bytes = number("PTXSIM_PINNED_MEMORY", sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  result.device_bytes = size("PTXSIM_DEVICE_MEMORY", uint64_t{16} << 30);
+  result.pinned_bytes = size("PTXSIM_PINNED_MEMORY", sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   result.seed = number("PTXSIM_SEED", 0);
   result.print_counts = number("PTXSIM_STATS", 0) != 0;
   result.misuse_returns_error = number("PTXSIM_RETURN_ERRORS", 0) != 0;
