@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "featcache/graph.h"
+#include "featcache/tiers.h"
+
+namespace featcache {
+
+/// A folder made by `featcache import` or `featcache generate`. Its files must not change while it is open.
+struct Dataset {
+  /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
+  static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});
+
+  Graph graph;
+  /// Null, with an empty path, if the dataset has no features.
+  std::shared_ptr<Feature> features;
+  std::filesystem::path features_path;
+  std::optional<Array> labels;
+  /// Node ids. A missing training split holds every node; a missing other one is empty.
+  Array train;
+  Array valid;
+  Array test;
+};
+
+}  // namespace featcache

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "featcache/feature.h"
+#include "featcache/sample.h"
+
+namespace featcache {
+
+/// Lies where the loader's feature puts its results, and stays valid as long as it is held.
+struct Batch : Sample {
+  /// The rows of `input_nodes`, unless the loader gathers.
+  RowLease lease;
+  /// The rows of `input_nodes`, if the loader gathers.
+  Array features;
+  /// The labels of `seeds`, if the loader has labels.
+  Array labels;
+};
+
+struct LoaderOptions {
+  /// As for `sample`.
+  std::vector<int64_t> fanouts;
+  int64_t batch_size = 1024;
+  /// One row per node of the graph.
+  std::optional<Array> labels = std::nullopt;
+  /// Deliver a packed copy of the rows in place of a lease.
+  bool gather = false;
+  bool shuffle = true;
+  /// Leave out a last batch that is smaller than `batch_size`.
+  bool drop_last = false;
+  /// End each epoch after this many batches.
+  std::optional<int64_t> max_batches = std::nullopt;
+  /// Batches that are sampled and read ahead of the consumer. Each takes at most its rows' size in memory.
+  int64_t batches_in_flight = 4;
+  /// With the epoch's number, it decides the order of the seeds and every sample.
+  uint64_t seed = 0;
+};
+
+/// Seconds since the loader was made. The first two are spent in the background.
+struct LoaderStats {
+  double sample_seconds = 0;
+  /// Cache look-ups and the planning of reads.
+  double request_seconds = 0;
+  /// The time that the consumer waited for batches.
+  double wait_seconds = 0;
+};
+
+/// Samples and reads batches in the background while the caller consumes earlier ones. Sampling runs where the graph
+/// lies. Any thread may call any method, and a loader may be dropped in the middle of an epoch.
+///
+///     for (const Batch& batch : loader) ...   // one epoch, with new samples each time
+class Loader {
+ public:
+  Loader(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options,
+         Stream stream = {});
+  Loader(Loader&&) noexcept = default;
+  Loader& operator=(Loader&&) noexcept = default;
+
+  /// Starts the next epoch, and abandons what is left of the current one.
+  void start_epoch();
+  /// The epoch's next batch, ready in the order of `stream`, or nothing at its end. Starts the first epoch if none was
+  /// started. A batch that failed throws here, and the following call goes on with the batch after it.
+  std::optional<Batch> next(Stream stream = {});
+
+  /// Batches per epoch.
+  [[nodiscard]] int64_t num_batches() const;
+  [[nodiscard]] LoaderStats stats() const;
+
+  class Iterator {
+   public:
+    explicit Iterator(Loader& loader) : loader_(&loader), batch_(loader.next()) {}
+    Batch& operator*() { return *batch_; }  // NOLINT(bugprone-unchecked-optional-access): as for any end iterator.
+    Iterator& operator++() {
+      batch_.reset();  // Frees its memory before another batch is started.
+      batch_ = loader_->next();
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t) const { return !batch_; }
+
+   private:
+    Loader* loader_;
+    std::optional<Batch> batch_;
+  };
+
+  /// Starts the next epoch, on the default stream.
+  Iterator begin() {
+    start_epoch();
+    return Iterator(*this);
+  }
+  static std::default_sentinel_t end() { return {}; }
+
+ private:
+  class Pipeline;
+  std::shared_ptr<Pipeline> pipeline_;
+};
+
+}  // namespace featcache

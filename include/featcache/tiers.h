@@ -1,0 +1,90 @@
+// The factories of the tiers. Stack them by passing one as the next one's fallback.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "featcache/feature.h"
+
+namespace featcache {
+
+/// A cache's budget, which covers rows and metadata. Any budget works with any batch, zero included.
+class Capacity {
+ public:
+  template <std::integral Bytes>
+  Capacity(Bytes bytes) : Capacity(std::to_string(bytes)) {}
+  /// Bytes with an optional unit ("8GiB", "1.5GB", "512M"; a lone letter is binary), or "10%" of the table's bytes.
+  Capacity(std::string_view text);
+  Capacity(const char* text) : Capacity(std::string_view(text)) {}
+  Capacity(const std::string& text) : Capacity(std::string_view(text)) {}
+
+  [[nodiscard]] int64_t bytes(int64_t table_bytes) const;
+
+ private:
+  double amount_ = 0;
+  bool percent_ = false;
+};
+
+enum class Policy {
+  /// A missed row replaces a cached one only if it is asked for more often. Old counts fade.
+  kLfu,
+  /// A missed row replaces the one that was used longest ago.
+  kLru,
+};
+
+enum class IoBackend {
+  /// io_uring where the system allows it, otherwise pread.
+  kAuto,
+  kIoUring,
+  kPread,
+};
+
+struct DiskOptions {
+  IoBackend io_backend = IoBackend::kAuto;
+  /// Bypass the page cache, where the file system allows it.
+  bool direct_io = true;
+  /// Rows at most this far apart are fetched by one read. By default it is derived from a short measurement.
+  std::optional<int64_t> merge_gap_bytes = std::nullopt;
+};
+
+struct HostCacheOptions {
+  Policy policy = Policy::kLfu;
+};
+
+struct GpuCacheOptions {
+  int device = 0;
+  Policy policy = Policy::kLfu;
+};
+
+/// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed.
+struct MemoryFeature {
+  MemoryFeature() = delete;
+  static std::shared_ptr<Feature> create(Array table);
+};
+
+/// The rows of a little-endian, C-ordered .npy file, which is never written.
+struct DiskFeature {
+  DiskFeature() = delete;
+  static std::shared_ptr<Feature> open(const std::filesystem::path& file, const DiskOptions& options = {});
+};
+
+/// A cache in pinned memory, or in ordinary memory without a GPU. A fallback on a device is a PlacementError.
+struct HostCache {
+  HostCache() = delete;
+  static std::shared_ptr<Feature> create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                         const HostCacheOptions& options = {});
+};
+
+/// A cache in one device's memory. A fallback on a device is a PlacementError.
+struct GpuCache {
+  GpuCache() = delete;
+  static std::shared_ptr<Feature> create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                         const GpuCacheOptions& options = {});
+};
+
+}  // namespace featcache

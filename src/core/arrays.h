@@ -1,0 +1,62 @@
+// What the library needs of arrays beyond their public interface.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "core/row_map.h"
+#include "featcache/array.h"
+
+namespace featcache {
+
+/// Throws if a dimension is negative or the size overflows.
+int64_t byte_size(const Shape& shape, DType dtype);
+Shape packed_strides(const Shape& shape, DType dtype);
+Shape row_shape_of(const Shape& shape);
+Shape with_rows(int64_t rows, const Shape& row_shape);
+/// "(3, 4)".
+std::string shape_text(const Shape& shape);
+
+bool is_packed(const ArrayView& array);
+/// Whether the array has a first dimension, and is packed in all the others.
+bool has_packed_rows(const ArrayView& array);
+/// The rows of an array that `has_packed_rows`.
+RowMap rows_of(const ArrayView& array);
+/// The lowest address of an element, and the address past the highest.
+std::pair<const std::byte*, const std::byte*> address_range(const ArrayView& array);
+
+/// Rows [begin, end) of the array, sharing its memory.
+Array slice(const Array& array, int64_t begin, int64_t end);
+/// Another layout over the memory of the array.
+Array relaid(const Array& array, int64_t byte_offset, DType dtype, Shape shape, Shape strides);
+/// Host memory that is ours, so that CUDA need not be asked about it.
+Array pageable_array(const void* data, DType dtype, Shape shape, Shape strides, std::shared_ptr<const void> owner);
+
+/// The elements of an array that the library allocated.
+template <class T>
+T* elements(const Array& array) {
+  return static_cast<T*>(const_cast<void*>(array.data()));
+}
+
+/// `count` uninitialised records of a trivial type.
+template <class T>
+Array make_records(int64_t count, Placement where = {}, Stream stream = {}) {
+  return Array::empty({count}, {DType::Kind::kOpaque, sizeof(T)}, where, stream);
+}
+
+/// Tells the array's pool, if it has one, about work on the stream. See Buffer::used_on.
+void note_use(const ArrayView& array, Stream stream);
+
+/// Where results go for input that lies in `where`: managed memory counts as its device's, and the rest as the CPU's.
+Placement result_placement(Placement where);
+/// Throws in a forked child, unless the array is pageable.
+void require_reachable(Placement where);
+/// Throws unless `out` has this shape and dtype, and packed rows that do not overlap.
+void check_output(const ArrayView& out, const Shape& shape, DType dtype);
+
+/// Copies between arrays of one shape and dtype, wherever they lie, and blocks until that is done.
+/// `to` must have packed rows.
+void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream);
+
+}  // namespace featcache

@@ -1,0 +1,79 @@
+// copy_array, declared in arrays.h.
+#include <cstring>
+
+#include "core/arrays.h"
+#include "core/cuda.h"
+#include "core/rows.h"
+
+namespace featcache {
+namespace {
+
+/// The largest pitch that every device accepts in a two-dimensional copy.
+constexpr int64_t kMaxPitch = INT32_MAX;
+
+/// Writes the elements from `axis` on to `to`, and returns the address after them.
+std::byte* pack(const ArrayView& layout, size_t axis, const std::byte* from, std::byte* to) {
+  if (axis == layout.shape().size()) {
+    std::memcpy(to, from, layout.dtype().bytes);
+    return to + layout.dtype().bytes;
+  }
+  for (int64_t i = 0; i < layout.shape()[axis]; ++i) to = pack(layout, axis + 1, from + i * layout.strides()[axis], to);
+  return to;
+}
+
+void copy_on_host(const ArrayView& from, const MutableArrayView& to) {
+  const int64_t bytes = byte_size(from.shape(), from.dtype());
+  if (is_packed(from) && is_packed(to)) {
+    std::memcpy(to.data(), from.data(), bytes);
+  } else if (const int64_t rows = from.shape()[0]; has_packed_rows(from)) {
+    copy_rows({.from = rows_of(from), .to = rows_of(to), .count = rows, .row_bytes = bytes / rows});
+  } else {
+    for (int64_t row = 0; row < rows; ++row) pack(from, 1, rows_of(from)[row], rows_of(to)[row]);
+  }
+}
+
+/// Returns false, with nothing done, for strides that CUDA's copies cannot express.
+bool copy_with_device(const ArrayView& from, const MutableArrayView& to, Stream stream) {
+  const int64_t bytes = byte_size(from.shape(), from.dtype());
+  if (is_packed(from) && is_packed(to)) {
+    cuda::copy(to.data(), from.data(), bytes, stream);
+    return true;
+  }
+  const int64_t rows = from.shape()[0];
+  const int64_t row_bytes = bytes / rows;
+  if (!has_packed_rows(from) || from.strides()[0] < row_bytes) return false;
+  if (rows > 1 && from.strides()[0] <= kMaxPitch && to.strides()[0] <= kMaxPitch) {
+    cuda::copy_pitched(to.data(), to.strides()[0], from.data(), from.strides()[0], row_bytes, rows, stream);
+  } else {
+    for (int64_t row = 0; row < rows; ++row) cuda::copy(rows_of(to)[row], rows_of(from)[row], row_bytes, stream);
+  }
+  return true;
+}
+
+Array pack_on_host(const ArrayView& from, Stream stream) {
+  if (!from.placement().on_device()) return Array::copy_of(from);
+  const auto [low, high] = address_range(from);
+  const Array bytes = Array::copy_of(ArrayView(low, kUInt8, {high - low}), Placement::cpu(), stream);
+  return Array::copy_of(
+      relaid(bytes, static_cast<const std::byte*>(from.data()) - low, from.dtype(), from.shape(), from.strides()));
+}
+
+}  // namespace
+
+void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream) {
+  if (from.size() == 0) return;
+  require_reachable(from.placement());
+  const Placement device = from.placement().on_device() ? from.placement() : to.placement();
+  if (!device.on_device()) {
+    copy_on_host(from, to);
+    return;
+  }
+  const cuda::DeviceScope scope(device.device, stream);
+  if (copy_with_device(from, to, stream)) {
+    cuda::synchronize(stream);
+  } else {
+    copy_array(pack_on_host(from, stream), to, stream);
+  }
+}
+
+}  // namespace featcache

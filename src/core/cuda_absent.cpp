@@ -1,0 +1,44 @@
+// core/cuda.h in a build without CUDA.
+#include "core/cuda.h"
+#include "core/fail.h"
+
+namespace featcache::cuda {
+namespace {
+
+[[noreturn]] void absent() {
+  fail<DeviceError>(
+      "cannot use a GPU: featcache was built without CUDA; put nvcc on the PATH and build with -Dcuda=enabled");
+}
+
+}  // namespace
+
+bool inherited() { return false; }
+int device_count() { return 0; }
+Placement placement_of(const void*) { return Placement::cpu(); }
+
+void require_device(int) { absent(); }
+std::string device_name(int) { absent(); }
+int multiprocessors() { absent(); }
+DeviceScope::DeviceScope(int) { absent(); }
+DeviceScope::DeviceScope(int, Stream) { absent(); }
+DeviceScope::~DeviceScope() = default;
+void bind_thread(int) { absent(); }
+const std::byte* device_address(const void*) { absent(); }
+std::shared_ptr<std::byte> allocate_device(int, int64_t) { absent(); }
+std::shared_ptr<std::byte> allocate_pinned(int64_t) { absent(); }
+int device_of(Stream) { absent(); }
+uint64_t stream_id(Stream) { absent(); }
+void synchronize(Stream) { absent(); }
+void copy(void*, const void*, int64_t, Stream) { absent(); }
+void copy_pitched(void*, int64_t, const void*, int64_t, int64_t, int64_t, Stream) { absent(); }
+void fill(void*, uint8_t, int64_t, Stream) { absent(); }
+OwnedStream::OwnedStream(int) { absent(); }
+
+// Only empty events can exist.
+Event::Event(Stream) { absent(); }
+bool Event::reached() const { return true; }
+void Event::wait() const {}
+void Event::wait_quietly() const noexcept {}
+void Event::precede(Stream) const {}
+
+}  // namespace featcache::cuda

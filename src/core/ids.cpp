@@ -1,0 +1,63 @@
+#include "core/ids.h"
+
+#include "core/arrays.h"
+#include "core/cuda.h"
+#include "core/fail.h"
+
+namespace featcache {
+
+void IdRange::reject(int64_t id) const {
+  fail<IndexError>("{} {} is out of range: there are {} {}", what, id, bound, unit);
+}
+
+void check_id_array(const ArrayView& ids, std::string_view what) {
+  if (ids.dtype() != kInt32 && ids.dtype() != kInt64) {
+    fail<ValueError>("{}s must be int32 or int64, not {}", what, ids.dtype().name());
+  }
+  if (ids.shape().size() != 1)
+    fail<ValueError>("{}s must have one dimension, not the shape {}", what, shape_text(ids.shape()));
+  if ((reinterpret_cast<uintptr_t>(ids.data()) | static_cast<uint64_t>(ids.strides()[0])) % ids.dtype().bytes != 0) {
+    fail<ValueError>("{}s must be aligned to {} bytes; copy them with Array::copy_of", what, ids.dtype().bytes);
+  }
+  require_reachable(ids.placement());
+}
+
+Array readable_on_host(const ArrayView& ids, Stream stream) {
+  return ids.placement().on_device() ? Array::copy_of(ids, Placement::cpu(), stream) : Array::borrow(ids);
+}
+
+Array checked_ids(const ArrayView& ids, const IdRange& range, DType dtype, Placement where, Stream stream) {
+  check_id_array(ids, range.what);
+  const Array readable = readable_on_host(ids, stream);
+  const IdSpan from = id_span(readable);
+  const int64_t count = ids.size();
+  Array result = Array::empty({count}, dtype, where);
+  with_id_type(dtype, [&]<class Id>(Id) {
+    Id* to = elements<Id>(result);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t id = from[i];
+      range.check(id);
+      to[i] = static_cast<Id>(id);
+    }
+  });
+  return result;
+}
+
+Array upload_ids(const ArrayView& ids, const IdRange& range, DType dtype, int device, Stream stream) {
+  const Array pinned = checked_ids(ids, range, dtype, Placement::pinned(), stream);
+  Array result = Array::empty(pinned.shape(), dtype, Placement::cuda(device), stream);
+  cuda::copy(elements<void>(result), pinned.data(), pinned.size() * dtype.bytes, stream);
+  note_use(pinned, stream);
+  return result;
+}
+
+Array all_ids(int64_t count, DType dtype) {
+  Array ids = Array::empty({count}, dtype);
+  with_id_type(dtype, [&]<class Id>(Id) {
+    Id* to = elements<Id>(ids);
+    for (int64_t i = 0; i < count; ++i) to[i] = static_cast<Id>(i);
+  });
+  return ids;
+}
+
+}  // namespace featcache

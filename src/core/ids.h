@@ -1,0 +1,50 @@
+// Checking and converting arrays of ids.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "core/row_map.h"
+#include "featcache/array.h"
+
+namespace featcache {
+
+/// The ids that are valid, and how messages speak of them: "{what} 7 is out of range: there are {bound} {unit}".
+struct IdRange {
+  int64_t bound;
+  const char* what;
+  const char* unit;
+
+  [[noreturn]] void reject(int64_t id) const;
+  void check(int64_t id) const {
+    if (!in_range(id, bound)) reject(id);
+  }
+};
+
+/// Throws unless the array has one dimension of aligned int32 or int64.
+void check_id_array(const ArrayView& ids, std::string_view what);
+
+/// For an array that passed `check_id_array`.
+inline IdSpan id_span(const ArrayView& ids) {
+  return {static_cast<const std::byte*>(ids.data()), ids.strides()[0], ids.dtype() == kInt64};
+}
+
+/// The ids where the host can read them. Ids on a device are waited for and copied.
+Array readable_on_host(const ArrayView& ids, Stream stream);
+
+/// A checked, packed copy of type `dtype` in pageable or pinned memory.
+Array checked_ids(const ArrayView& ids, const IdRange& range, DType dtype, Placement where, Stream stream);
+
+/// `checked_ids`, copied to the current device in the order of `stream`. For ids on the host it does not block.
+Array upload_ids(const ArrayView& ids, const IdRange& range, DType dtype, int device, Stream stream);
+
+/// 0, 1, ..., count - 1 on the host.
+Array all_ids(int64_t count, DType dtype);
+
+/// Calls `visit` with a zero of the C++ type of int32 or int64 ids.
+template <class Visit>
+decltype(auto) with_id_type(DType dtype, const Visit& visit) {
+  return dtype == kInt32 ? visit(int32_t{}) : visit(int64_t{});
+}
+
+}  // namespace featcache

@@ -1,0 +1,49 @@
+// What every kernel launch shares.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/cuda.h"
+#include "core/cuda_error.h"
+#include "core/portable.h"
+
+namespace featcache::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+inline constexpr int kBlockSize = 256;
+
+/// Kernels stride over their work, so a grid need only fill the device a few times over.
+inline int64_t full_grid() { return int64_t{32} * multiprocessors(); }
+
+/// Launches blocks of kBlockSize for `threads` threads, but at most `max_blocks`, on the current device.
+template <class... Parameters, class... Arguments>
+void launch_at_most(int64_t max_blocks, void (*kernel)(Parameters...), int64_t threads, Stream stream,
+                    const Arguments&... arguments) {
+  if (threads == 0) return;
+  const auto blocks = static_cast<unsigned>(std::min(max_blocks, ceil_div(threads, kBlockSize)));
+  // Unlike <<<>>>, this call returns its own status, which an earlier error of the caller's cannot be mistaken for.
+  const auto start = [&](Parameters... values) {
+    void* pointers[] = {static_cast<void*>(&values)...};
+    return cudaLaunchKernel(kernel, dim3(blocks), dim3(kBlockSize), pointers, 0, stream.handle());
+  };
+  check(start(arguments...), "launch a kernel");
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), int64_t threads, Stream stream, const Arguments&... arguments) {
+  launch_at_most(full_grid(), kernel, threads, stream, arguments...);
+}
+
+__device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * kBlockSize + threadIdx.x; }
+__device__ inline int64_t thread_count() { return int64_t{gridDim.x} * kBlockSize; }
+
+/// log2 of the threads that share a row of `words` words: a power of two, at most a warp.
+inline int row_group_bits(int64_t words) {
+  int bits = 0;
+  while (bits < 5 && (int64_t{1} << bits) < words) ++bits;
+  return bits;
+}
+
+}  // namespace featcache::cuda

@@ -1,0 +1,73 @@
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "core/lease_state.h"
+#include "core/rows.h"
+
+namespace featcache {
+namespace detail {
+
+RowLease LeaseState::make(LeasedRows rows, Release release) {
+  return RowLease(std::make_shared<LeaseState>(std::move(rows), std::move(release)));
+}
+
+LeaseState::~LeaseState() {
+  if (release_ && !mark_.inherited()) release_(std::move(events_));
+}
+
+}  // namespace detail
+
+RowLease::RowLease() : RowLease(detail::LeaseState::make({})) {}
+
+RowLease::RowLease(std::shared_ptr<detail::LeaseState> state) : state_(std::move(state)) {}
+
+int64_t RowLease::num_rows() const { return state_->rows_.addresses.size(); }
+
+const Shape& RowLease::row_shape() const { return state_->rows_.row_shape; }
+
+DType RowLease::dtype() const { return state_->rows_.dtype; }
+
+Placement RowLease::placement() const { return state_->rows_.addresses.placement(); }
+
+const void* const* RowLease::addresses() const {
+  require_reachable(placement());
+  return static_cast<const void* const*>(state_->rows_.addresses.data());
+}
+
+void RowLease::record(Stream stream) const {
+  const Placement where = placement();
+  if (where == Placement::cpu()) return;
+  require_reachable(where);
+  const cuda::DeviceScope scope(where.on_device() ? where.device : cuda::device_of(stream), stream);
+  note_use(state_->rows_.addresses, stream);
+  note_use(state_->rows_.overflow, stream);
+  if (!state_->release_) return;
+
+  const uint64_t id = cuda::stream_id(stream);
+  const std::lock_guard lock(state_->mutex_);
+  cuda::Event now(stream);
+  std::vector<uint64_t>& ids = state_->stream_ids_;
+  if (const auto known = std::ranges::find(ids, id); known != ids.end()) {
+    state_->events_[known - ids.begin()] = std::move(now);
+  } else {
+    state_->events_.push_back(std::move(now));
+    ids.push_back(id);
+  }
+}
+
+Array RowLease::gather(Stream stream) const {
+  const Placement where = result_placement(placement());
+  Array out = Array::empty(with_rows(num_rows(), row_shape()), dtype(), where, stream);
+  const RowCopy copy{
+      .from = rows_of(*this), .to = rows_of(out), .count = num_rows(), .row_bytes = byte_size(row_shape(), dtype())};
+  if (!where.on_device()) {
+    copy_rows(copy);
+  } else if constexpr (cuda::kBuilt) {
+    const cuda::DeviceScope scope(where.device, stream);
+    copy_rows_cuda({copy}, stream);
+    record(stream);
+  }
+  return out;
+}
+
+}  // namespace featcache

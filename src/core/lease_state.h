@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "core/cuda.h"
+#include "core/process.h"
+#include "core/row_map.h"
+#include "featcache/lease.h"
+
+namespace featcache {
+
+struct LeasedRows {
+  Shape row_shape;
+  DType dtype;
+  /// One pointer per row. Its placement is the lease's.
+  Array addresses;
+  /// The rows that are in no cache.
+  Array overflow;
+};
+
+namespace detail {
+
+class LeaseState {
+ public:
+  /// Gives cache slots back. They may be reused once all the events are reached. It must not throw.
+  using Release = std::function<void(std::vector<cuda::Event>)>;
+
+  static RowLease make(LeasedRows rows, Release release = {});
+  static const LeasedRows& rows_of(const RowLease& lease) { return lease.state_->rows_; }
+
+  LeaseState(LeasedRows rows, Release release) : rows_(std::move(rows)), release_(std::move(release)) {}
+  LeaseState(const LeaseState&) = delete;
+  LeaseState& operator=(const LeaseState&) = delete;
+  ~LeaseState();
+
+ private:
+  friend class featcache::RowLease;
+
+  LeasedRows rows_;
+  Release release_;
+  ProcessMark mark_;
+  std::mutex mutex_;
+  /// The last use on each stream.
+  std::vector<uint64_t> stream_ids_;
+  std::vector<cuda::Event> events_;
+};
+
+}  // namespace detail
+
+inline RowMap rows_of(const RowLease& lease) { return RowMap::listed(lease.addresses()); }
+
+/// A lease's consumers announce themselves, through `record`, once their work is queued.
+inline void note_use(const RowLease& /*lease*/, Stream /*stream*/) {}
+
+}  // namespace featcache

@@ -1,0 +1,67 @@
+#include "featcache/dataset.h"
+
+#include "core/arrays.h"
+#include "core/fail.h"
+#include "dataset/manifest.h"
+#include "graph/graph_access.h"
+#include "io/npy.h"
+
+namespace featcache {
+namespace {
+
+Graph open_graph(const std::filesystem::path& folder, const Manifest& manifest) {
+  Graph graph =
+      unchecked_graph(load_npy(folder / manifest.files.at("indptr")), load_npy(folder / manifest.files.at("indices")));
+  if (graph.num_nodes() != manifest.num_nodes || graph.num_edges() != manifest.num_edges) {
+    fail<ValueError>("its graph has {} nodes and {} edges, but {} says {} and {}", graph.num_nodes(), graph.num_edges(),
+                     kManifestName, manifest.num_nodes, manifest.num_edges);
+  }
+  return graph;
+}
+
+void require_row_per_node(const Shape& shape, int64_t nodes, const std::filesystem::path& file) {
+  if (shape.empty() || shape[0] != nodes) {
+    fail<ValueError>("{} has the shape {}, but there are {} nodes", file.string(), shape_text(shape), nodes);
+  }
+}
+
+Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest) {
+  const auto path_of = [&](const char* role) {
+    return manifest.files.contains(role) ? folder / manifest.files.at(role) : std::filesystem::path();
+  };
+  Dataset data;
+  data.graph = open_graph(folder, manifest);
+  data.features_path = path_of("features");
+  if (!data.features_path.empty()) {
+    require_row_per_node(read_npy_header(File::open(data.features_path)).shape, manifest.num_nodes, data.features_path);
+  }
+  if (const std::filesystem::path path = path_of("labels"); !path.empty()) {
+    require_row_per_node(data.labels.emplace(load_npy(path)).shape(), manifest.num_nodes, path);
+  }
+  const auto split = [&](const char* role, int64_t count_if_missing) {
+    if (path_of(role).empty()) return all_ids(count_if_missing, data.graph.indices().dtype());
+    Array ids = load_npy(path_of(role));
+    check_id_array(ids, fmt::format("the {} node", role));
+    return ids;
+  };
+  data.train = split("train", manifest.num_nodes);
+  data.valid = split("valid", 0);
+  data.test = split("test", 0);
+  return data;
+}
+
+}  // namespace
+
+Dataset Dataset::open(const std::filesystem::path& folder, const DiskOptions& options) {
+  const Manifest manifest = Manifest::read(folder);
+  Dataset data;
+  try {
+    data = open_files(folder, manifest);
+  } catch (const ValueError& error) {
+    fail<IoError>("the dataset {} is damaged: {}", folder.string(), error.what());
+  }
+  if (!data.features_path.empty()) data.features = DiskFeature::open(data.features_path, options);
+  return data;
+}
+
+}  // namespace featcache

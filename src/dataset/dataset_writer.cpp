@@ -1,0 +1,108 @@
+#include "dataset/dataset_writer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <random>
+
+#include "core/fail.h"
+#include "io/npy.h"
+
+namespace featcache {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Replacing a dataset deletes its folder, so that must hold nothing of the user's.
+void check_replaceable(const fs::path& folder, const std::vector<fs::path>& inputs) {
+  const Manifest manifest = Manifest::read(folder);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path name = entry.path().filename();
+    const auto is_entry = [&name](const auto& file) { return file.second == name; };
+    if (name != kManifestName && (std::ranges::none_of(manifest.files, is_entry) || entry.is_directory())) {
+      fail<IoError>("will not replace {}: {} is not part of the dataset, and would be lost", folder.string(),
+                    name.string());
+    }
+  }
+  for (const fs::path& input : inputs) {
+    if (fs::weakly_canonical(fs::absolute(input)).parent_path() == folder) {
+      fail<IoError>("will not replace {}: it holds the input {}", folder.string(), input.string());
+    }
+  }
+}
+
+}  // namespace
+
+DatasetWriter::DatasetWriter(const fs::path& folder, bool replace, const std::vector<fs::path>& inputs) try {
+  if (folder.empty()) fail<ValueError>("the dataset's path is empty");
+  folder_ = fs::weakly_canonical(fs::absolute(folder));
+  if (!folder_.has_filename()) folder_ = folder_.parent_path();
+  if (fs::exists(folder_) && !fs::is_directory(folder_))
+    fail<IoError>("{} exists, and is not a folder", folder.string());
+  replacing_ = fs::exists(folder_) && !fs::is_empty(folder_);
+  if (replacing_ && !fs::exists(folder_ / kManifestName)) {
+    fail<IoError>("{} is not empty, and is not a dataset; choose another folder", folder.string());
+  }
+  if (replacing_ && !replace) fail<IoError>("{} is a dataset already; replace it with --force", folder.string());
+  if (replacing_) check_replaceable(folder_, inputs);
+  staging_ = folder_.parent_path() / fmt::format(".featcache-partial-{:08x}", std::random_device()());
+  if (!fs::create_directories(staging_)) fail<IoError>("cannot create {}: it exists", staging_.string());
+} catch (const fs::filesystem_error& error) {
+  fail<IoError>("cannot create {}: {}", folder.string(), error.code().message());
+}
+
+DatasetWriter::~DatasetWriter() {
+  std::error_code ignored;
+  fs::remove_all(staging_, ignored);
+}
+
+void DatasetWriter::require_space(int64_t bytes) const {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(staging_, unknown);
+  if (!unknown && space.capacity > 0 && space.available < static_cast<uintmax_t>(bytes)) {
+    fail<IoError>("{} needs at least {} bytes, but its disk has {} free", folder_.string(), bytes, space.available);
+  }
+}
+
+void DatasetWriter::add_graph(const Graph& graph) {
+  manifest_.num_nodes = graph.num_nodes();
+  manifest_.num_edges = graph.num_edges();
+  add_array("indptr", graph.indptr());
+  add_array("indices", graph.indices());
+}
+
+void DatasetWriter::add_array(const std::string& role, const ArrayView& array) { save_npy(add_file(role), array); }
+
+fs::path DatasetWriter::add_file(const std::string& role) { return staging_ / (manifest_.files[role] = role + ".npy"); }
+
+void DatasetWriter::add_reference(const std::string& role, const fs::path& file) {
+  manifest_.files[role] = fs::canonical(file);
+}
+
+void DatasetWriter::commit() {
+  const std::string text = manifest_.text();
+  const File file = File::create(staging_ / kManifestName);
+  file.append(text.data(), std::ssize(text));
+  file.sync();
+  sync_folder(staging_);
+
+  const auto rename_or_fail = [this](const fs::path& from, const fs::path& to) {
+    if (std::rename(from.c_str(), to.c_str()) != 0)
+      fail<IoError>("cannot create {}: {}", folder_.string(), errno_text(errno));
+  };
+  // Either way the old dataset ends up as the staging folder, which the destructor removes.
+  if (!replacing_) {
+    rename_or_fail(staging_, folder_);
+  } else if (renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, folder_.c_str(), RENAME_EXCHANGE) != 0) {
+    const fs::path old = staging_.string() + "-old";
+    rename_or_fail(folder_, old);
+    rename_or_fail(staging_, folder_);
+    staging_ = old;
+  }
+  sync_folder(folder_.parent_path());
+}
+
+}  // namespace featcache

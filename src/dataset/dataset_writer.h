@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "dataset/manifest.h"
+#include "featcache/graph.h"
+
+namespace featcache {
+
+/// Builds a dataset in a hidden folder beside its destination, where it then appears whole or not at all.
+class DatasetWriter {
+ public:
+  /// The destination must be missing or empty. With `replace` it may also be a dataset that holds nothing but its own
+  /// files, and none of `inputs`.
+  DatasetWriter(const std::filesystem::path& folder, bool replace,
+                const std::vector<std::filesystem::path>& inputs = {});
+  DatasetWriter(const DatasetWriter&) = delete;
+  DatasetWriter& operator=(const DatasetWriter&) = delete;
+  ~DatasetWriter();
+
+  /// Throws if the disk has less room, before any of it is filled.
+  void require_space(int64_t bytes) const;
+
+  void add_graph(const Graph& graph);
+  void add_array(const std::string& role, const ArrayView& array);
+  /// Where the caller is to create, and sync, the file for this role.
+  std::filesystem::path add_file(const std::string& role);
+  /// Refers to a file where it lies.
+  void add_reference(const std::string& role, const std::filesystem::path& file);
+
+  void commit();
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path staging_;
+  Manifest manifest_;
+  bool replacing_ = false;
+};
+
+}  // namespace featcache

@@ -1,0 +1,27 @@
+// featcache.json, which names the files of a dataset.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+
+namespace featcache {
+
+inline constexpr const char* kManifestName = "featcache.json";
+inline constexpr const char* kSplitNames[] = {"train", "valid", "test"};
+
+struct Manifest {
+  int64_t num_nodes = 0;
+  int64_t num_edges = 0;
+  /// By role: "indptr" and "indices", and perhaps "features", "labels" and the splits. A relative path starts at the
+  /// dataset's folder.
+  std::map<std::string, std::filesystem::path> files;
+
+  /// Throws an IoError if the folder is no dataset, or is one of a later format.
+  static Manifest read(const std::filesystem::path& folder);
+  /// The file's contents.
+  [[nodiscard]] std::string text() const;
+};
+
+}  // namespace featcache

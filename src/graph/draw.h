@@ -1,0 +1,57 @@
+// Which of a node's edges are sampled. The CPU and the GPU both run this code, and it is all integer arithmetic.
+#pragma once
+
+#include "core/portable.h"
+
+namespace featcache {
+
+/// Up to this fanout a node's edges are drawn together, in time that grows with its square. Above, one by one.
+inline constexpr int64_t kMaxJointFanout = 64;
+
+struct HopDraws {
+  HopDraws(uint64_t seed, int64_t hop, int64_t hop_fanout)
+      : key(random_word(mix(seed), hop)), fanout(hop_fanout < 0 ? INT64_MAX : hop_fanout) {}
+
+  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t count(int64_t degree) const { return degree < fanout ? degree : fanout; }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_joint() const { return fanout <= kMaxJointFanout; }
+
+  /// Floyd's algorithm, under which every subset is equally likely. Writes `count(degree)` numbers below `degree`.
+  FEATCACHE_HOST_DEVICE void draw_jointly(int64_t node, int64_t degree, int64_t* picks) const {
+    if (degree <= fanout) {
+      for (int64_t i = 0; i < degree; ++i) picks[i] = i;
+      return;
+    }
+    const uint64_t node_key = random_word(key, node);
+    for (int64_t i = 0; i < fanout; ++i) {
+      const int64_t last = degree - fanout + i;
+      const auto pick = static_cast<int64_t>(scale_to(random_word(node_key, i), last + 1));
+      bool taken = false;
+      for (int64_t earlier = 0; earlier < i; ++earlier) taken |= picks[earlier] == pick;
+      picks[i] = taken ? last : pick;
+    }
+  }
+
+  /// Number `index` of a random permutation of the node's edges: a Feistel network over the next power of four, applied
+  /// until it lands below `degree`.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t draw_one(int64_t node, int64_t degree, int64_t index) const {
+    constexpr int kRounds = 8;
+    if (degree <= fanout) return index;
+    const uint64_t node_key = random_word(key, node);
+    int half_bits = 1;
+    while (half_bits < 32 && (uint64_t{1} << (2 * half_bits)) < static_cast<uint64_t>(degree)) ++half_bits;
+    const uint64_t mask = (uint64_t{1} << half_bits) - 1;
+    auto value = static_cast<uint64_t>(index);
+    do {
+      for (int round = 0; round < kRounds; ++round) {
+        const uint64_t low = value & mask;
+        value = low << half_bits | (((value >> half_bits) ^ random_word(node_key, low * kRounds + round)) & mask);
+      }
+    } while (value >= static_cast<uint64_t>(degree));
+    return static_cast<int64_t>(value);
+  }
+
+  uint64_t key;
+  int64_t fanout;
+};
+
+}  // namespace featcache

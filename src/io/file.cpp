@@ -1,0 +1,135 @@
+#include "io/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "core/fail.h"
+#include "core/pages.h"
+
+namespace featcache {
+namespace {
+
+[[noreturn]] void fail_with_errno(const char* doing, const std::filesystem::path& path) {
+  const int code = errno;
+  fail<IoError>("cannot {} {}: {}", doing, path.string(), errno_text(code));
+}
+
+/// Zero if the file system has no direct I/O, and nothing if it does not say.
+std::optional<int64_t> reported_alignment([[maybe_unused]] int descriptor) {
+#ifdef STATX_DIOALIGN
+  struct statx status = {};
+  if (statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 && (status.stx_mask & STATX_DIOALIGN) != 0) {
+    return std::max(status.stx_dio_mem_align, status.stx_dio_offset_align);
+  }
+#endif
+  return std::nullopt;
+}
+
+}  // namespace
+
+// O_NONBLOCK keeps a named pipe from blocking the call.
+File::File(std::filesystem::path path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  if (descriptor_ < 0) fail_with_errno((flags & O_CREAT) != 0 ? "create" : "open", path_);
+  fcntl(descriptor_, F_SETFL, 0);
+}
+
+File File::open(const std::filesystem::path& path) {
+  File file(path, O_RDONLY);
+  struct stat status = {};
+  if (fstat(file.descriptor_, &status) != 0) fail_with_errno("open", path);
+  if (!S_ISREG(status.st_mode)) {
+    fail<IoError>("cannot open {}: it is {}", path.string(),
+                  S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  }
+  return file;
+}
+
+File File::create(const std::filesystem::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
+
+File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status = {};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("find the size of", path_);
+  return status.st_size;
+}
+
+void File::require_size(int64_t expected) const {
+  if (const int64_t actual = size(); actual < expected) {
+    fail<IoError>("{} is cut short: it should have {} bytes, but has {}", path_.string(), expected, actual);
+  }
+}
+
+void File::read(void* to, int64_t bytes, int64_t offset) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pread(descriptor_, static_cast<std::byte*>(to) + done, bytes - done, offset + done);
+    if (count < 0 && errno != EINTR) fail_with_errno("read", path_);
+    if (count == 0) {
+      require_size(offset + bytes);
+      fail<IoError>("cannot read {}: it ends at byte {}, before its stated size", path_.string(), offset + done);
+    }
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+std::string File::read_text(int64_t bytes, int64_t offset) const {
+  require_size(offset + bytes);
+  std::string text(bytes, '\0');
+  read(text.data(), bytes, offset);
+  return text;
+}
+
+std::shared_ptr<const std::byte> File::map(int64_t bytes) const {
+  void* start = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_, 0);
+  if (start == MAP_FAILED) fail_with_errno("map", path_);
+  return {static_cast<const std::byte*>(start), [start, bytes](const std::byte*) { munmap(start, bytes); }};
+}
+
+void File::append(const void* from, int64_t bytes) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = write(descriptor_, static_cast<const std::byte*>(from) + done, bytes - done);
+    if (count < 0 && errno != EINTR) fail_with_errno("write", path_);
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+void File::sync() const {
+  if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
+}
+
+std::optional<int64_t> File::try_direct_io() {
+  // A smaller guess could be served, silently, through the page cache.
+  constexpr int64_t kSafeAlignment = 4096;
+  constexpr int64_t kLargestUsefulAlignment = int64_t{32} << 10;
+  const int64_t alignment = reported_alignment(descriptor_).value_or(kSafeAlignment);
+  if (alignment == 0 || alignment > kLargestUsefulAlignment || fcntl(descriptor_, F_SETFL, O_DIRECT) != 0)
+    return std::nullopt;
+  // Some file systems accept the flag and refuse the reads.
+  const std::shared_ptr<std::byte> pages = map_pages(2 * alignment, InChild::kAbsent);
+  std::byte* buffer = pages.get() + -reinterpret_cast<uintptr_t>(pages.get()) % alignment;
+  if (pread(descriptor_, buffer, alignment, 0) >= 0) return alignment;
+  fcntl(descriptor_, F_SETFL, 0);
+  return std::nullopt;
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("open", folder);
+  const int code = fsync(descriptor) == 0 ? 0 : errno;
+  close(descriptor);
+  // EINVAL: this file system cannot sync folders.
+  if (code != 0 && code != EINVAL) fail<IoError>("cannot write {}: {}", folder.string(), errno_text(code));
+}
+
+}  // namespace featcache

@@ -1,0 +1,44 @@
+// NumPy's .npy format, versions 1.0 to 3.0.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "featcache/array.h"
+#include "io/file.h"
+
+namespace featcache {
+
+struct NpyHeader {
+  DType dtype;
+  Shape shape;
+  /// Both are false wherever they make no difference to the bytes.
+  bool fortran_order = false;
+  bool big_endian = false;
+  int64_t data_offset = 0;
+  /// The size that the file must have.
+  int64_t data_end = 0;
+
+  /// Whether the bytes are a packed array as this machine lays it out.
+  [[nodiscard]] bool is_native() const { return !fortran_order && !big_endian; }
+};
+
+/// Throws an IoError if the header is damaged or the file is too short for it.
+NpyHeader read_npy_header(const File& file);
+
+/// The file's elements, read-only. They are mapped if the file `is_native` and aligned, and otherwise converted in
+/// memory.
+Array load_npy(const std::filesystem::path& path);
+
+/// Creates a file with a header, for the caller to append the elements to. They start on a multiple of 4,096 bytes,
+/// so that rows straddle as few disk blocks as they can.
+File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype);
+
+/// Writes a packed host array to a new file, and syncs it.
+void save_npy(const std::filesystem::path& path, const ArrayView& array);
+
+/// Writes a copy that `is_native` to a new file, and syncs it. It takes little memory, whatever the size.
+void convert_npy(const std::filesystem::path& from, const std::filesystem::path& to);
+
+}  // namespace featcache

@@ -1,0 +1,88 @@
+#include "loader/batch_maker.h"
+
+#include "core/arrays.h"
+#include "core/completion.h"
+#include "core/fail.h"
+#include "core/stopwatch.h"
+#include "featcache/tiers.h"
+#include "graph/sample_hop.h"
+
+namespace featcache {
+namespace {
+
+void require_row_per_node(const Feature& table, const Graph& graph, const char* what) {
+  if (table.num_rows() < graph.num_nodes()) {
+    fail<ValueError>("the graph has {} nodes, but the {} have only {} rows", graph.num_nodes(), what, table.num_rows());
+  }
+}
+
+}  // namespace
+
+BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const LoaderOptions& options, Stream stream)
+    : graph_(std::move(graph)), features_(std::move(features)), fanouts_(options.fanouts), gather_(options.gather) {
+  if (!features_) fail<ValueError>("the loader's features are null");
+  check_sampling(graph_, fanouts_);
+  require_row_per_node(*features_, graph_, "features");
+  if (options.labels) {
+    labels_ = MemoryFeature::create(*options.labels);
+    require_row_per_node(*labels_, graph_, "labels");
+  }
+  destination_ = result_placement(features_->placement());
+
+  for (const Placement where : {destination_, graph_.placement(), labels_ ? labels_->placement() : Placement::cpu()}) {
+    if (!where.on_device()) continue;
+    if (device_ >= 0 && where.device != device_) {
+      fail<PlacementError>("a loader works on one device, but its data is on cuda:{} and on {}", device_, where.name());
+    }
+    device_ = where.device;
+  }
+  if (device_ < 0) return;
+  const cuda::DeviceScope scope(device_, stream);
+  cuda::Event(stream).precede(stream_.emplace(device_));
+}
+
+PendingBatch BatchMaker::start(const Array& seeds, uint64_t seed) noexcept {
+  PendingBatch pending;
+  pending.error = error_of([&] { fill(pending, seeds, seed); });
+  return pending;
+}
+
+void BatchMaker::fill(PendingBatch& pending, const Array& seeds, uint64_t seed) {
+  Stopwatch clock;
+  const Stream stream = stream_ ? Stream(*stream_) : Stream();
+  if (stream_) cuda::bind_thread(device_);
+  const Sample drawn = sample(graph_, seeds, {fanouts_, seed}, stream);
+  Batch& batch = pending.batch;
+  batch.seeds = drawn.seeds.to(destination_, stream);
+  batch.input_nodes = drawn.input_nodes.to(destination_, stream);
+  for (const Graph& block : drawn.blocks) batch.blocks.push_back(block.to(destination_, stream));
+  if (labels_) batch.labels = labels_->read(seeds, stream).to(destination_, stream);
+  if (destination_.on_device()) pending.sampled = cuda::Event(stream);
+  sample_seconds_ += clock.lap();
+
+  if (gather_) {
+    pending.features = features_->read_async(batch.input_nodes, stream);
+  } else {
+    pending.lease = features_->acquire_async(batch.input_nodes, stream);
+  }
+  request_seconds_ += clock.lap();
+}
+
+Batch BatchMaker::finish(PendingBatch pending, Stream stream) const {
+  if (pending.error) std::rethrow_exception(pending.error);
+  Batch& batch = pending.batch;
+  if (pending.features) batch.features = pending.features->on(stream);
+  if (pending.lease) batch.lease = pending.lease->on(stream);
+  if (destination_.on_device()) {
+    const cuda::DeviceScope scope(device_, stream);
+    pending.sampled.precede(stream);
+    for (const Array* array : {&batch.seeds, &batch.input_nodes, &batch.labels}) note_use(*array, stream);
+    for (const Graph& block : batch.blocks) {
+      note_use(block.indptr(), stream);
+      note_use(block.indices(), stream);
+    }
+  }
+  return std::move(batch);
+}
+
+}  // namespace featcache

@@ -1,0 +1,56 @@
+// The work of one batch, from its seeds to its rows.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <optional>
+
+#include "core/cuda.h"
+#include "featcache/loader.h"
+
+namespace featcache {
+
+/// A batch whose rows may still be on their way.
+struct PendingBatch {
+  Batch batch;
+  std::optional<Future<RowLease>> lease;
+  std::optional<Future<Array>> features;
+  /// After it, the batch's other arrays are complete.
+  cuda::Event sampled;
+  std::exception_ptr error;
+
+  [[nodiscard]] bool ready() const { return (!lease || lease->ready()) && (!features || features->ready()); }
+};
+
+class BatchMaker {
+ public:
+  /// Throws unless the parts fit each other. Those on a device must be ready in the order of `stream`.
+  BatchMaker(Graph graph, std::shared_ptr<Feature> features, const LoaderOptions& options, Stream stream);
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+
+  /// Samples, and starts the read. Only for the loader's own thread. An error is kept for `finish`.
+  PendingBatch start(const Array& seeds, uint64_t seed) noexcept;
+  /// Waits for the host's share of the read. The batch is then ready in the order of `stream`.
+  Batch finish(PendingBatch pending, Stream stream) const;
+
+  [[nodiscard]] double sample_seconds() const { return sample_seconds_; }
+  [[nodiscard]] double request_seconds() const { return request_seconds_; }
+
+ private:
+  void fill(PendingBatch& pending, const Array& seeds, uint64_t seed);
+
+  Graph graph_;
+  std::shared_ptr<Feature> features_;
+  std::shared_ptr<Feature> labels_;
+  std::vector<int64_t> fanouts_;
+  bool gather_;
+  Placement destination_;
+  /// The one device that the graph, the features or the labels are on, or -1.
+  int device_ = -1;
+  std::optional<cuda::OwnedStream> stream_;
+  std::atomic<double> sample_seconds_ = 0;
+  std::atomic<double> request_seconds_ = 0;
+};
+
+}  // namespace featcache

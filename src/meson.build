@@ -1,0 +1,92 @@
+sources = files(
+  'core/array.cpp',
+  'core/buffer.cpp',
+  'core/copy.cpp',
+  'core/device.cpp',
+  'core/dtype.cpp',
+  'core/ids.cpp',
+  'core/layout.cpp',
+  'core/lease.cpp',
+  'core/pages.cpp',
+  'core/process.cpp',
+  'core/rows_cpu.cpp',
+  'core/threads.cpp',
+  'io/disk_speed.cpp',
+  'io/file.cpp',
+  'io/npy_data.cpp',
+  'io/npy_header.cpp',
+  'io/pread_reader.cpp',
+  'io/python_literal.cpp',
+  'io/row_reader.cpp',
+  'io/sweep.cpp',
+  'io/uring_reader.cpp',
+  'store/cache_layout.cpp',
+  'store/capacity.cpp',
+  'store/device_tier.cpp',
+  'store/disk_feature.cpp',
+  'store/gpu_cache.cpp',
+  'store/host_cache.cpp',
+  'store/host_tier.cpp',
+  'store/memory_feature.cpp',
+  'store/slot_search.cpp',
+  'store/slot_table.cpp',
+  'store/tier.cpp',
+  'graph/graph.cpp',
+  'graph/sample.cpp',
+  'graph/sample_cpu.cpp',
+  'ops/spmm.cpp',
+  'ops/spmm_cpu.cpp',
+  'loader/batch_maker.cpp',
+  'loader/loader.cpp',
+  'dataset/dataset.cpp',
+  'dataset/dataset_writer.cpp',
+  'dataset/generate.cpp',
+  'dataset/import.cpp',
+  'dataset/manifest.cpp',
+)
+if have_cuda
+  sources += files(
+    'core/cuda.cpp',
+    'core/cuda_error.cpp',
+    'core/cuda_probe.cu',
+    'core/rows_cuda.cu',
+    'store/device_slot_table.cpp',
+    'store/gpu_cache_kernels.cu',
+    'graph/sample_cuda.cu',
+    'ops/spmm_cuda.cu',
+  )
+else
+  sources += files('core/cuda_absent.cpp')
+endif
+
+configure_file(output: 'build_config.h', configuration: {
+  'FEATCACHE_VERSION': '"@0@"'.format(meson.project_version()),
+  'FEATCACHE_HAVE_CUDA': have_cuda ? 1 : 0,
+  'FEATCACHE_CUDA_CODE': '"@0@"'.format(', '.join(cuda_code)),
+})
+
+# The kernels keep vectors in arrays, which needs a size that is known when compiling. SSSE3 alone is not worth a copy.
+highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
+
+public_headers = include_directories('../include')
+internal_headers = include_directories('.')
+threads = dependency('threads')
+
+featcache_lib = library('featcache', sources,
+  include_directories: [public_headers, internal_headers],
+  cpp_args: highway_targets,
+  cuda_args: cuda_args,
+  dependencies: [
+    cudart, fmt, json, threads,
+    dependency('liburing', version: '>=2.2', include_type: 'system'),
+    dependency('libhwy', include_type: 'system'),
+    dependency('libhwy-contrib', include_type: 'system'),
+  ],
+  install: true,
+)
+install_subdir('../include/featcache', install_dir: get_option('includedir'))
+
+featcache_dep = declare_dependency(link_with: featcache_lib, include_directories: public_headers, dependencies: threads)
+meson.override_dependency('featcache', featcache_dep)
+# For this project's own programs and tests.
+featcache_internal = declare_dependency(include_directories: internal_headers, dependencies: [featcache_dep, fmt])

@@ -1,0 +1,116 @@
+// The set-associative table that both caches use, on the host and on a device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/portable.h"
+#include "featcache/tiers.h"
+
+namespace featcache {
+
+struct alignas(16) Slot {
+  uint64_t key;
+  /// The higher, the more the row is worth keeping.
+  uint32_t score;
+  /// The reads and leases that use the row. It stays while there are any, even if its tag is cleared.
+  uint32_t pins;
+};
+
+inline constexpr int32_t kNoSlot = -1;
+inline constexpr uint8_t kEmptyTag = 0;
+/// Hits stop counting here, so that a score cannot wrap around.
+inline constexpr uint32_t kMaxScore = uint32_t{1} << 30;
+inline constexpr uint32_t kMaxCount = 255;
+
+/// Where a key belongs.
+struct Home {
+  int32_t set;
+  /// Never kEmptyTag.
+  uint8_t tag;
+  /// Which of the set's counters holds its frequency while it is not cached.
+  uint16_t counter;
+};
+
+struct CacheLayout {
+  int64_t sets = 0;
+  /// Slots per set, and the bytes from one set's tags to the next's. Tags without a slot stay empty.
+  int32_t ways = 0;
+  int32_t tag_stride = 0;
+  int32_t counters_per_set = 0;
+  int64_t row_bytes = 0;
+
+  /// The largest table, of up to `max_ways` slots a set, that fits the budget and is of use for `num_rows` rows.
+  static CacheLayout plan(int64_t budget_bytes, int64_t num_rows, int64_t row_bytes, int32_t max_ways, Policy policy);
+
+  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t slots() const { return sets * ways; }
+  [[nodiscard]] int64_t metadata_bytes() const {
+    return sets * (tag_stride + counters_per_set) + slots() * int64_t{sizeof(Slot)};
+  }
+  [[nodiscard]] int64_t total_bytes() const { return metadata_bytes() + slots() * row_bytes; }
+
+  /// Each run of `sets` consecutive keys is spread over all sets, from a random start. So a table that has room for all
+  /// rows holds them all, the few keys of a set get a counter each, and strided keys do not pile up.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE Home home(uint64_t key) const {
+    const auto count = static_cast<uint64_t>(sets);
+    const uint64_t run = key / count;
+    const uint64_t set = key - run * count + scale_to(mix(run), count);
+    const auto low = static_cast<uint32_t>(run);
+    return {static_cast<int32_t>(set < count ? set : set - count), static_cast<uint8_t>(1 + low % 255),
+            static_cast<uint16_t>(counters_per_set > 0 ? low % static_cast<uint32_t>(counters_per_set) : 0)};
+  }
+};
+
+/// A table's memory. Slot s is way s % ways of set s / ways.
+struct CacheView : CacheLayout {
+  CacheView() = default;
+  /// `metadata` has `metadata_bytes()`, all zero in an empty table.
+  CacheView(const CacheLayout& layout, std::byte* metadata, std::byte* row_memory)
+      : CacheLayout(layout),
+        all_tags(reinterpret_cast<uint8_t*>(metadata)),
+        all_slots(reinterpret_cast<Slot*>(all_tags + sets * tag_stride)),
+        all_counters(reinterpret_cast<uint8_t*>(all_slots + slots())),
+        rows(row_memory) {}
+
+  [[nodiscard]] FEATCACHE_HOST_DEVICE uint8_t* tags(int64_t set) const { return all_tags + set * tag_stride; }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE uint8_t* counter(const Home& at) const {
+    return all_counters + int64_t{at.set} * counters_per_set + at.counter;
+  }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE std::byte* row(int64_t slot) const { return rows + slot * row_bytes; }
+
+  uint8_t* all_tags = nullptr;
+  Slot* all_slots = nullptr;
+  uint8_t* all_counters = nullptr;
+  std::byte* rows = nullptr;
+};
+
+/// What a policy makes of one batch's accesses.
+struct Scoring {
+  /// If so, a score counts accesses. Otherwise it is the time of the last one.
+  bool by_frequency;
+  uint32_t now;
+
+  /// Whether a missed row with this score may replace a cached one.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool admits(uint32_t score, uint32_t victim_score) const {
+    return !by_frequency || score > victim_score;
+  }
+};
+
+/// Says when all scores and counters are to be halved, so that old accesses fade and times do not wrap around.
+class Ageing {
+ public:
+  Ageing(Policy policy, int64_t slots) : by_frequency_(policy == Policy::kLfu), slots_(slots) {}
+
+  /// Starts a batch. Returns whether the caller must halve first.
+  bool start_batch(int64_t ids);
+  [[nodiscard]] Scoring scoring() const { return {by_frequency_, now_}; }
+
+ private:
+  bool by_frequency_;
+  int64_t slots_;
+  int64_t accesses_ = 0;
+  int64_t batches_ = 0;
+  uint32_t now_ = 0;
+};
+
+}  // namespace featcache

@@ -1,0 +1,58 @@
+#include "store/device_slot_table.h"
+
+#include "core/arrays.h"
+#include "core/buffer.h"
+#include "core/rows.h"
+
+namespace featcache {
+
+DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int device)
+    : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cuda(device))),
+      rows_(allocate_exact(layout.slots() * layout.row_bytes, Placement::cuda(device))),
+      total_misses_(allocate_exact(sizeof(int64_t), Placement::cuda(device))),
+      view_(layout, metadata_.get(), rows_.get()),
+      ageing_(policy, layout.slots()),
+      stream_(device) {
+  cuda::fill(metadata_.get(), 0, layout.metadata_bytes(), stream_);
+  cuda::fill(total_misses_.get(), 0, sizeof(int64_t), stream_);
+}
+
+void DeviceSlotTable::look_up(const DeviceBatch& batch) {
+  const std::lock_guard lock(mutex_);
+  for (const Array& slots : released_.take_finished())
+    unpin_cuda(view_, elements<int32_t>(slots), slots.size(), stream_);
+  if (ageing_.start_batch(batch.count)) halve_scores_cuda(view_, stream_);
+  look_up_cuda(view_, ageing_.scoring(), batch, reinterpret_cast<int64_t*>(total_misses_.get()), stream_);
+}
+
+void DeviceSlotTable::complete(const DeviceBatch& batch, const MissSource& source, bool gather) {
+  const std::lock_guard lock(mutex_);
+  admit_cuda(view_, ageing_.scoring(), batch, source.max_misses, stream_);
+  copy_rows_cuda(
+      {.rows = {source.rows, source.by_id ? IdSpan::of(batch.miss_ids) : IdSpan(),
+                RowMap::listed_among(batch.miss_targets, batch.overflow), source.max_misses, batch.row_bytes},
+       .device_count = &batch.summary->misses,
+       .over_bus = true},
+      stream_);
+  // Unpinning may come before the gather, as the lock keeps other admissions out until both are queued.
+  finish_batch_cuda(view_, batch, gather, stream_);
+  if (!gather) return;
+  copy_rows_cuda({{.from = RowMap::listed(batch.addresses),
+                   .to = batch.overflow,
+                   .count = batch.count,
+                   .row_bytes = batch.row_bytes}},
+                 stream_);
+}
+
+void DeviceSlotTable::release(Array slots, std::vector<cuda::Event> events) {
+  released_.add(std::move(slots), std::move(events));
+}
+
+int64_t DeviceSlotTable::misses() const {
+  int64_t misses = 0;
+  cuda::copy(&misses, total_misses_.get(), sizeof misses, stream_);
+  cuda::synchronize(stream_);
+  return misses;
+}
+
+}  // namespace featcache

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "featcache/tiers.h"
+#include "io/reader.h"
+
+namespace featcache {
+
+/// Puts something between a DiskFeature and the system, such as faults or delays.
+using ReaderWrapper = std::function<std::unique_ptr<Reader>(std::unique_ptr<Reader>)>;
+
+/// DiskFeature::open, with its reader wrapped.
+std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, const DiskOptions& options,
+                                           const ReaderWrapper& wrap);
+
+}  // namespace featcache

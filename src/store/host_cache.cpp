@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <atomic>
+
+#include "core/arrays.h"
+#include "core/rows.h"
+#include "core/threads.h"
+#include "featcache/tiers.h"
+#include "store/host_tier.h"
+#include "store/slot_search.h"
+#include "store/slot_table.h"
+
+namespace featcache {
+namespace {
+
+/// A batch whose rows are all at their addresses, with their slots pinned until they are released.
+struct Resolved {
+  Array slots;
+  Array addresses;
+  Array overflow;
+};
+/// After an error the slots are released already.
+using ResolvedCompletion = std::function<void(const Resolved&, const std::exception_ptr&)>;
+
+void gather_and_release(SlotTable& table, const Resolved& rows, const RowMap& out, int64_t row_bytes) {
+  const std::exception_ptr error = error_of([&] {
+    copy_rows({.from = RowMap::listed(rows.addresses.data()),
+               .to = out,
+               .count = rows.addresses.size(),
+               .row_bytes = row_bytes});
+  });
+  table.release(rows.slots);
+  if (error) std::rethrow_exception(error);
+}
+
+class HostCacheTier final : public HostTier {
+ public:
+  HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, Policy policy, Placement where)
+      : HostTier(fallback->table(), where),
+        fallback_(fallback),
+        slots_(make_process_bound<SlotTable>(layout, policy, where)) {}
+
+  void fetch(const Array& ids, const RowMap& out, Completion done) override {
+    // The gather is left to a worker, to keep the caller and the disk's thread free.
+    resolve(ids, &out,
+            [&workers = cpu_workers(), table = slots_, out, bytes = row_bytes(), done = std::move(done)](
+                const Resolved& rows, const std::exception_ptr& error) {
+              if (error) return done(error);
+              workers.post([=] { done(error_of([&] { gather_and_release(*table, rows, out, bytes); })); });
+            });
+  }
+
+  void lease(const Array& ids, Placement /*where*/, LeaseCompletion done) override {
+    resolve(ids, nullptr,
+            [table = slots_, shape = table(), done = std::move(done)](const Resolved& rows,
+                                                                      const std::exception_ptr& error) {
+              if (error) return done({}, error);
+              done(detail::LeaseState::make({shape.row_shape, shape.dtype, rows.addresses, rows.overflow},
+                                            [table, slots = rows.slots](std::vector<cuda::Event> events) {
+                                              table->release(slots, std::move(events));
+                                            }),
+                   nullptr);
+            });
+  }
+
+  [[nodiscard]] Stats stats() const override {
+    Stats stats = fallback_->stats();
+    TierStats own;
+    own.name = "host_cache";
+    own.placement = placement();
+    own.hits = hits_;
+    own.misses = misses_;
+    own.capacity_rows = slots_->view().slots();
+    own.capacity_bytes = slots_->view().total_bytes();
+    stats.tiers.insert(stats.tiers.begin(), own);
+    return stats;
+  }
+
+ private:
+  void fetch_now(const Array& ids, const RowMap& out) override {
+    Resolved resolved;
+    await([&](const Completion& done) {
+      resolve(ids, &out, [&resolved, done](const Resolved& rows, const std::exception_ptr& error) {
+        resolved = rows;
+        done(error);
+      });
+    });
+    gather_and_release(*slots_, resolved, out, row_bytes());
+  }
+
+  void require_usable() const override { mark_.require_own("HostCache"); }
+
+  /// Rows that get no slot go to their place in `out`, or without it to an overflow area.
+  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
+    const auto rows = std::make_shared<Resolved>();
+    rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
+    const std::shared_ptr<Claim> claim = slots_->claim(ids.values<int64_t>());
+    rows->slots = claim->slots;
+    misses_ += std::ssize(claim->misses);
+    hits_ += ids.size() - std::ssize(claim->misses);
+
+    const Completion fetched = [table = slots_, claim, rows,
+                                done = std::move(done)](const std::exception_ptr& fetch_error) {
+      table->filled(claim, fetch_error, [table = table.get(), rows, done](const std::exception_ptr& error) {
+        if (error) table->release(rows->slots);
+        done(*rows, error);
+      });
+    };
+    const std::exception_ptr error = error_of([&] {
+      assign_addresses(*claim, out, *rows);
+      if (!claim->misses.empty()) fetch_misses(ids, *claim, *rows, fetched);
+    });
+    if (error || claim->misses.empty()) fetched(error);
+  }
+
+  void assign_addresses(const Claim& claim, const RowMap* out, Resolved& rows) const {
+    const std::span<const int32_t> slots = claim.slots.values<int32_t>();
+    auto** addresses = elements<std::byte*>(rows.addresses);
+    if (out == nullptr) rows.overflow = empty_rows(std::ranges::count(slots, kNoSlot), placement());
+    const RowMap overflow = out != nullptr ? *out : rows_of(rows.overflow);
+    const CacheView& cache = slots_->view();
+    for (int64_t i = 0, overflowed = 0; i < std::ssize(slots); ++i) {
+      addresses[i] = slots[i] != kNoSlot ? cache.row(slots[i]) : overflow[out != nullptr ? i : overflowed++];
+    }
+  }
+
+  void fetch_misses(const Array& ids, const Claim& claim, const Resolved& rows, const Completion& done) {
+    const int64_t count = std::ssize(claim.misses);
+    const Array missed = Array::empty({count}, kInt64);
+    const Array targets = make_records<std::byte*>(count);
+    for (int64_t i = 0; i < count; ++i) {
+      elements<int64_t>(missed)[i] = elements<int64_t>(ids)[claim.misses[i]];
+      elements<std::byte*>(targets)[i] = elements<std::byte*>(rows.addresses)[claim.misses[i]];
+    }
+    fallback_->fetch(missed, RowMap::listed(targets.data()),
+                     [targets, done](const std::exception_ptr& error) { done(error); });
+  }
+
+  ProcessMark mark_;
+  std::shared_ptr<HostTier> fallback_;
+  std::shared_ptr<SlotTable> slots_;
+  std::atomic<int64_t> hits_ = 0;
+  std::atomic<int64_t> misses_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                           const HostCacheOptions& options) {
+  const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
+  const int64_t budget = capacity.bytes(source->num_rows() * source->row_bytes());
+  const auto layout = CacheLayout::plan(budget, source->num_rows(), source->row_bytes(), kHostWays, options.policy);
+  return make_process_bound<HostCacheTier>(source, layout, options.policy,
+                                           cuda::device_count() > 0 ? Placement::pinned() : Placement::cpu());
+}
+
+}  // namespace featcache

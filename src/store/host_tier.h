@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+
+#include "core/completion.h"
+#include "store/tier.h"
+
+namespace featcache {
+
+/// A tier whose results lie on the host, and which can therefore be a cache's fallback.
+///
+/// The methods that caches call take packed int64 ids that are on the host and in range. Each either throws, or calls
+/// `done` exactly once, perhaps before it returns.
+class HostTier : public Tier {
+ public:
+  /// The lease is empty if there is an error.
+  using LeaseCompletion = std::function<void(RowLease, const std::exception_ptr&)>;
+
+  /// Throws unless the feature can be the fallback of a `cache`, such as "GpuCache".
+  static std::shared_ptr<HostTier> as_fallback(const std::shared_ptr<Feature>& feature, std::string_view cache);
+
+  using Tier::read;
+  [[nodiscard]] Array read(const ArrayView& ids, Stream stream = {}) final;
+  void read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream = {}) final;
+  Future<Array> read_async(Array ids, Stream stream = {}) final;
+  [[nodiscard]] RowLease acquire(const ArrayView& ids, Stream stream = {}) final;
+  Future<RowLease> acquire_async(Array ids, Stream stream = {}) final;
+
+  /// Row ids[i] goes to out[i]. The map is used until `done` is called, which should own what it refers to.
+  virtual void fetch(const Array& ids, const RowMap& out, Completion done) = 0;
+  /// The lease lies in `where`, which is pageable or pinned memory, or else in pinned memory.
+  virtual void lease(const Array& ids, Placement where, LeaseCompletion done);
+  /// Evenly spaced rows that a device can read in place, with the null pointer as their base if there are none.
+  [[nodiscard]] virtual RowMap pinned_rows() const { return {}; }
+
+ protected:
+  using Tier::Tier;
+
+  /// `fetch` that blocks, and may therefore use the caller's thread.
+  virtual void fetch_now(const Array& ids, const RowMap& out);
+  /// Throws if the tier cannot be used in this process.
+  virtual void require_usable() const {}
+
+ private:
+  [[nodiscard]] Array accept(const ArrayView& ids, Stream stream) const;
+};
+
+}  // namespace featcache

@@ -1,0 +1,68 @@
+// The host cache's slots: which row is where, who uses it, and whose read it waits for.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "core/completion.h"
+#include "core/deferred.h"
+#include "featcache/array.h"
+#include "store/cache_layout.h"
+
+namespace featcache {
+
+/// The slots of one batch.
+struct Claim {
+  /// Per id, an int32: a pinned slot, or kNoSlot.
+  Array slots;
+  /// The positions of the ids that the caller must fetch: into their slot if they have one.
+  std::vector<int64_t> misses;
+  /// Slots that another claim's fetch, or an earlier position of this one, is to fill.
+  std::vector<int32_t> awaited;
+};
+
+/// Any thread may call any method.
+class SlotTable {
+ public:
+  SlotTable(const CacheLayout& layout, Policy policy, Placement where);
+
+  [[nodiscard]] const CacheView& view() const { return view_; }
+
+  /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
+  /// The caller must go on to call `filled`, and then `release`.
+  std::shared_ptr<Claim> claim(std::span<const int64_t> ids);
+  /// Says that the claim's fetch has ended; after an error its slots are emptied. `ready` is called once the awaited
+  /// slots are filled too, with the first error of any fetch that the claim depends on.
+  void filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready);
+  /// Unpins the slots, once the events are reached.
+  void release(const Array& slots, std::vector<cuda::Event> events = {});
+
+ private:
+  /// A claim that is not ready.
+  struct Waiter {
+    std::shared_ptr<Claim> claim;
+    std::exception_ptr error;
+    /// Empty until the claim's own fetch has ended.
+    Completion ready;
+  };
+
+  void halve_scores();
+  void unpin(const Array& slots);
+  /// Returns false if the slot cannot count another pin.
+  bool pin(int32_t slot, Claim& claim);
+  int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim);
+
+  std::shared_ptr<std::byte> metadata_;
+  std::shared_ptr<std::byte> rows_;
+  CacheView view_;
+  std::mutex mutex_;
+  Ageing ageing_;
+  std::list<Waiter> waiters_;
+  /// Last, so that the rows stay until no device reads them.
+  Deferred<Array> released_;
+};
+
+}  // namespace featcache

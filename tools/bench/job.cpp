@@ -1,0 +1,164 @@
+#include "bench/job.h"
+
+#include <algorithm>
+#include <fstream>
+#include <functional>
+#include <numeric>
+
+#include "bench/demo.h"
+#include "bench/progress.h"
+#include "bench/verifier.h"
+#include "core/fail.h"
+#include "core/stopwatch.h"
+
+namespace featcache::tools {
+namespace {
+
+void choose_device(const JobOptions& options, JobResult& result) {
+  if (options.device) {
+    result.device = *options.device;
+    if (result.device.on_device()) result.device_name = gpu_name(result.device.device);
+  } else {
+    std::string first_problem;
+    for (int device = 0; device < std::max(num_gpus(), 1) && !result.device.on_device(); ++device) {
+      try {
+        result.device_name = gpu_name(device);
+        result.device = Placement::cuda(device);
+      } catch (const Error& error) {
+        if (device == 0) first_problem = error.what();
+      }
+    }
+    if (!first_problem.empty())
+      result.notes.push_back(fmt::format("Running on {}: {}.", result.device.name(), first_problem));
+  }
+  if (result.device.on_device()) return;
+  result.device_name = fmt::format("{} thread{}", num_threads(), num_threads() == 1 ? "" : "s");
+  if (options.gpu_cache) result.notes.emplace_back("--gpu-cache has no effect on the CPU.");
+}
+
+std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& options, Placement device) {
+  std::shared_ptr<Feature> host = HostCache::create(data.features, options.host_cache, {options.policy});
+  if (!device.on_device()) return host;
+  return GpuCache::create(host, options.gpu_cache.value_or(kDefaultGpuCache), {device.device, options.policy});
+}
+
+Graph place_graph(const Graph& graph, JobResult& result) {
+  try {
+    return graph.to(result.device);
+  } catch (const MemoryError&) {
+    result.notes.emplace_back("Sampling on the CPU: the graph does not fit on the GPU.");
+    return graph;
+  }
+}
+
+/// A mean over each block in turn, the first straight from the caches' slots.
+std::vector<Array> aggregate(const Batch& batch) {
+  constexpr SpmmOptions kMean{.reduce = Reduce::kMean};
+  std::vector<Array> layers;
+  for (const Graph& block : batch.blocks) {
+    layers.push_back(layers.empty() ? spmm(block, batch.lease, kMean) : spmm(block, layers.back(), kMean));
+  }
+  return layers;
+}
+
+int64_t peak_rss_bytes() {
+  // getrusage would include the peak of the program that started this one.
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes * 1024;
+}
+
+class Job {
+ public:
+  explicit Job(const JobOptions& options) : options_(options) {
+    choose_device(options, result_);
+    // The files of a generated graph are deleted as soon as they are open.
+    const std::optional<DemoDataset> demo =
+        options.dataset.empty() ? std::make_optional<DemoDataset>(options.seed) : std::nullopt;
+    const std::filesystem::path folder = demo ? demo->folder() : options.dataset;
+    if (demo) result_.notes.emplace_back("No dataset was given, so a random graph was generated.");
+    data_ = Dataset::open(folder, options.disk);
+    if (!data_.features) fail<ValueError>("the dataset {} has no features; import it with --features", folder.string());
+    if (data_.train.size() == 0) fail<ValueError>("the dataset {} has no training nodes", folder.string());
+    if (options.verify) verifier_.emplace(data_, options.fanouts);
+
+    const DType dtype = data_.features->dtype();
+    aggregating_ = dtype == kFloat16 || dtype == kFloat32 || dtype == kFloat64;
+    if (!aggregating_)
+      result_.notes.push_back(fmt::format("Rows of {} are read, but cannot be aggregated.", dtype.name()));
+    const Shape& row_shape = data_.features->row_shape();
+    result_.row_bytes = std::accumulate(row_shape.begin(), row_shape.end(), dtype.bytes, std::multiplies());
+    result_.num_nodes = data_.graph.num_nodes();
+    result_.num_edges = data_.graph.num_edges();
+    for (const Array* part : {&data_.graph.indptr(), &data_.graph.indices()})
+      result_.graph_bytes += part->size() * part->dtype().bytes;
+  }
+
+  JobResult run() {
+    const std::shared_ptr<Feature> features = stack_tiers(data_, options_, result_.device);
+    Loader loader(place_graph(data_.graph, result_), features, data_.train,
+                  {.fanouts = options_.fanouts,
+                   .batch_size = options_.batch_size,
+                   .labels = data_.labels,
+                   .max_batches = options_.batches,
+                   .seed = options_.seed});
+    Progress progress(options_.epochs, loader.num_batches());
+    for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader, progress));
+    result_.tiers = features->stats().tiers;
+    result_.loader = loader.stats();
+    result_.verified = options_.verify;
+    result_.peak_rss_bytes = peak_rss_bytes();
+    return result_;
+  }
+
+ private:
+  EpochResult run_epoch(Loader& loader, Progress& progress) {
+    const TierStats disk_before = data_.features->stats().tiers.back();
+    const Stopwatch clock;
+    EpochResult epoch;
+    for (const Batch& batch : loader) {
+      consume(batch);
+      ++epoch.batches;
+      epoch.rows += batch.input_nodes.size();
+      for (const Graph& block : batch.blocks) epoch.edges += block.num_edges();
+      result_.max_batch_rows = std::max(result_.max_batch_rows, batch.input_nodes.size());
+      progress.show(std::ssize(result_.epochs), epoch.batches, static_cast<double>(epoch.rows) / clock.seconds());
+    }
+    epoch.seconds = clock.seconds();
+    const TierStats disk = data_.features->stats().tiers.back();
+    epoch.disk_reads = disk.disk_reads - disk_before.disk_reads;
+    epoch.disk_bytes = disk.disk_bytes - disk_before.disk_bytes;
+    return epoch;
+  }
+
+  void consume(const Batch& batch) {
+    Stopwatch clock;
+    const std::vector<Array> layers = aggregating_ ? aggregate(batch) : std::vector<Array>();
+    synchronize(result_.device);
+    result_.aggregate_seconds += clock.lap();
+    if (!verifier_) return;
+    verifier_->check(batch, layers);
+    result_.verify_seconds += clock.lap();
+  }
+
+  const JobOptions& options_;
+  JobResult result_;
+  Dataset data_;
+  std::optional<Verifier> verifier_;
+  bool aggregating_ = false;
+};
+
+}  // namespace
+
+JobResult run_job(const JobOptions& options) {
+  try {
+    return Job(options).run();
+  } catch (const IndexError& error) {
+    fail<IoError>("the dataset {} is damaged: {}", options.dataset.string(), error.what());
+  }
+}
+
+}  // namespace featcache::tools

@@ -1,0 +1,61 @@
+// The main job: sample, read through the tiers, aggregate.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "featcache/featcache.h"
+
+namespace featcache::tools {
+
+struct JobOptions {
+  /// Empty for a generated graph.
+  std::filesystem::path dataset;
+  /// Nothing for the first GPU that works, or else the CPU.
+  std::optional<Placement> device;
+  std::vector<int64_t> fanouts{10, 10};
+  int64_t batch_size = 1024;
+  Capacity host_cache = "10%";
+  std::optional<Capacity> gpu_cache;
+  Policy policy = Policy::kLfu;
+  DiskOptions disk;
+  int64_t epochs = 3;
+  std::optional<int64_t> batches;
+  uint64_t seed = 0;
+  bool verify = false;
+};
+inline constexpr const char* kDefaultGpuCache = "5%";
+
+struct EpochResult {
+  double seconds = 0;
+  int64_t batches = 0;
+  int64_t rows = 0;
+  int64_t edges = 0;
+  int64_t disk_reads = 0;
+  int64_t disk_bytes = 0;
+};
+
+struct JobResult {
+  Placement device;
+  std::string device_name;
+  /// Choices that were made for the user, and why.
+  std::vector<std::string> notes;
+  int64_t num_nodes = 0;
+  int64_t num_edges = 0;
+  int64_t graph_bytes = 0;
+  int64_t row_bytes = 0;
+  int64_t max_batch_rows = 0;
+  std::vector<EpochResult> epochs;
+  std::vector<TierStats> tiers;
+  LoaderStats loader;
+  double aggregate_seconds = 0;
+  double verify_seconds = 0;
+  bool verified = false;
+  int64_t peak_rss_bytes = 0;
+};
+
+JobResult run_job(const JobOptions& options);
+
+}  // namespace featcache::tools

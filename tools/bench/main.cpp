@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <map>
+
+#include "bench/job.h"
+#include "bench/report.h"
+#include "common/command_line.h"
+#include "core/fail.h"
+
+namespace featcache::tools {
+namespace {
+
+std::optional<Placement> parse_device(const std::string& text) {
+  if (text == "auto") return std::nullopt;
+  if (text != "cpu" && !text.starts_with("cuda"))
+    fail<ValueError>("{:?} is not a device; use auto, cpu or cuda:N", text);
+  return Placement(text);
+}
+
+std::vector<int64_t> parse_fanouts(std::string_view text) {
+  std::vector<int64_t> fanouts;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(',', begin), text.size());
+    fanouts.push_back(Command::parse_number(text.substr(begin, end - begin), -1));
+    begin = end + 1;
+  }
+  return fanouts;
+}
+
+template <class Value>
+void add_choice(Command& command, const char* name, Value& target, const std::map<std::string, Value>& choices,
+                const char* help) {
+  std::string names;
+  for (const auto& choice : choices) names += fmt::format("{}{}", names.empty() ? "" : "|", choice.first);
+  command.option(name, names, help, [&target, choices, names](const std::string& text) {
+    if (!choices.contains(text)) fail<ValueError>("{:?} is not one of {}", text, names);
+    target = choices.at(text);
+  });
+}
+
+void describe(Command& command, JobOptions& job, bool& json) {
+  using Text = const std::string&;
+  command.path("DATASET", job.dataset, "A folder from `featcache import` or `generate`. Default: a generated graph");
+  command.option("--device", "auto|cpu|cuda:N", "Default: auto, a GPU if one works and otherwise the CPU",
+                 [&job](Text text) { job.device = parse_device(text); });
+  command.option("--fanouts", "N,N,...", "Neighbours per hop, starting at the seeds; -1 takes all. Default: 10,10",
+                 [&job](Text text) { job.fanouts = parse_fanouts(text); });
+  command.number("--batch-size", job.batch_size, 1, "Seeds per batch. Default: 1024");
+  command.option("--host-cache", "SIZE", "Bytes, such as 8GiB, or a share of the features. Default: 10%",
+                 [&job](Text text) { job.host_cache = text; });
+  command.option("--gpu-cache", "SIZE", fmt::format("The same for the GPU. Default: {}", kDefaultGpuCache),
+                 [&job](Text text) { job.gpu_cache = text; });
+  add_choice(command, "--policy", job.policy, {{"lfu", Policy::kLfu}, {"lru", Policy::kLru}},
+             "Of both caches. Default: lfu");
+  add_choice(command, "--io-backend", job.disk.io_backend,
+             {{"auto", IoBackend::kAuto}, {"io_uring", IoBackend::kIoUring}, {"pread", IoBackend::kPread}},
+             "Default: auto, io_uring where it is allowed");
+  command.option("--merge-gap", "SIZE", "Rows at most this far apart share a read. Default: from a short measurement",
+                 [&job](Text text) {
+                   if (text.find('%') != std::string::npos)
+                     fail<ValueError>("give bytes, such as 16KiB, and not a share");
+                   job.disk.merge_gap_bytes = Capacity(text).bytes(0);
+                 });
+  command.number("--epochs", job.epochs, 1, "Default: 3");
+  command.number("--batches", job.batches, 1, "End each epoch after this many batches");
+  command.number("--seed", job.seed, 0, "Default: 0");
+  command.option("--threads", "N", "Threads per CPU kernel. Default: one per CPU", [](Text text) {
+    const int64_t count = Command::parse_number(text, 1);
+    if (count > INT32_MAX) fail<ValueError>("{} threads are too many", count);
+    set_num_threads(static_cast<int>(count));
+  });
+  command.flag("--verify", job.verify, "Compare every batch with a plain recomputation from the files");
+  command.flag("--json", json, "Print JSON in place of tables");
+  command.action([&job, &json] {
+    const JobResult result = run_job(job);
+    json ? print_json_report(result) : print_tables(result);
+  });
+}
+
+}  // namespace
+}  // namespace featcache::tools
+
+int main(int argc, char** argv) {
+  using namespace featcache::tools;
+  JobOptions job;
+  bool json = false;
+  return Command::run("featcache-bench",
+                      "Samples batches, reads their rows from the disk through the caches, and aggregates them.", argc,
+                      argv, [&](Command& command) { describe(command, job, json); });
+}

@@ -1,0 +1,123 @@
+#include "bench/report.h"
+
+#include <algorithm>
+
+#include "common/json.h"
+#include "common/text.h"
+
+namespace featcache::tools {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+struct Stage {
+  const char* name;
+  const char* thread;
+  double seconds;
+};
+
+std::vector<Stage> stages_of(const JobResult& result) {
+  std::vector<Stage> stages{{"sample", "loader", result.loader.sample_seconds},
+                            {"request", "loader", result.loader.request_seconds},
+                            {"wait", "consumer", result.loader.wait_seconds},
+                            {"aggregate", "consumer", result.aggregate_seconds}};
+  if (result.verified) stages.push_back({"verify", "consumer", result.verify_seconds});
+  return stages;
+}
+
+double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+std::string size_text(int64_t bytes) { return bytes_text(static_cast<double>(bytes)); }
+
+Table epoch_table(const JobResult& result) {
+  Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "disk reads", "disk bytes"}};
+  for (const EpochResult& epoch : result.epochs) {
+    table.push_back({std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
+                     fmt::format("{:.3f}", epoch.seconds),
+                     count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))), count_text(epoch.disk_reads),
+                     size_text(epoch.disk_bytes)});
+  }
+  return table;
+}
+
+Table tier_table(const JobResult& result) {
+  Table table{{"tier", "lies in", "size", "rows held", "hits", "misses", "hit rate"}};
+  for (const TierStats& tier : result.tiers) {
+    table.push_back({tier.name, tier.placement.name(), size_text(tier.capacity_bytes), count_text(tier.capacity_rows),
+                     count_text(tier.hits), count_text(tier.misses),
+                     fmt::format("{:.1f}%", 100 * ratio(tier.hits, tier.hits + tier.misses))});
+  }
+  return table;
+}
+
+Table stage_table(const JobResult& result) {
+  int64_t batches = 0;
+  for (const EpochResult& epoch : result.epochs) batches += epoch.batches;
+  Table table{{"stage", "thread", "seconds", "ms/batch"}};
+  for (const Stage& stage : stages_of(result)) {
+    table.push_back({stage.name, stage.thread, fmt::format("{:.3f}", stage.seconds),
+                     fmt::format("{:.2f}", 1000 * ratio(stage.seconds, batches))});
+  }
+  return table;
+}
+
+std::vector<std::string> notes_of(const JobResult& result) {
+  std::vector<std::string> notes = result.notes;
+  if (const std::string& reason = result.tiers.back().io_fallback_reason; !reason.empty()) {
+    notes.push_back(fmt::format("Reading the disk a slower way: {}.", reason));
+  }
+  return notes;
+}
+
+}  // namespace
+
+void print_tables(const JobResult& result) {
+  const TierStats& disk = result.tiers.back();
+  for (const std::string& note : notes_of(result)) fmt::print("{}\n", printable(note));
+  fmt::print("graph   {} nodes, {} edges, rows of {}\n", count_text(result.num_nodes), count_text(result.num_edges),
+             size_text(result.row_bytes));
+  fmt::print("device  {} ({})\n", result.device.name(), result.device_name);
+  fmt::print("disk    {}, {}, rows up to {} apart share a read\n", disk.io_backend,
+             disk.direct_io ? "O_DIRECT" : "page cache", size_text(disk.merge_gap_bytes));
+  for (const Table& table : {epoch_table(result), tier_table(result), stage_table(result)})
+    fmt::print("\n{}", table_text(table));
+  fmt::print("\nPeak resident memory: {}.\n", size_text(result.peak_rss_bytes));
+  if (result.verified) fmt::print("Verified: every batch equals a plain recomputation from the files.\n");
+}
+
+void print_json_report(const JobResult& result) {
+  const TierStats& disk = result.tiers.back();
+  Json json{{"device", result.device.name()},
+            {"device_name", result.device_name},
+            {"io_backend", disk.io_backend},
+            {"direct_io", disk.direct_io},
+            {"merge_gap_bytes", disk.merge_gap_bytes},
+            {"verified", result.verified},
+            {"peak_rss_bytes", result.peak_rss_bytes},
+            {"num_nodes", result.num_nodes},
+            {"num_edges", result.num_edges},
+            {"graph_bytes", result.graph_bytes},
+            {"row_bytes", result.row_bytes},
+            {"max_batch_rows", result.max_batch_rows},
+            {"notes", notes_of(result)}};
+  for (const TierStats& tier : result.tiers) {
+    json["tiers"].push_back({{"name", tier.name},
+                             {"placement", tier.placement.name()},
+                             {"hits", tier.hits},
+                             {"misses", tier.misses},
+                             {"capacity_rows", tier.capacity_rows},
+                             {"capacity_bytes", tier.capacity_bytes}});
+  }
+  for (const EpochResult& epoch : result.epochs) {
+    json["epochs"].push_back({{"seconds", epoch.seconds},
+                              {"batches", epoch.batches},
+                              {"rows", epoch.rows},
+                              {"edges", epoch.edges},
+                              {"disk_reads", epoch.disk_reads},
+                              {"disk_bytes", epoch.disk_bytes}});
+  }
+  for (const Stage& stage : stages_of(result)) json["stage_seconds"][stage.name] = stage.seconds;
+  print_json(json);
+}
+
+}  // namespace featcache::tools

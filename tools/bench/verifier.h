@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "featcache/dataset.h"
+#include "featcache/loader.h"
+#include "io/npy.h"
+
+namespace featcache::tools {
+
+/// Recomputes batches from a dataset's files with plain reads and loops, and none of the tiers or kernels.
+class Verifier {
+ public:
+  Verifier(const Dataset& data, std::vector<int64_t> fanouts);
+
+  /// Throws an Error that names the first difference. `layers` holds the mean over each block, or nothing.
+  void check(const Batch& batch, const std::vector<Array>& layers) const;
+
+ private:
+  void check_block(const Graph& block, std::span<const int64_t> nodes, int64_t fanout) const;
+  void check_labels(const Batch& batch, std::span<const int64_t> seeds) const;
+  [[nodiscard]] Array read_rows(std::span<const int64_t> nodes) const;
+
+  Graph graph_;
+  std::optional<Array> labels_;
+  std::vector<int64_t> fanouts_;
+  File file_;
+  NpyHeader header_;
+};
+
+}  // namespace featcache::tools
