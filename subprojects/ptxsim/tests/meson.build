@@ -129,6 +129,7 @@ foreach name : [
     ['instructions', name, 0, 'ok', {}],
     ['instructions', name, 0, 'ok', {'PTXSIM_SEED': '1'}],
     ['instructions_release', name, 0, 'ok', {'PTXSIM_DEVICES': '86'}],
+    ['instructions_debug', name, 0, 'ok', {}],
   ]
 endforeach
 
@@ -160,16 +161,15 @@ foreach name : ['faults', 'runtime', 'instructions']
   programs += {name: program}
 endforeach
 
-# As in a release build, the device's own code is a cubin, and the only PTX is for a later architecture.
-programs += {
-  'instructions_release': custom_target(
-    input: 'instructions.cu',
-    output: 'instructions_release',
-    depfile: 'instructions_release.d',
-    command: compile + ['-gencode=arch=compute_80,code=sm_80', '-gencode=arch=compute_120,code=compute_120'],
-    build_by_default: false,
-  ),
+# In a release build, the device's own code is a cubin, and the only PTX is for a later architecture.
+variants = {
+  'instructions_release': ['-gencode=arch=compute_80,code=sm_80', '-gencode=arch=compute_120,code=compute_120'],
+  'instructions_debug': for_sm80 + ['-G', '--default-stream=per-thread'],
 }
+foreach name, flags : variants
+  program = custom_target(input: 'instructions.cu', output: name, depfile: name + '.d', command: compile + flags)
+  programs += {name: program}
+endforeach
 
 foreach entry : cases
   program = entry[0]
@@ -182,7 +182,7 @@ foreach entry : cases
     expect,
     args: [ptxsim_lib, entry[2].to_string(), entry[3], programs[program], entry[1]],
     env: defaults + entry[4],
-    suite: program == 'instructions_release' ? 'full' : program,
+    suite: program in variants ? 'full' : program,
   )
 endforeach
 

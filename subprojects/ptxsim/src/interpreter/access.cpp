@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ptx/alu.hpp"
+
 namespace ptxsim {
 namespace {
 
@@ -50,7 +52,7 @@ void load(const Access& access, Row* registers) {
   for_element_type(access.instruction, [&]<class T>(T) {
     for (int element = 0; element < access.instruction.elements; ++element) {
       uint64_t* values = registers[access.instruction.data[element]].lane;
-      for (int lane : Lanes{access.lanes}) values[lane] = static_cast<uint64_t>(read<T>(access.data[lane], element));
+      for (int lane : Lanes{access.lanes}) values[lane] = to_bits(read<T>(access.data[lane], element));
     }
   });
 }
@@ -66,7 +68,7 @@ void update_atomically(const Access& access, Row* registers, int first) {
   for_element_type(atomic, [&]<class T>(T) {
     for (int rotated : Lanes{std::rotr(access.lanes, first)}) {
       const int lane = (rotated + first) % kWarpSize;
-      const auto old = static_cast<uint64_t>(read<T>(access.data[lane]));
+      const uint64_t old = to_bits(read<T>(access.data[lane]));
       const uint64_t operand = registers[atomic.source[1]].lane[lane];
       write(access.data[lane], 0, T(atomic.combine(old, operand, registers[atomic.source[2]].lane[lane])));
       registers[atomic.result].lane[lane] = old;
@@ -77,7 +79,7 @@ void update_atomically(const Access& access, Row* registers, int first) {
 void broadcast(const Instruction& instruction, const std::byte* data, Row* registers, LaneMask lanes) {
   for_element_type(instruction, [&]<class T>(T) {
     for (int element = 0; element < instruction.elements; ++element) {
-      const auto value = static_cast<uint64_t>(read<T>(data, element));
+      const uint64_t value = to_bits(read<T>(data, element));
       uint64_t* values = registers[instruction.data[element]].lane;
       if (lanes == kAllLanes) {
         std::fill_n(values, kWarpSize, value);

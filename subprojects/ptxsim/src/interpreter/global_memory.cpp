@@ -65,20 +65,22 @@ void GlobalMemory::touch(const Access& access, Site& site, Range run) {
   site.unrecorded = run;
 }
 
-// Compilers load a struct's padding along with its fields, so one written byte is enough for a value.
+// Compilers load a struct's padding along with its fields, so one written byte is enough for a value. When copying,
+// they also load padding on its own, at a constant offset just after a field.
 void GlobalMemory::check_initialised(const Access& access, const Allocation& allocation) const {
   const Instruction& instruction = access.instruction;
   const uint32_t bytes = instruction.access_bytes();
   for (int lane : Lanes{access.lanes}) {
     if (!allocation.contains(access.address[lane], bytes)) continue;
-    const auto require_written = [&](uint64_t address, uint32_t count) {
-      if (std::memchr(allocation.written_at(address), 1, count)) return;
+    const auto require_written = [&](uint64_t address, uint32_t count, uint64_t look_back) {
+      look_back = std::min(look_back, address - allocation.base);
+      if (std::memchr(allocation.written_at(address - look_back), 1, look_back + count)) return;
       throw LaneFault{lane, "uninitialised read at " + memory_.describe(address) +
                                 ", which no work ordered before this kernel has written"};
     };
-    require_written(access.address[lane], bytes);
+    require_written(access.address[lane], bytes, std::clamp<int64_t>(instruction.offset, 0, kWidestAccess - 1));
     for (int element : Lanes{instruction.computed_elements}) {
-      require_written(access.address[lane] + element * instruction.element_bytes, instruction.element_bytes);
+      require_written(access.address[lane] + element * instruction.element_bytes, instruction.element_bytes, 0);
     }
   }
 }
