@@ -1,0 +1,1 @@
+aggregate_example = executable('aggregate', 'aggregate.cpp', dependencies: featcache_dep)

@@ -76,6 +76,8 @@ featcache_lib = library('featcache', sources,
   include_directories: [public_headers, internal_headers],
   cpp_args: highway_targets,
   cuda_args: cuda_args,
+  # nvcc would link its static runtime, and knows no sanitisers.
+  link_language: 'cpp',
   dependencies: [
     cudart, fmt, json, threads,
     dependency('liburing', version: '>=2.2', include_type: 'system'),

@@ -1,0 +1,54 @@
+test_headers = include_directories('.', '../tools')
+test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system')]
+# Tests spend their time in the library, and compile much faster like this.
+quick = ['optimization=0']
+test_settings = {'protocol': 'gtest', 'timeout': 900}
+
+test_support = static_library('test_support',
+  'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp', 'support/tables.cpp',
+  include_directories: test_headers, dependencies: test_deps, override_options: ['optimization=1'])
+
+# Linked into both programs below, which differ in what support/target.h gives them.
+on_every_device = static_library('on_every_device',
+  'store/cache_test.cpp', 'store/conformance_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp',
+  'ops/spmm_test.cpp', 'loader/loader_test.cpp',
+  include_directories: test_headers, dependencies: test_deps, override_options: quick)
+
+host_tests = executable('host_tests',
+  'host_main.cpp', 'core/array_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp', 'io/sweep_test.cpp',
+  'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/fork_test.cpp', 'dataset/dataset_test.cpp',
+  'tools/verifier_test.cpp',
+  objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
+  include_directories: test_headers, dependencies: test_deps, override_options: quick)
+test('host', host_tests, kwargs: test_settings)
+
+# ptxsim stands in for this version of the runtime only.
+simulator = []
+simulator_path = ''
+if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
+  ptxsim = subproject('ptxsim')
+  simulator = [ptxsim.get_variable('ptxsim_lib')]
+  simulator_path = simulator[0].full_path()
+endif
+
+configure_file(output: 'test_paths.h', configuration: {
+  'SIMULATOR_PATH': f'"@simulator_path@"',
+  'FEATCACHE_PATH': '"@0@"'.format(featcache_cli.full_path()),
+  'BENCH_PATH': '"@0@"'.format(featcache_bench.full_path()),
+  'EXAMPLE_PATH': '"@0@"'.format(aggregate_example.full_path()),
+  'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
+})
+
+program_tests = executable('program_tests', 'tools/program_test.cpp',
+  link_with: test_support, include_directories: test_headers, override_options: quick,
+  dependencies: [test_deps, json, dependency('gtest', main: true, include_type: 'system')])
+test('programs', program_tests, depends: [featcache_cli, featcache_bench, aggregate_example, simulator], kwargs: test_settings)
+
+if have_cuda
+  gpu_tests = executable('gpu_tests',
+    'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/lease_kernel_test.cu', 'ops/parity_test.cpp',
+    objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
+    cuda_args: cuda_args, link_language: 'cpp',
+    include_directories: test_headers, dependencies: [test_deps, cudart], override_options: quick)
+  test('gpu', gpu_tests, depends: simulator, priority: 1, kwargs: test_settings)
+endif

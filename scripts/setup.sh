@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Functions that install what is missing, and build. The caller sets `root` to the checkout.
+: "${root:?}"
+export PATH=$root/.venv/bin:$PATH
+command -v nvcc >/dev/null || PATH=$PATH:/usr/local/cuda/bin
+
+say() { echo "dev: $*" >&2; }
+die() {
+  say "$@"
+  exit 1
+}
+
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "there is no apt-get, so these, or their like, must be installed already: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  [[ ${#missing[@]} != 0 ]] || return 0
+  say "installing Debian packages: ${missing[*]}"
+  [[ $EUID == 0 ]] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2 || say "apt-get update failed; trying with the lists as they are"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null ||
+    die "cannot install ${missing[*]}"
+}
+
+# Each argument is a program from PyPI, whose version is in requirements.txt.
+need_python() {
+  if ! "$root/.venv/bin/pip" --version >/dev/null 2>&1; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    say "creating .venv"
+    python3 -m venv --clear "$root/.venv"
+  fi
+  local program missing=()
+  for program in "$@"; do
+    [[ -x $root/.venv/bin/$program ]] || missing+=("$program")
+  done
+  [[ ${#missing[@]} != 0 ]] || return 0
+  say "installing into .venv: ${missing[*]}"
+  "$root/.venv/bin/pip" install -q --disable-pip-version-check -c "$root/scripts/requirements.txt" "${missing[@]}" >&2
+}
+
+# One architecture builds quickly: that of each GPU here, or 80 for the simulator.
+local_archs() {
+  local found
+  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d '. ' | awk '/^[0-9]+$/ && $1 >= 75' |
+    sort -nu | paste -sd,) || true
+  echo "${found:-80}"
+}
+
+# configure FOLDER [MESON OPTIONS]
+configure() {
+  need_packages g++ pkg-config ninja-build liburing-dev libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
+    libgtest-dev libgmock-dev libzstd-dev
+  need_python meson
+  [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${@:2}" >&2
+}
+
+# build FOLDER [TARGETS]
+build() {
+  configure "$1"
+  # A compiler takes about a gigabyte.
+  local jobs
+  jobs=$(awk -v cpus="$(nproc)" '/MemAvailable/ { n = int($2 / 1e6) + 1; print n < cpus ? n : cpus }' /proc/meminfo)
+  ninja -C "$1" -j "$jobs" "${@:2}" | sed -u '/^ninja: \(Entering directory\|no work to do\)/d' >&2
+}

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# ./dev test [--full]. The last line of the output counts the tests.
+set -euo pipefail
+root=$(dirname "$(dirname "$(realpath "$0")")")
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+
+reports=()
+status=0
+
+# run_tests FOLDER [MESON TEST OPTIONS]
+run_tests() {
+  local report=$1/meson-logs/testlog.junit.xml
+  # Meson would take an earlier run's report for that of a program that crashed.
+  rm -f "$report" "$1"/*.xml
+  reports+=("$report")
+  build "$1" && meson test -C "$1" --print-errorlogs --quiet "${@:2}" >&2 || status=1
+}
+
+if [[ ${1:-} != --full ]]; then
+  run_tests "$root/build" --no-suite full
+else
+  run_tests "$root/build"
+  # These two are also the check that the project works without CUDA.
+  for sanitiser in address,undefined thread; do
+    folder=$root/build-${sanitiser%,*}
+    configure "$folder" -Dcuda=disabled "-Db_sanitize=$sanitiser" -Db_lundef=false -Doptimization=1 -Ddebug=true
+    TSAN_OPTIONS=die_after_fork=0:allocator_may_return_null=1 run_tests "$folder"
+  done
+fi
+
+grep -hE '^(No real GPU|GPU tests run on)' "$root/build/meson-logs/testlog.txt" | sort -ru || echo "No GPU tests ran."
+python3 "$root/scripts/count_tests.py" "${reports[@]}" || status=1
+exit $status

@@ -1,0 +1,33 @@
+#include "support/target.h"
+
+namespace featcache::test {
+
+Placement target() { return Placement::cpu(); }
+
+std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity, Policy policy) {
+  return HostCache::create(fallback, capacity, {policy});
+}
+
+std::vector<std::string> stacks_under_test() {
+  return {"pageable",
+          "disk",
+          "pread",
+          "buffered",
+          "host:30%/pageable",
+          "host:30%/disk",
+          "host:30%:lru/pread",
+          "host:0/disk",
+          "host:5/disk",
+          "host:2KiB/disk",
+          "host:1GiB/disk",
+          "host:10%:lru/host:40%/disk"};
+}
+
+Array managed_copy(const ArrayView& /*array*/) { throw std::logic_error("the host tests have no managed memory"); }
+
+}  // namespace featcache::test
+
+int main(int argc, char** argv) {
+  testing::InitGoogleMock(&argc, argv);
+  return RUN_ALL_TESTS();
+}

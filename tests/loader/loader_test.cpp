@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <cerrno>
+#include <thread>
+
+#include "support/graphs.h"
+#include "support/readers.h"
+#include "support/target.h"
+
+namespace featcache::test {
+namespace {
+
+class Loading : public testing::Test {
+ protected:
+  Loader make(LoaderOptions options) { return {graph_, cache_, seeds_, std::move(options)}; }
+
+  static std::vector<std::vector<Ids>> epoch_of(Loader& loader) {
+    std::vector<std::vector<Ids>> batches;
+    for (const Batch& batch : loader) batches.push_back(flatten(batch));
+    return batches;
+  }
+
+  [[nodiscard]] int64_t ids_requested() const {
+    const TierStats stats = cache_->stats().tiers[0];
+    return stats.hits + stats.misses;
+  }
+
+  const Graph graph_ = skewed_graph(600, 6000, kInt32).to(target());
+  const Array table_ = make_table({600, 5});
+  const Ids seeds_ = ids_from(50, 105);
+  TempFolder folder_;
+  DiskControl control_;
+  const std::shared_ptr<Feature> cache_ = make_cache(control_.open(folder_.save(table_)), "20%");
+};
+
+TEST_F(Loading, DeliversEachSeedOnceWithItsRowsAndLabels) {
+  const Array labels = make_table({600, 2}, kInt64);
+  for (const bool gather : {false, true}) {
+    Loader loader = make({.fanouts = {3, 2}, .batch_size = 20, .labels = labels, .gather = gather});
+    std::vector<Batch> batches;
+    for (Batch& batch : loader) batches.push_back(std::move(batch));
+    EXPECT_EQ(std::ssize(batches), loader.num_batches());
+    EXPECT_FALSE(loader.next());
+
+    Ids seen;
+    for (const Batch& batch : batches) {
+      EXPECT_TRUE(are_rows(gather ? batch.features : batch.lease.gather(), table_, ids_of(batch.input_nodes)));
+      EXPECT_TRUE(are_rows(batch.labels, labels, ids_of(batch.seeds)));
+      EXPECT_EQ(batch.blocks[0].placement(), target());
+      EXPECT_EQ(batch.labels.placement(), target());
+      std::ranges::copy(ids_of(batch.seeds), std::back_inserter(seen));
+    }
+    EXPECT_NE(seen, seeds_);
+    std::ranges::sort(seen);
+    EXPECT_EQ(seen, seeds_);
+  }
+}
+
+TEST_F(Loading, EpochsDifferAndAreRepeatable) {
+  Loader first = make({.fanouts = {2}, .batch_size = 40, .shuffle = false, .seed = 3});
+  Loader second = make({.fanouts = {2}, .batch_size = 40, .shuffle = false, .batches_in_flight = 1, .seed = 3});
+  const auto one = epoch_of(first);
+  const auto two = epoch_of(first);
+  EXPECT_EQ(one[1][0], ids_from(90, 40));
+  EXPECT_NE(one, two);
+  EXPECT_TRUE(second.next());  // Leaving an epoch early does not change the next.
+  EXPECT_EQ(epoch_of(second), two);
+}
+
+TEST_F(Loading, CountsItsBatches) {
+  const auto count = [&](LoaderOptions options) {
+    Loader loader = make(std::move(options));
+    EXPECT_EQ(std::ssize(epoch_of(loader)), loader.num_batches());
+    return loader.num_batches();
+  };
+  EXPECT_EQ(count({.fanouts = {}, .batch_size = 50}), 3);
+  EXPECT_EQ(count({.fanouts = {}, .batch_size = 50, .drop_last = true}), 2);
+  EXPECT_EQ(count({.fanouts = {}, .batch_size = 50, .max_batches = 1}), 1);
+  EXPECT_EQ(count({.fanouts = {}, .batch_size = INT64_MAX}), 1);
+  EXPECT_FALSE(Loader(graph_, cache_, Ids{}, {.fanouts = {2}}).next());
+}
+
+TEST_F(Loading, ReadsAheadOfTheConsumerButNoFurtherThanItsLimit) {
+  Loader loader = make({.fanouts = {}, .batch_size = 10, .batches_in_flight = 3});
+  const auto expect_requested = [&](int64_t ids) {
+    EXPECT_TRUE(eventually([&] { return ids_requested() >= ids; }));
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    EXPECT_EQ(ids_requested(), ids);
+  };
+  control_.hold();
+  loader.start_epoch();
+  expect_requested(30);
+  // Abandoned batches hold memory until their reads end.
+  loader.start_epoch();
+  expect_requested(30);
+  control_.release();
+  expect_requested(60);
+  EXPECT_TRUE(loader.next());
+  expect_requested(70);
+}
+
+TEST_F(Loading, AFailedBatchThrowsAndTheEpochGoesOn) {
+  Loader loader = make({.fanouts = {}, .batch_size = 35, .shuffle = false, .batches_in_flight = 1});
+  control_.inject([](const ReadOp& read, int64_t result) { return read.offset <= 128 + 50 * 20 ? -EIO : result; });
+  EXPECT_RAISES(IoError, loader.next(), "Input/output error");
+  EXPECT_TRUE(are_rows(loader.next()->lease, table_, ids_from(85, 35)));
+}
+
+TEST_F(Loading, LeavingByAnExceptionDoesNotWaitForQueuedBatches) {
+  const auto train = [&] {
+    Loader loader = make({.fanouts = {3}, .batch_size = 5});
+    control_.hold();
+    loader.start_epoch();
+    EXPECT_TRUE(eventually([&] { return control_.held() > 0; }));
+    throw std::logic_error("the model diverged");
+  };
+  EXPECT_RAISES(std::logic_error, train(), "diverged");
+  control_.release();
+  EXPECT_TRUE(are_rows(cache_->read(seeds_), table_, seeds_));
+}
+
+TEST_F(Loading, SeveralConsumersShareAnEpoch) {
+  Loader loader = make({.fanouts = {2}, .batch_size = 4});
+  std::atomic<int64_t> seeds = 0;
+  std::vector<std::jthread> consumers(3);
+  for (std::jthread& consumer : consumers) {
+    consumer = std::jthread([&] {
+      while (const std::optional<Batch> batch = loader.next()) seeds += batch->seeds.size();
+    });
+  }
+  consumers.clear();
+  EXPECT_EQ(seeds, 105);
+}
+
+TEST_F(Loading, RejectsBadArgumentsAtOnce) {
+  EXPECT_RAISES(ValueError, make({.fanouts = {2}, .batch_size = 0}), "batch size");
+  EXPECT_RAISES(ValueError, make({.fanouts = {2}, .batches_in_flight = 0}), "batches_in_flight");
+  EXPECT_RAISES(ValueError, make({.fanouts = {-3}}), "-3");
+  EXPECT_RAISES(ValueError, make({.fanouts = {2}, .labels = make_table({599})}), "600 nodes", "599 rows");
+  EXPECT_RAISES(ValueError, Loader(graph_, MemoryFeature::create(make_table({10, 2})), seeds_, {}), "features",
+                "10 rows");
+  EXPECT_RAISES(ValueError, Loader(graph_, nullptr, seeds_, {}), "null");
+  EXPECT_RAISES(IndexError, Loader(graph_, cache_, Ids{600}, {}), "seed 600");
+}
+
+}  // namespace
+}  // namespace featcache::test

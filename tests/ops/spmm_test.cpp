@@ -1,0 +1,126 @@
+#include <cmath>
+
+#include "core/arrays.h"
+#include "support/graphs.h"
+#include "support/target.h"
+
+namespace featcache::test {
+namespace {
+
+/// The product with the graph's dense adjacency matrix, in double.
+std::vector<double> dense_product(const Graph& graph, const Array& rows, Reduce reduce) {
+  const std::vector<double> values = doubles_of(rows);
+  const int64_t width = byte_size(row_shape_of(rows.shape()), kUInt8);
+  std::vector<double> product;
+  for (const Ids& sources : sources_by_node(graph, ids_from(0, graph.num_sources()))) {
+    std::vector<double> adjacency(graph.num_sources());
+    for (const int64_t source : sources) ++adjacency[source];
+    for (int64_t column = 0; column < width; ++column) {
+      double sum = 0;
+      for (int64_t source = 0; source < graph.num_sources(); ++source)
+        sum += adjacency[source] * values[source * width + column];
+      product.push_back(reduce == Reduce::kMean && !sources.empty() ? sum / static_cast<double>(sources.size()) : sum);
+    }
+  }
+  return product;
+}
+
+/// Sums of `random_rows` are exact in float32, so only the division and the conversion to the dtype round.
+void expect_close(const Array& actual, const std::vector<double>& expected) {
+  const DType dtype = actual.dtype();
+  const double relative = dtype == kBFloat16 ? 0x1p-8 : dtype == kFloat16 ? 0x1p-11 : dtype == kFloat32 ? 0x1p-24 : 0;
+  const double subnormal = dtype == kFloat16 ? 0x1p-25 : 0;
+  const std::vector<double> values = doubles_of(actual);
+  ASSERT_EQ(values.size(), expected.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    ASSERT_NEAR(values[i], expected[i], std::abs(expected[i]) * relative + subnormal) << "at " << i;
+  }
+}
+
+/// Multiples of 2^-12 in [-1, 1].
+Array random_rows(const Shape& shape, DType dtype = kFloat32) {
+  std::vector<double> values = random_values(byte_size(shape, kUInt8));
+  for (double& value : values) value = std::round(value * 4096) / 4096;
+  return floats_as(values, dtype, shape);
+}
+
+TEST(Spmm, SumsAChainWithSelfLoops) {
+  const Graph graph = graph_of({2, 3, 4, 0, 1, 2, 3, 4}, {1, 2, 3, 0, 1, 2, 3, 4}, 5);
+  const Array rows = random_rows({5, 100});
+  const Array out = spmm(graph.to(target()), rows.to(target()));
+  EXPECT_EQ(out.shape(), (Shape{5, 100}));
+  EXPECT_EQ(out.placement(), target());
+  expect_close(out, dense_product(graph, rows, Reduce::kSum));
+}
+
+TEST(Spmm, EqualsTheDenseProductAtEveryWidthAndDtype) {
+  for (const DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
+    for (const int64_t width : {1, 3, 8, 31, 33, 100, 128, 602, 1433}) {
+      SCOPED_TRACE(dtype.name() + " x " + std::to_string(width));
+      const Graph graph = skewed_graph(20, 90, width % 2 == 0 ? kInt32 : kInt64, width);
+      const Array rows = random_rows({20, width}, dtype);
+      for (const Reduce reduce : {Reduce::kSum, Reduce::kMean}) {
+        expect_close(spmm(graph.to(target()), rows.to(target()), {reduce}), dense_product(graph, rows, reduce));
+      }
+    }
+  }
+}
+
+TEST(Spmm, ALeaseGivesTheSameBitsAsAnArray) {
+  const Array table = random_rows({3000, 4, 9});
+  const auto cache = make_cache(MemoryFeature::create(table), "10%");
+  const Graph graph = skewed_graph(3000, 30'000, kInt32).to(target());
+  for (uint64_t seed = 0; seed < 3; ++seed) {
+    const Sample batch = sample(graph, random_ids(200, 300), {{5, 5}, seed});
+    const Array from_lease = spmm(batch.blocks[0], cache->acquire(batch.input_nodes), {Reduce::kMean});
+    const Array from_array = spmm(batch.blocks[0], cache->read(batch.input_nodes), {Reduce::kMean});
+    EXPECT_EQ(from_lease.shape(), (Shape{batch.blocks[0].num_nodes(), 4, 9}));
+    EXPECT_TRUE(bytes_of(from_lease) == bytes_of(from_array));
+  }
+}
+
+TEST(Spmm, NodesWithoutEdgesGiveZeros) {
+  const Array rows = floats_as(std::vector<double>(3 * 20, NAN), kFloat32, {3, 20}).to(target());
+  EXPECT_EQ(doubles_of(spmm(graph_of({}, {}, 3).to(target()), rows, {Reduce::kMean})), std::vector<double>(60));
+  const std::vector<double> mean = doubles_of(spmm(graph_of({0}, {1}, 3).to(target()), rows, {Reduce::kMean}));
+  for (size_t i = 0; i < mean.size(); ++i) EXPECT_TRUE(i / 20 == 1 ? std::isnan(mean[i]) : mean[i] == 0);
+  EXPECT_EQ(spmm(Graph().to(target()), Array::empty({0, 4}, kFloat32, target())).shape(), (Shape{0, 4}));
+  EXPECT_EQ(spmm(graph_of({0}, {1}, 3).to(target()), Array::empty({3, 0}, kFloat32, target())).shape(), (Shape{3, 0}));
+}
+
+TEST(Spmm, HalfTypesAreAddedUpInFloat32) {
+  // In either half type, adding ones gets stuck at 2,048 or sooner.
+  const Graph hub = graph_of(Ids(4096, 0), Ids(4096, 0), 1).to(target());
+  for (const DType dtype : {kFloat16, kBFloat16}) {
+    EXPECT_EQ(doubles_of(spmm(hub, floats_as(std::vector<double>(17, 1), dtype, {1, 17}).to(target()))),
+              std::vector<double>(17, 4096));
+  }
+}
+
+TEST(Spmm, ReadsAndWritesColumnSlicesOfOneArray) {
+  const Graph graph = skewed_graph(30, 200);
+  const Array wide = Array::copy_of(random_rows({30, 35}), target());
+  const Array left = relaid(wide, 4, kFloat32, {30, 16}, {140, 4});
+  const Array right = relaid(wide, 68, kFloat32, {30, 16}, {140, 4});
+  const Array before = Array::copy_of(left);
+  spmm_into(graph.to(target()), left, right.mutable_view());
+  expect_close(right, dense_product(graph, before, Reduce::kSum));
+  EXPECT_TRUE(bytes_of(left) == bytes_of(before));
+  EXPECT_RAISES(ValueError,
+                spmm_into(graph.to(target()), left, relaid(right, -4, kFloat32, {30, 16}, {140, 4}).mutable_view()),
+                "overlaps");
+}
+
+TEST(Spmm, RejectsArgumentsThatDoNotFit) {
+  const Graph graph = graph_of({0}, {1}, 3).to(target());
+  const Array rows = random_rows({3, 4}).to(target());
+  EXPECT_RAISES(ValueError, spmm(graph, slice(rows, 0, 2)), "3 sources", "has 2");
+  EXPECT_RAISES(ValueError, spmm(graph, Array::empty({3, 4}, kInt32, target())), "int32");
+  EXPECT_RAISES(ValueError, spmm(graph, relaid(rows, 0, kFloat32, {3, 4}, {4, 12})), "packed");
+  EXPECT_RAISES(ValueError, spmm(graph, relaid(rows, 1, kFloat32, {3, 2}, {})), "aligned");
+  EXPECT_RAISES(ValueError, spmm(graph, relaid(rows, 0, kFloat32, {}, {})), "shape ()");
+  EXPECT_RAISES(ValueError, spmm_into(graph, rows, Array::empty({3, 5}, kFloat32, target()).mutable_view()), "(3, 5)");
+}
+
+}  // namespace
+}  // namespace featcache::test

@@ -1,0 +1,98 @@
+#include "support/processes.h"
+
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/completion.h"
+#include "support/tables.h"
+
+namespace featcache::test {
+namespace {
+
+int wait_for(pid_t child) {
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(),
+                         [](const std::string& text) { return const_cast<char*>(text.c_str()); });
+  return pointers;
+}
+
+}  // namespace
+
+Outcome run_program(const std::vector<std::string>& arguments, const std::vector<std::string>& environment) {
+  std::vector<std::string> variables = environment;
+  for (char** inherited = environ; *inherited != nullptr; ++inherited) {
+    const std::string variable = *inherited;
+    const std::string prefix = variable.substr(0, variable.find('=') + 1);
+    if (std::ranges::none_of(environment, [&](const std::string& added) { return added.starts_with(prefix); }))
+      variables.push_back(variable);
+  }
+  const TempFolder folder;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  const int code = posix_spawn(&child, arguments[0].c_str(), &actions, nullptr, pointers_to(arguments).data(),
+                               pointers_to(variables).data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (code != 0) throw std::runtime_error("cannot start " + arguments[0]);
+  const int status = wait_for(child);
+  return {status, read_file(folder / "out"), read_file(folder / "err")};
+}
+
+testing::AssertionResult passes_in_child(const std::function<void()>& body) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) return testing::AssertionFailure() << "cannot fork";
+  if (child == 0) {
+    alarm(60);
+    try {
+      body();
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << "the child threw: " << error.what();
+    }
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  const int status = wait_for(child);
+  return status == 0 ? testing::AssertionSuccess() : testing::AssertionFailure() << "the child ended with " << status;
+}
+
+void deny_system_call(long number, int error_number, uint32_t flag) {
+  const uint32_t deny = SECCOMP_RET_ERRNO | error_number;
+  sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<uint32_t>(number), static_cast<uint8_t>(flag == 0 ? 2 : 0), 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, flag, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, deny),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(filter), filter};
+  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) {
+    throw std::runtime_error("cannot install a seccomp filter");
+  }
+}
+
+int64_t thread_count() {
+  // The kernel lists io_uring's own helpers among a process's threads.
+  const std::filesystem::directory_iterator threads("/proc/self/task");
+  return std::count_if(begin(threads), end(threads),
+                       [](const auto& thread) { return !read_file(thread.path() / "comm").starts_with("iou-"); });
+}
+
+}  // namespace featcache::test

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace featcache::test {
+
+struct Outcome {
+  /// The exit status, or 128 plus the signal.
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+/// `environment` holds NAME=value entries to add.
+Outcome run_program(const std::vector<std::string>& arguments, const std::vector<std::string>& environment = {});
+
+/// Runs `body`, which may use EXPECT, in a forked child that is killed after a minute.
+testing::AssertionResult passes_in_child(const std::function<void()>& body);
+
+/// Makes a system call of this process fail from now on, as a sandbox would. With `flag`, only the calls that have that
+/// bit set in their third argument.
+void deny_system_call(long number, int error_number, uint32_t flag = 0);
+
+int64_t thread_count();
+
+}  // namespace featcache::test

@@ -1,0 +1,74 @@
+#include "support/readers.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+namespace featcache::test {
+
+class DiskControl::ControlledReader final : public Reader {
+ public:
+  ControlledReader(DiskControl& control, std::unique_ptr<Reader> inner) : control_(control), inner_(std::move(inner)) {
+    const std::lock_guard lock(control_.mutex_);
+    control_.reader_ = this;
+  }
+  ControlledReader(const ControlledReader&) = delete;
+  ControlledReader& operator=(const ControlledReader&) = delete;
+  ~ControlledReader() override {
+    const std::lock_guard lock(control_.mutex_);
+    control_.reader_ = nullptr;
+  }
+
+  void push(const ReadOp& read) override {
+    reads_.insert_or_assign(read.tag, read);
+    held_.push_back(read);
+  }
+
+  void wait(std::vector<ReadResult>& results) override {
+    if (!control_.holding_) {
+      for (const ReadOp& read : std::exchange(held_, {})) inner_->push(read);
+    }
+    control_.held_ = std::ssize(held_);
+    inner_->wait(results);
+    const std::lock_guard lock(control_.mutex_);
+    if (!control_.fault_) return;
+    for (ReadResult& result : results) {
+      const ReadOp& read = reads_.at(result.tag);
+      result.result = control_.fault_(read, result.result);
+      // What was not reported must not be relied on.
+      const int64_t valid = std::max<int64_t>(result.result, 0);
+      std::memset(read.buffer + valid, 0xee, read.bytes - valid);
+    }
+  }
+
+  void wake() override { inner_->wake(); }
+
+ private:
+  DiskControl& control_;
+  std::unique_ptr<Reader> inner_;
+  std::map<uint64_t, ReadOp> reads_;
+  std::vector<ReadOp> held_;
+};
+
+std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, DiskOptions options) {
+  return open_disk_feature(path, options, [this](std::unique_ptr<Reader> inner) {
+    return std::make_unique<ControlledReader>(*this, std::move(inner));
+  });
+}
+
+void DiskControl::release() {
+  holding_ = false;
+  const std::lock_guard lock(mutex_);
+  if (reader_ != nullptr) reader_->wake();
+}
+
+void DiskControl::inject(Fault fault) {
+  const std::lock_guard lock(mutex_);
+  fault_ = std::move(fault);
+}
+
+void DiskControl::fail_with(int error_number) {
+  inject([error_number](const ReadOp&, int64_t) { return -error_number; });
+}
+
+}  // namespace featcache::test

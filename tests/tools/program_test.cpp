@@ -1,0 +1,192 @@
+// The programs, as a user runs them.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "support/graphs.h"
+#include "support/processes.h"
+#include "test_paths.h"
+
+namespace featcache::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using Words = std::vector<std::string>;
+
+const Words kSimulated{"LD_PRELOAD=" SIMULATOR_PATH};
+
+bool have_simulator() { return fs::exists(SIMULATOR_PATH); }
+
+Outcome run(const char* program, Words arguments, const Words& environment = {}) {
+  arguments.insert(arguments.begin(), program);
+  return run_program(arguments, environment);
+}
+
+Json json_of(const Outcome& outcome) {
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  return Json::parse(outcome.out);
+}
+
+void expect_one_message(const Outcome& outcome, int status, const Words& parts) {
+  EXPECT_EQ(outcome.status, status) << outcome.err;
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
+  EXPECT_TRUE(mentions(outcome.err, parts));
+}
+
+/// Verifies through all tiers, each of which must have served rows.
+void expect_verified(const fs::path& dataset, bool on_gpu) {
+  const char* device = on_gpu ? "cuda:0" : "cpu";
+  const Json report =
+      json_of(run(BENCH_PATH, {dataset, "--verify", "--json", "--device", device}, on_gpu ? kSimulated : Words{}));
+  EXPECT_EQ(report["device"], device);
+  EXPECT_EQ(report["verified"], true);
+  Words tiers;
+  for (const Json& tier : report["tiers"]) {
+    tiers.push_back(tier["name"]);
+    EXPECT_GT(tier["hits"], 0) << tier["name"];
+  }
+  EXPECT_EQ(tiers, (on_gpu ? Words{"gpu_cache", "host_cache", "disk"} : Words{"host_cache", "disk"}));
+}
+
+class Programs : public testing::Test {
+ protected:
+  Programs() { EXPECT_EQ(run(FEATCACHE_PATH, {"generate", data_, "--nodes", "3000", "--width", "12"}).status, 0); }
+
+  TempFolder folder_;
+  const fs::path data_ = folder_ / "a \"data\" set\xff";
+};
+
+TEST_F(Programs, InfoDescribesADataset) {
+  const Json info = json_of(run(FEATCACHE_PATH, {"info", data_, "--json"}));
+  EXPECT_EQ(info["num_nodes"], 3000);
+  EXPECT_EQ(info["num_edges"], 60'000);
+  EXPECT_EQ(info["features"]["shape"], (Json{3000, 12}));
+  EXPECT_TRUE(mentions(info["features"]["path"], {"a \"data\" set"}));
+  EXPECT_TRUE(
+      mentions(run(FEATCACHE_PATH, {"info", data_}).out, {"3,000", "60,000", "(3000, 12) float32", "300 train"}));
+}
+
+TEST_F(Programs, BenchReportsWhatItDid) {
+  const Words arguments{data_, "--device=cpu", "--json", "--epochs",     "2",    "--batch-size", "64", "--batches",
+                        "3",   "--fanouts",    "-1,2",   "--io-backend", "pread"};
+  const Json report = json_of(run(BENCH_PATH, arguments));
+  EXPECT_EQ(report["verified"], false);
+  EXPECT_EQ(report["io_backend"], "pread");
+  EXPECT_GT(report["peak_rss_bytes"], 1 << 20);
+  const Json& epochs = report["epochs"];
+  ASSERT_EQ(epochs.size(), 2);
+  EXPECT_EQ(epochs[1]["batches"], 3);
+  EXPECT_GT(epochs[1]["seconds"], 0);
+  EXPECT_GT(epochs[1]["disk_bytes"], 0);
+  EXPECT_NE(epochs[0]["rows"], epochs[1]["rows"]);
+  const Json& cache = report["tiers"][0];
+  EXPECT_EQ(cache["hits"].get<int>() + cache["misses"].get<int>(),
+            epochs[0]["rows"].get<int>() + epochs[1]["rows"].get<int>());
+  EXPECT_TRUE(mentions(run(BENCH_PATH, {data_, "--device", "cpu", "--verify"}).out,
+                       {"host_cache", "hit rate", "aggregate", "Verified"}));
+}
+
+TEST_F(Programs, BenchWithoutADatasetGeneratesOneAndLeavesNothingBehind) {
+  fs::create_directory(folder_ / "tmp");
+  const Outcome outcome = run(BENCH_PATH, {"--batches", "2", "--epochs", "1", "--verify", "--json"},
+                              {"TMPDIR=" + (folder_ / "tmp").string()});
+  EXPECT_EQ(json_of(outcome)["verified"], true);
+  EXPECT_TRUE(fs::is_empty(folder_ / "tmp"));
+}
+
+TEST_F(Programs, BenchVerifiesOnTheCpu) { expect_verified(data_, false); }
+
+TEST_F(Programs, BenchVerifiesOnASimulatedGpuAndSaysThatItIsOne) {
+  if (!have_simulator()) GTEST_SKIP() << "ptxsim was not built";
+  expect_verified(data_, true);
+  EXPECT_TRUE(
+      mentions(run(BENCH_PATH, {data_, "--epochs", "1"}, kSimulated).out, {"cuda:0", "simulated", "gpu_cache"}));
+}
+
+TEST_F(Programs, TheExampleRuns) {
+  EXPECT_TRUE(mentions(run(EXAMPLE_PATH, {data_}).out, {"300 seeds", "host_cache: "}));
+  if (have_simulator()) {
+    EXPECT_TRUE(mentions(run(EXAMPLE_PATH, {data_}, kSimulated).out, {"means on cuda:0", "gpu_cache: "}));
+  }
+}
+
+TEST_F(Programs, BenchServesOtherDtypes) {
+  const fs::path edges = folder_.save(reshaped(random_ids(4000, 300), {2, 2000}));
+  for (const Array& features :
+       {floats_as(random_values(300 * 9), kFloat16, {300, 9}), floats_as(random_values(300), kFloat64, {300}),
+        make_table({300, 2, 5}), make_table({300, 7}, kUInt8)}) {
+    ASSERT_EQ(run(FEATCACHE_PATH,
+                  {"import", folder_ / "other", "--force", "--edges", edges, "--features", folder_.save(features)})
+                  .status,
+              0);
+    EXPECT_EQ(json_of(run(BENCH_PATH, {folder_ / "other", "--verify", "--json"}))["verified"], true)
+        << features.dtype().name();
+  }
+}
+
+TEST_F(Programs, WithoutAGpuAutoSaysWhyAndCudaIsAnError) {
+  const Words no_gpu{"CUDA_VISIBLE_DEVICES=", "LD_PRELOAD="};
+  const Json report = json_of(run(BENCH_PATH, {data_, "--json"}, no_gpu));
+  EXPECT_EQ(report["device"], "cpu");
+  EXPECT_TRUE(mentions(report["notes"][0], {"Running on cpu: cannot use cuda:0: "}));
+  expect_one_message(run(BENCH_PATH, {data_, "--device", "cuda:0"}, no_gpu), 1, {"cannot use cuda:0"});
+}
+
+TEST_F(Programs, ABadFlagGivesOneMessage) {
+  const std::pair<const char*, const char*> flags[] = {
+      {"--batch-size", "0"},    {"--batch-size", "1e3"}, {"--epochs", "99999999999999999999"},
+      {"--seed", "-1"},         {"--fanouts", "10,,10"}, {"--fanouts", "-2"},
+      {"--host-cache", "lots"}, {"--gpu-cache", "-5%"},  {"--device", "tpu"},
+      {"--device", "cuda:x"},   {"--policy", "best"},    {"--threads", "5000"},
+      {"--merge-gap", "5%"},    {"--no-such-flag", "1"}};
+  for (const auto& [flag, value] : flags)
+    expect_one_message(run(BENCH_PATH, {data_, flag, value}), 2, {"featcache-bench: ", flag});
+  expect_one_message(run(FEATCACHE_PATH, {"import", folder_ / "out"}), 2, {"--edges"});
+  expect_one_message(run(FEATCACHE_PATH, {"frobnicate"}), 2, {"frobnicate"});
+  EXPECT_EQ(run(FEATCACHE_PATH, {}).status, 2);
+  EXPECT_TRUE(mentions(run(FEATCACHE_PATH, {"import", "--help"}).out, {"--undirected"}));
+}
+
+TEST_F(Programs, AMissingOrDamagedFileOrABadIdGivesOneMessage) {
+  const auto expect_both_refuse = [&](const Words& parts) {
+    expect_one_message(run(FEATCACHE_PATH, {"info", data_}), 1, parts);
+    expect_one_message(run(BENCH_PATH, {data_}), 1, parts);
+  };
+  expect_one_message(run(BENCH_PATH, {folder_ / "two\nlines"}), 1, {"two\\x0alines", "No such file"});
+  fs::rename(folder_.save(std::vector<int32_t>(60'000, -4)), data_ / "indices.npy");
+  expect_both_refuse({"damaged", "-4 is out of range", "3000 nodes"});
+  fs::resize_file(data_ / "features.npy", 5000);
+  expect_both_refuse({"features.npy", "148096", "5000"});
+  fs::remove(data_ / "features.npy");
+  expect_both_refuse({"features.npy", "No such file"});
+  write_file(data_ / "featcache.json", "{");
+  expect_both_refuse({"featcache.json is damaged"});
+}
+
+class RealGraph : public testing::TestWithParam<std::tuple<const char*, bool>> {};
+
+TEST_P(RealGraph, IsImportedAndVerified) {
+  const auto [name, on_gpu] = GetParam();
+  const char* chosen = std::getenv("FEATCACHE_TEST_GRAPHS");
+  const fs::path source = fs::path(chosen != nullptr ? chosen : GRAPHS_PATH) / name;
+  if (!fs::exists(source)) GTEST_SKIP() << "there is no " << source;
+  if (on_gpu && !have_simulator()) GTEST_SKIP() << "ptxsim was not built";
+  const TempFolder folder;
+  Words arguments{"import", folder / name};
+  for (const std::string part : {"edges", "features", "labels", "train", "valid", "test"}) {
+    arguments.insert(arguments.end(), {"--" + part, source / (part + ".npy")});
+  }
+  ASSERT_EQ(run(FEATCACHE_PATH, arguments).status, 0);
+  expect_verified(folder / name, on_gpu);
+}
+
+INSTANTIATE_TEST_SUITE_P(Citations, RealGraph, testing::Combine(testing::Values("cora", "pubmed"), testing::Bool()),
+                         [](const auto& graph) {
+                           return std::string(std::get<0>(graph.param)) +
+                                  (std::get<1>(graph.param) ? "_on_ptxsim" : "_on_cpu");
+                         });
+
+}  // namespace
+}  // namespace featcache::test
