@@ -27,8 +27,10 @@ simulator = []
 simulator_path = ''
 if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
   ptxsim = subproject('ptxsim')
-  simulator = [ptxsim.get_variable('ptxsim_lib')]
-  simulator_path = simulator[0].full_path()
+  simulator_lib = ptxsim.get_variable('ptxsim_lib')
+  simulator_path = simulator_lib.full_path()
+  # A test that depended on the library itself would have it on its LD_LIBRARY_PATH, and never see a real GPU.
+  simulator = custom_target(output: 'simulator.stamp', depends: simulator_lib, command: ['touch', '@OUTPUT@'])
 endif
 
 configure_file(output: 'test_paths.h', configuration: {

@@ -217,7 +217,12 @@ Event::Event(Stream stream) {
   check(cudaEventRecord(event, stream.handle()), "use the stream");
 }
 
-bool Event::reached() const { return !handle_ || cudaEventQuery(handle_.get()) != cudaErrorNotReady; }
+bool Event::reached() const {
+  if (!handle_ || cudaEventQuery(handle_.get()) != cudaErrorNotReady) return true;
+  // Some runtimes keep it as the last error, which the caller's next check of a launch would find.
+  if (cudaPeekAtLastError() == cudaErrorNotReady) cudaGetLastError();
+  return false;
+}
 
 void Event::wait() const {
   if (handle_) check(cudaEventSynchronize(handle_.get()), "wait for the device");

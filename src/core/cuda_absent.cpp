@@ -5,9 +5,10 @@
 namespace featcache::cuda {
 namespace {
 
-[[noreturn]] void absent() {
+[[noreturn]] void absent(int device = 0) {
   fail<DeviceError>(
-      "cannot use a GPU: featcache was built without CUDA; put nvcc on the PATH and build with -Dcuda=enabled");
+      "cannot use cuda:{}: featcache was built without CUDA; put nvcc on the PATH and build with -Dcuda=enabled",
+      device);
 }
 
 }  // namespace
@@ -16,12 +17,12 @@ bool inherited() { return false; }
 int device_count() { return 0; }
 Placement placement_of(const void*) { return Placement::cpu(); }
 
-void require_device(int) { absent(); }
+void require_device(int device) { absent(device); }
 std::string device_name(int) { absent(); }
 int multiprocessors() { absent(); }
-DeviceScope::DeviceScope(int) { absent(); }
-DeviceScope::DeviceScope(int, Stream) { absent(); }
-DeviceScope::~DeviceScope() = default;
+DeviceScope::DeviceScope(int device) { absent(device); }
+DeviceScope::DeviceScope(int device, Stream) { absent(device); }
+DeviceScope::~DeviceScope() { static_cast<void>(previous_); }
 void bind_thread(int) { absent(); }
 const std::byte* device_address(const void*) { absent(); }
 std::shared_ptr<std::byte> allocate_device(int, int64_t) { absent(); }

@@ -15,11 +15,12 @@ struct HopDraws {
   [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t count(int64_t degree) const { return degree < fanout ? degree : fanout; }
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_joint() const { return fanout <= kMaxJointFanout; }
 
-  /// Floyd's algorithm, under which every subset is equally likely. Writes `count(degree)` numbers below `degree`.
-  FEATCACHE_HOST_DEVICE void draw_jointly(int64_t node, int64_t degree, int64_t* picks) const {
+  /// Floyd's algorithm, under which every subset is equally likely. Writes numbers below `degree`, and returns
+  /// how many: `count(degree)`.
+  FEATCACHE_HOST_DEVICE int64_t draw_jointly(int64_t node, int64_t degree, int64_t* picks) const {
     if (degree <= fanout) {
       for (int64_t i = 0; i < degree; ++i) picks[i] = i;
-      return;
+      return degree;
     }
     const uint64_t node_key = random_word(key, node);
     for (int64_t i = 0; i < fanout; ++i) {
@@ -29,6 +30,7 @@ struct HopDraws {
       for (int64_t earlier = 0; earlier < i; ++earlier) taken |= picks[earlier] == pick;
       picks[i] = taken ? last : pick;
     }
+    return fanout;
   }
 
   /// Number `index` of a random permutation of the node's edges: a Feistel network over the next power of four, applied

@@ -36,7 +36,7 @@ void check_range(const ArrayView& ids, const IdRange& range) {
 
 /// The ids as packed int64 on the host, shared if they are that already.
 Array wide_host_offsets(const Array& indptr, Stream stream) {
-  const Array host =
+  Array host =
       indptr.placement().on_device() || !is_packed(indptr) ? Array::copy_of(indptr, Placement::cpu(), stream) : indptr;
   if (host.dtype() == kInt64) return host;
   const std::span<const int32_t> narrow = host.values<int32_t>();

@@ -50,7 +50,7 @@ void draw_sources(const Graph& graph, std::span<const Id> frontier, const HopDra
   const IdRange range = source_range(graph);
   parallel_for(std::ssize(frontier), 1024, [&](int64_t begin, int64_t end) {
     // Edges that are drawn and prefetched, but not yet read.
-    int64_t edges[kPending + kMaxJointFanout];
+    int64_t edges[kPending + kMaxJointFanout] = {};
     int64_t pending = 0;
     Id* next = sources + offsets[begin];
     const auto read_pending = [&] {

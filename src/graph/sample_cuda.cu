@@ -51,10 +51,10 @@ __global__ void draw_per_node_kernel(HopView<Id> hop, HopDraws draws) {
     const int64_t first = hop.graph_indptr[node];
     const int64_t degree = hop.graph_indptr[node + 1] - first;
     int64_t picks[kMaxJointFanout];
-    draws.draw_jointly(node, degree, picks);
+    const int64_t count = draws.draw_jointly(node, degree, picks);
     Id* __restrict__ sources = hop.sources + hop.indptr[i];
     const Id* __restrict__ neighbours = hop.graph_indices + first;
-    for (int64_t k = 0; k < draws.count(degree); ++k) sources[k] = neighbours[picks[k]];
+    for (int64_t k = 0; k < count; ++k) sources[k] = neighbours[picks[k]];
   }
 }
 

@@ -18,7 +18,7 @@
 namespace featcache {
 namespace {
 
-const LoaderOptions& checked(const LoaderOptions& options) {
+LoaderOptions checked(LoaderOptions options) {
   if (options.batch_size < 1) fail<ValueError>("the batch size is {}, but must be at least 1", options.batch_size);
   if (options.batches_in_flight < 1)
     fail<ValueError>("batches_in_flight is {}, but must be at least 1", options.batches_in_flight);
@@ -44,8 +44,8 @@ Array shuffled(const Array& seeds, uint64_t key) {
 class Loader::Pipeline {
  public:
   Pipeline(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options, Stream stream)
-      : options_(std::move(options)),
-        maker_(std::move(graph), std::move(features), checked(options_), stream),
+      : options_(checked(std::move(options))),
+        maker_(std::move(graph), std::move(features), options_, stream),
         seeds_(checked_ids(seeds, {maker_.graph().num_nodes(), "seed", "nodes"}, kInt64, Placement::cpu(), stream)),
         num_batches_(count_batches(seeds_.size(), options_)),
         producer_([this] { produce(); }) {}

@@ -12,25 +12,36 @@
 namespace featcache {
 namespace {
 
-/// A batch whose rows are all at their addresses, with their slots pinned until they are released.
+/// One batch, on its way to having every row at its address.
 struct Resolved {
+  /// Set while the slots are pinned. It is let go before anyone hears of the batch's end, so that dropping the cache
+  /// after that frees its memory at once.
+  std::shared_ptr<SlotTable> table;
   Array slots;
   Array addresses;
   Array overflow;
+
+  void release() { std::exchange(table, nullptr)->release(slots); }
+
+  std::exception_ptr gather_and_release(const RowMap& out) {
+    const RowCopy copy{.from = RowMap::listed(addresses.data()),
+                       .to = out,
+                       .count = addresses.size(),
+                       .row_bytes = table->view().row_bytes};
+    std::exception_ptr error = error_of([&] { copy_rows(copy); });
+    release();
+    return error;
+  }
+
+  RowLease into_lease(const TableShape& shape) {
+    return detail::LeaseState::make({shape.row_shape, shape.dtype, addresses, overflow},
+                                    [owner = std::move(table), pinned = slots](std::vector<cuda::Event> events) {
+                                      owner->release(pinned, std::move(events));
+                                    });
+  }
 };
 /// After an error the slots are released already.
-using ResolvedCompletion = std::function<void(const Resolved&, const std::exception_ptr&)>;
-
-void gather_and_release(SlotTable& table, const Resolved& rows, const RowMap& out, int64_t row_bytes) {
-  const std::exception_ptr error = error_of([&] {
-    copy_rows({.from = RowMap::listed(rows.addresses.data()),
-               .to = out,
-               .count = rows.addresses.size(),
-               .row_bytes = row_bytes});
-  });
-  table.release(rows.slots);
-  if (error) std::rethrow_exception(error);
-}
+using ResolvedCompletion = std::function<void(const std::shared_ptr<Resolved>&, const std::exception_ptr&)>;
 
 class HostCacheTier final : public HostTier {
  public:
@@ -41,25 +52,15 @@ class HostCacheTier final : public HostTier {
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
-    resolve(ids, &out,
-            [&workers = cpu_workers(), table = slots_, out, bytes = row_bytes(), done = std::move(done)](
-                const Resolved& rows, const std::exception_ptr& error) {
-              if (error) return done(error);
-              workers.post([=] { done(error_of([&] { gather_and_release(*table, rows, out, bytes); })); });
-            });
+    resolve(ids, &out, [&workers = cpu_workers(), out, done = std::move(done)](const auto& rows, const auto& error) {
+      error ? done(error) : workers.post([rows, out, done] { done(rows->gather_and_release(out)); });
+    });
   }
 
   void lease(const Array& ids, Placement /*where*/, LeaseCompletion done) override {
-    resolve(ids, nullptr,
-            [table = slots_, shape = table(), done = std::move(done)](const Resolved& rows,
-                                                                      const std::exception_ptr& error) {
-              if (error) return done({}, error);
-              done(detail::LeaseState::make({shape.row_shape, shape.dtype, rows.addresses, rows.overflow},
-                                            [table, slots = rows.slots](std::vector<cuda::Event> events) {
-                                              table->release(slots, std::move(events));
-                                            }),
-                   nullptr);
-            });
+    resolve(ids, nullptr, [shape = table(), done = std::move(done)](const auto& rows, const auto& error) {
+      done(error ? RowLease() : rows->into_lease(shape), error);
+    });
   }
 
   [[nodiscard]] Stats stats() const override {
@@ -77,14 +78,14 @@ class HostCacheTier final : public HostTier {
 
  private:
   void fetch_now(const Array& ids, const RowMap& out) override {
-    Resolved resolved;
+    std::shared_ptr<Resolved> resolved;
     await([&](const Completion& done) {
-      resolve(ids, &out, [&resolved, done](const Resolved& rows, const std::exception_ptr& error) {
+      resolve(ids, &out, [&resolved, done](const auto& rows, const auto& error) {
         resolved = rows;
         done(error);
       });
     });
-    gather_and_release(*slots_, resolved, out, row_bytes());
+    if (const std::exception_ptr error = resolved->gather_and_release(out)) std::rethrow_exception(error);
   }
 
   void require_usable() const override { mark_.require_own("HostCache"); }
@@ -94,15 +95,15 @@ class HostCacheTier final : public HostTier {
     const auto rows = std::make_shared<Resolved>();
     rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
     const std::shared_ptr<Claim> claim = slots_->claim(ids.values<int64_t>());
+    rows->table = slots_;
     rows->slots = claim->slots;
     misses_ += std::ssize(claim->misses);
     hits_ += ids.size() - std::ssize(claim->misses);
 
-    const Completion fetched = [table = slots_, claim, rows,
-                                done = std::move(done)](const std::exception_ptr& fetch_error) {
-      table->filled(claim, fetch_error, [table = table.get(), rows, done](const std::exception_ptr& error) {
-        if (error) table->release(rows->slots);
-        done(*rows, error);
+    const Completion fetched = [claim, rows, done = std::move(done)](const std::exception_ptr& fetch_error) {
+      rows->table->filled(claim, fetch_error, [rows, done](const std::exception_ptr& error) {
+        if (error) rows->release();
+        done(rows, error);
       });
     };
     const std::exception_ptr error = error_of([&] {

@@ -35,7 +35,7 @@ class SlotTable {
   /// The caller must go on to call `filled`, and then `release`.
   std::shared_ptr<Claim> claim(std::span<const int64_t> ids);
   /// Says that the claim's fetch has ended; after an error its slots are emptied. `ready` is called once the awaited
-  /// slots are filled too, with the first error of any fetch that the claim depends on.
+  /// slots are filled too, with the first error of any fetch that the claim depends on. It may destroy the table.
   void filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready);
   /// Unpins the slots, once the events are reached.
   void release(const Array& slots, std::vector<cuda::Event> events = {});

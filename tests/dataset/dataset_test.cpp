@@ -130,8 +130,9 @@ TEST_F(Datasets, OpensFormatVersionOneAndExplainsAnyOtherManifest) {
   const std::string files = R"(, "files": {"indptr": "indptr.npy", "indices": "indices.npy"}})";
   EXPECT_EQ(open_with(start + "1" + files).graph.num_edges(), 4);
   EXPECT_RAISES(IoError, open_with(start + "2" + files), "version 2", "newer");
-  for (const std::string& damaged : {std::string(), std::string("[]"), start + "1", start + "1}", start + "1.5" + files,
-                                     start + R"(1, "files": {"indptr": 3}})"}) {
+  const std::string texts[] = {
+      "", "[]", start + "1", start + "1}", start + "1.5" + files, start + R"(1, "files": {"indptr": 3}})"};
+  for (const std::string& damaged : texts) {
     EXPECT_RAISES(IoError, open_with(damaged), "featcache.json is damaged") << damaged;
   }
   EXPECT_RAISES(IoError, Dataset::open(folder_ / "."), "no featcache.json");

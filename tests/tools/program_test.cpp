@@ -130,7 +130,7 @@ TEST_F(Programs, WithoutAGpuAutoSaysWhyAndCudaIsAnError) {
   const Words no_gpu{"CUDA_VISIBLE_DEVICES=", "LD_PRELOAD="};
   const Json report = json_of(run(BENCH_PATH, {data_, "--json"}, no_gpu));
   EXPECT_EQ(report["device"], "cpu");
-  EXPECT_TRUE(mentions(report["notes"][0], {"Running on cpu: cannot use cuda:0: "}));
+  EXPECT_TRUE(mentions(report["notes"].at(0), {"Running on cpu: cannot use cuda:0: "}));
   expect_one_message(run(BENCH_PATH, {data_, "--device", "cuda:0"}, no_gpu), 1, {"cannot use cuda:0"});
 }
 

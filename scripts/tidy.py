@@ -1,0 +1,82 @@
+"""Runs clang-tidy on C++ and CUDA files.
+
+Nearly all of its time goes to system headers. So files that are compiled alike are checked as one text, and only if
+that fails are they checked apart, which gives the true places. A clash of private names costs time, but is no error.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / "build"
+CLANG_TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+CLANG_TIDY += [f"--extra-arg={word}" for word in ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]]
+
+
+def targets_by_file() -> dict[Path, str]:
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    return {(BUILD / entry["file"]).resolve(): os.path.dirname(entry["output"]) for entry in entries}
+
+
+def batches(files: list[Path]) -> list[list[Path]]:
+    targets = targets_by_file()
+    if shutil.which("nvcc") is None:
+        print("lint: there is no nvcc, so the files that need CUDA are left out", file=sys.stderr)
+        files = [path for path in files if path in targets]
+    groups: dict[tuple[object, ...], list[Path]] = defaultdict(list)
+    for path in files:
+        # Highway's files include themselves.
+        if path not in targets or "HWY_TARGET_INCLUDE" in path.read_text():
+            groups[(path,)].append(path)
+        else:
+            groups[targets[path], path.suffix, path.parent if "src" in path.relative_to(ROOT).parts else ""].append(
+                path
+            )
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def cuda_flags(scratch: Path) -> list[str]:
+    """The build's own command is nvcc's, which clang cannot read."""
+    toolkit = Path(shutil.which("nvcc") or "").resolve().parent.parent
+    # Clang's CUDA wrapper includes a header that CUDA 13 dropped.
+    (scratch / "texture_fetch_functions.h").touch()
+    folders = ["include", "src", "tests", "tools", "subprojects/ptxsim/include", "build/src", "build/tests"]
+    flags = ["-xcuda", f"--cuda-path={toolkit}", "--cuda-host-only", "--cuda-gpu-arch=sm_80", "-std=c++20"]
+    flags += ["-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl", f"-isystem{scratch}"]
+    return flags + [f"-I{ROOT / folder}" for folder in folders]
+
+
+def check_as_one(files: list[Path]) -> str:
+    first = files[0]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        command = [*CLANG_TIDY, str(first)]
+        if len(files) > 1:
+            # The joined text takes the first file's place, and so its flags and its settings.
+            joined, overlay = scratch / "joined", scratch / "overlay.json"
+            joined.write_text("\n".join(path.read_text() for path in files))
+            names = {str(first), os.path.relpath(first, BUILD)}
+            roots = [{"name": str(BUILD / name), "type": "file", "external-contents": str(joined)} for name in names]
+            overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": roots}))
+            command.append(f"--vfsoverlay={overlay}")
+        command += ["--", *cuda_flags(scratch)] if first.suffix == ".cu" else ["-p", str(BUILD)]
+        environment = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # A third of the time is page faults.
+        result = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    return "" if result.returncode == 0 else result.stdout + result.stderr
+
+
+def check(files: list[Path]) -> str:
+    """Returns the warnings, or nothing."""
+    warnings = check_as_one(files)
+    if not warnings or len(files) == 1:
+        return warnings
+    apart = check(files[: len(files) // 2]) + check(files[len(files) // 2 :])
+    if not apart:
+        print(f"lint: slower than it need be, as files clash when joined: {warnings.splitlines()[0]}", file=sys.stderr)
+    return apart
