@@ -9,12 +9,12 @@ have_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 cudart = []
+archs = get_option('gpu_archs')
 cuda_args = []
 cuda_code = []
 if have_cuda
   # Linked shared, so that tests can preload another runtime.
   cudart = dependency('cuda', modules: ['cudart'], include_type: 'system')
-  archs = get_option('gpu_archs')
   if archs.length() == 0
     error('gpu_archs is empty; name at least one compute capability, such as 80')
   endif
@@ -22,7 +22,10 @@ if have_cuda
     cuda_args += f'-gencode=arch=compute_@arch@,code=sm_@arch@'
     cuda_code += f'sm_@arch@'
   endforeach
-  last = archs[-1]
+  last = archs[0]
+  foreach arch : archs
+    last = arch.to_int() > last.to_int() ? arch : last
+  endforeach
   cuda_args += f'-gencode=arch=compute_@last@,code=compute_@last@'
   cuda_code += f'PTX for @last@ and later'
 endif
@@ -30,6 +33,7 @@ endif
 subdir('src')
 subdir('tools')
 subdir('examples')
+subdir('bench')
 
 gtest = dependency('gtest', required: get_option('tests'), include_type: 'system')
 if gtest.found()

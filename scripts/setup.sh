@@ -59,6 +59,13 @@ configure() {
   [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${@:2}" >&2
 }
 
+# Every architecture. A kernel that spills registers to memory fails this build.
+release=$root/build-release
+configure_release() {
+  configure "$release" -Dgpu_archs=75,80,86,89,90,100,120 -Dptxsim:tests=false \
+    "-Dcuda_args=['--threads=0', '-Xptxas=--warn-on-spills,--warning-as-error']"
+}
+
 # build FOLDER [TARGETS]
 build() {
   configure "$1"

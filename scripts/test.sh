@@ -7,6 +7,7 @@ source "$root/scripts/setup.sh"
 
 reports=()
 status=0
+bundle_failed=0
 
 # run_tests FOLDER [MESON TEST OPTIONS]
 run_tests() {
@@ -21,6 +22,11 @@ if [[ ${1:-} != --full ]]; then
   run_tests "$root/build" --no-suite full
 else
   run_tests "$root/build"
+  if command -v nvcc >/dev/null; then
+    configure_release
+    run_tests "$release" --no-suite full
+    "$root/scripts/test_bundle.sh" || bundle_failed=1
+  fi
   # These two are also the check that the project works without CUDA.
   for sanitiser in address,undefined thread; do
     folder=$root/build-${sanitiser%,*}
@@ -30,5 +36,5 @@ else
 fi
 
 grep -hE '^(No real GPU|GPU tests run on)' "$root/build/meson-logs/testlog.txt" | sort -ru || echo "No GPU tests ran."
-python3 "$root/scripts/count_tests.py" "${reports[@]}" || status=1
+python3 "$root/scripts/count_tests.py" --failed $bundle_failed "${reports[@]}" || status=1
 exit $status

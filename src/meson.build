@@ -62,6 +62,7 @@ endif
 configure_file(output: 'build_config.h', configuration: {
   'FEATCACHE_VERSION': '"@0@"'.format(meson.project_version()),
   'FEATCACHE_HAVE_CUDA': have_cuda ? 1 : 0,
+  'FEATCACHE_GPU_ARCHS': '"@0@"'.format(','.join(archs)),
   'FEATCACHE_CUDA_CODE': '"@0@"'.format(', '.join(cuda_code)),
 })
 

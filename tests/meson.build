@@ -25,10 +25,14 @@ test('host', host_tests, kwargs: test_settings)
 # ptxsim stands in for this version of the runtime only.
 simulator = []
 simulator_path = ''
+simulator_tests = []
+simulator_headers = []
 if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
   ptxsim = subproject('ptxsim')
   simulator_lib = ptxsim.get_variable('ptxsim_lib')
   simulator_path = simulator_lib.full_path()
+  simulator_tests = ['store/counts_test.cpp', 'store/devices_test.cpp']
+  simulator_headers = ptxsim.get_variable('ptxsim_headers')
   # A test that depended on the library itself would have it on its LD_LIBRARY_PATH, and never see a real GPU.
   simulator = custom_target(output: 'simulator.stamp', depends: simulator_lib, command: ['touch', '@OUTPUT@'])
 endif
@@ -38,6 +42,7 @@ configure_file(output: 'test_paths.h', configuration: {
   'FEATCACHE_PATH': '"@0@"'.format(featcache_cli.full_path()),
   'BENCH_PATH': '"@0@"'.format(featcache_bench.full_path()),
   'EXAMPLE_PATH': '"@0@"'.format(aggregate_example.full_path()),
+  'GPU_ARCHS': ','.join(archs),
   'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
 })
 
@@ -49,8 +54,18 @@ test('programs', program_tests, depends: [featcache_cli, featcache_bench, aggreg
 if have_cuda
   gpu_tests = executable('gpu_tests',
     'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/lease_kernel_test.cu', 'ops/parity_test.cpp',
+    simulator_tests,
     objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
     cuda_args: cuda_args, link_language: 'cpp',
-    include_directories: test_headers, dependencies: [test_deps, cudart], override_options: quick)
+    include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)
   test('gpu', gpu_tests, depends: simulator, priority: 1, kwargs: test_settings)
+endif
+
+if simulator_path != ''
+  # A seed makes the simulator pre-empt warps at random, which shows races between them.
+  foreach seed : range(1, 7)
+    test(f'gpu_seed_@seed@', gpu_tests, args: '--gtest_brief=1', depends: simulator, timeout: 900,
+      env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string()}, suite: seed > 2 ? 'full' : [])
+  endforeach
+  test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)
 endif

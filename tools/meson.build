@@ -4,7 +4,7 @@ tool_headers = include_directories('.')
 tools_common = static_library('tools_common', 'common/command_line.cpp', 'common/text.cpp',
   include_directories: tool_headers, dependencies: [tool_deps, cli11])
 
-featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/info.cpp',
+featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/doctor.cpp', 'cli/info.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, install: true)
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)

@@ -89,11 +89,12 @@ void require_device(int device) {
   probed = true;
 }
 
-std::string device_name(int device) {
+DeviceInfo device_info(int device) {
   require_present(device);
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device), "query the device");
-  return properties.name;
+  return {properties.name, fmt::format("{}.{}", properties.major, properties.minor),
+          static_cast<int64_t>(properties.totalGlobalMem)};
 }
 
 int multiprocessors() { return attribute(cudaDevAttrMultiProcessorCount, current_device()); }

@@ -22,7 +22,21 @@ bool inherited();
 int device_count();
 /// Throws, with the cause and the cure, unless this build's kernels run on the device.
 void require_device(int device);
-std::string device_name(int device);
+
+/// Versions read like "13.0". The driver's is the newest CUDA that it supports. Each is empty if there is none.
+struct Versions {
+  std::string runtime;
+  std::string driver;
+};
+Versions versions();
+
+struct DeviceInfo {
+  std::string name;
+  std::string capability;
+  int64_t memory_bytes = 0;
+};
+/// Also for a device that this build cannot run on.
+DeviceInfo device_info(int device);
 int multiprocessors();
 
 /// Makes a device current, and restores the caller's afterwards. Streams, events and launches below need one.

@@ -15,10 +15,11 @@ namespace {
 
 bool inherited() { return false; }
 int device_count() { return 0; }
+Versions versions() { return {}; }
 Placement placement_of(const void*) { return Placement::cpu(); }
 
 void require_device(int device) { absent(device); }
-std::string device_name(int) { absent(); }
+DeviceInfo device_info(int device) { absent(device); }
 int multiprocessors() { absent(); }
 DeviceScope::DeviceScope(int device) { absent(device); }
 DeviceScope::DeviceScope(int device, Stream) { absent(device); }

@@ -1,6 +1,7 @@
 #include "core/cuda_error.h"
 
 #include "build_config.h"
+#include "core/cuda.h"
 #include "core/fail.h"
 
 namespace featcache::cuda {
@@ -9,14 +10,14 @@ namespace {
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
 std::string explain_driver() {
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  const std::string runtime = version_text(CUDART_VERSION);
-  if (driver == 0) return fmt::format("no NVIDIA driver is installed; this build needs one for CUDA {}", runtime);
+  const auto [runtime, driver] = versions();
+  if (driver.empty())
+    return fmt::format("no NVIDIA driver was found; install one for CUDA {}, or start the container with --gpus",
+                       runtime);
   return fmt::format(
       "the NVIDIA driver supports CUDA {}, but this build uses CUDA {}; update the driver, or build featcache with a "
       "toolkit that is no newer than the driver",
-      version_text(driver), runtime);
+      driver, runtime);
 }
 
 std::string explain_architecture() {
@@ -29,7 +30,7 @@ std::string explain_architecture() {
   const int architecture = properties.major * 10 + properties.minor;
   const std::string cure =
       architecture >= kOldestArchitecture
-          ? fmt::format("build with -Dgpu_archs={}", architecture)
+          ? fmt::format("build with -Dgpu_archs={},{}", FEATCACHE_GPU_ARCHS, architecture)
           : fmt::format("CUDA {} cannot build for it, as it starts at sm_{}; use an older toolkit or another device",
                         version_text(CUDART_VERSION), kOldestArchitecture);
   return fmt::format("cuda:{} ({}) has compute capability {}.{}, but this build holds code for {}; {}", device,
@@ -38,6 +39,12 @@ std::string explain_architecture() {
 }
 
 }  // namespace
+
+Versions versions() {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  return {version_text(CUDART_VERSION), driver > 0 ? version_text(driver) : ""};
+}
 
 std::string explain(cudaError_t code) {
   switch (code) {
@@ -65,7 +72,9 @@ std::string explain(cudaError_t code) {
           "a kernel of this process failed ({}); the device is unusable until the process restarts, and "
           "compute-sanitizer can find the kernel",
           cudaGetErrorString(code));
-    default: return fmt::format("{} ({})", cudaGetErrorString(code), cudaGetErrorName(code));
+    default:
+      return fmt::format("{} ({}); `featcache doctor` examines the driver and the devices", cudaGetErrorString(code),
+                         cudaGetErrorName(code));
   }
 }
 

@@ -38,7 +38,7 @@ int num_gpus() { return cuda::device_count(); }
 
 std::string gpu_name(int device) {
   cuda::require_device(device);
-  return cuda::device_name(device);
+  return cuda::device_info(device).name;
 }
 
 void synchronize(Placement where, Stream stream) {

@@ -9,6 +9,10 @@
 
 namespace featcache {
 
+inline constexpr const char* kNoDirectIo =
+    "the file system refuses O_DIRECT, so reads go through the page cache; keep the features on a local ext4 or XFS "
+    "disk";
+
 /// An open regular file. Every failure is an IoError that names it.
 class File {
  public:

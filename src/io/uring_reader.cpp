@@ -13,6 +13,18 @@
 namespace featcache {
 namespace {
 
+[[noreturn]] void refused(int code) {
+  const char* cure = "use Linux 5.6 or later, outside sandboxes such as gVisor";
+  if (code == EPERM || code == EACCES) {
+    cure =
+        "allow it in the container's seccomp profile, as Docker's default does not, and set the sysctl "
+        "kernel.io_uring_disabled to 0";
+  }
+  if (code == ENOMEM) cure = "raise ulimit -l, against which kernels before 5.12 count the ring";
+  if (code == EMFILE || code == ENFILE) cure = "raise ulimit -n";
+  fail<IoError>("io_uring does not work ({}); {}", errno_text(code), cure);
+}
+
 class UringReader final : public Reader {
  public:
   UringReader(int descriptor, int depth) : descriptor_(descriptor) {
@@ -20,13 +32,13 @@ class UringReader final : public Reader {
     // Without COOP_TASKRUN, which older kernels refuse, each completion interrupts the thread.
     int code = io_uring_queue_init(depth + 1, &ring_, IORING_SETUP_COOP_TASKRUN);
     if (code == -EINVAL) code = io_uring_queue_init(depth + 1, &ring_, 0);
-    if (code < 0) fail<IoError>("io_uring is not available: {}", errno_text(-code));
+    if (code < 0) refused(-code);
     io_uring_ring_dontfork(&ring_);
     wake_descriptor_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_descriptor_ < 0) {
       code = errno;
       io_uring_queue_exit(&ring_);
-      fail<IoError>("io_uring is not available: no eventfd: {}", errno_text(code));
+      refused(code);
     }
   }
   UringReader(const UringReader&) = delete;
@@ -49,7 +61,7 @@ class UringReader final : public Reader {
       code = completion->res;
       io_uring_cqe_seen(&ring_, completion);
     }
-    if (code < 0) fail<IoError>("io_uring cannot read the file: {}", errno_text(-code));
+    if (code < 0 && code != -EIO) refused(-code);  // A bad block is no fault of the ring's.
   }
 
   void push(const ReadOp& read) override {

@@ -20,7 +20,7 @@ class NpyFeature final : public HostTier {
         wrap_(std::move(wrap)) {
     const std::optional<int64_t> alignment = options.direct_io ? file_.try_direct_io() : std::nullopt;
     direct_io_ = alignment.has_value();
-    if (options.direct_io && !direct_io_) note_fallback("the file system refuses O_DIRECT");
+    if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
     std::unique_ptr<Reader> reader = choose_reader(options.io_backend);
 
     geometry_ = {.data_offset = header.data_offset, .row_bytes = row_bytes(), .alignment = alignment.value_or(1)};

@@ -1,4 +1,7 @@
 // The programs, as a user runs them.
+#include <fcntl.h>
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -132,6 +135,37 @@ TEST_F(Programs, WithoutAGpuAutoSaysWhyAndCudaIsAnError) {
   EXPECT_EQ(report["device"], "cpu");
   EXPECT_TRUE(mentions(report["notes"].at(0), {"Running on cpu: cannot use cuda:0: "}));
   expect_one_message(run(BENCH_PATH, {data_, "--device", "cuda:0"}, no_gpu), 1, {"cannot use cuda:0"});
+}
+
+TEST_F(Programs, DoctorMeasuresTheFolderAndLeavesNothingBehind) {
+  fs::create_directory(folder_ / "empty");
+  const Json report = json_of(run(FEATCACHE_PATH, {"doctor", folder_ / "empty", "--json"}, {"CUDA_VISIBLE_DEVICES="}));
+  EXPECT_GT(report["disk"]["reads_per_second"], 0);
+  EXPECT_GT(report["disk"]["bytes_per_second"], 0);
+  EXPECT_TRUE(mentions(report["problems"].at(0), {"cannot use cuda:0: ", "; "}));
+  EXPECT_TRUE(fs::is_empty(folder_ / "empty"));
+  expect_one_message(run(FEATCACHE_PATH, {"doctor", folder_ / "absent"}), 1, {"absent", "No such file"});
+}
+
+TEST_F(Programs, DoctorGivesTheCuresForARestrictedDisk) {
+  EXPECT_TRUE(passes_in_child([&] {
+    deny_system_call(SYS_io_uring_setup, EPERM);
+    deny_system_call(SYS_fcntl, EINVAL, O_DIRECT);
+    EXPECT_TRUE(mentions(run(FEATCACHE_PATH, {"doctor", data_}).out,
+                         {"pread is used", "seccomp", "refuses O_DIRECT", "ext4", "small reads/s"}));
+  }));
+}
+
+TEST_F(Programs, DoctorDiagnosesSimulatedMachines) {
+  if (!have_simulator()) GTEST_SKIP() << "ptxsim was not built";
+  const Json mixed = json_of(run(FEATCACHE_PATH, {"doctor", data_, "--json"},
+                                 {kSimulated[0], "PTXSIM_DEVICES=130,70", "PTXSIM_PINNED_MEMORY=40M"}));
+  EXPECT_EQ(mixed["devices"].at(0)["usable"], true);
+  EXPECT_EQ(mixed["devices"].at(1)["usable"], false);
+  EXPECT_EQ(mixed["memory"]["pinned_bytes"], 32 << 20);
+  EXPECT_TRUE(mentions(mixed["problems"].dump(), {"cuda:1", "capability 7.0", "starts at sm_75", "cannot pin"}));
+  const Outcome old = run(FEATCACHE_PATH, {"doctor", data_}, {kSimulated[0], "PTXSIM_DRIVER=12020"});
+  EXPECT_TRUE(mentions(old.out, {"runtime 13.", "driver 12.2", "update the driver"}));
 }
 
 TEST_F(Programs, ABadFlagGivesOneMessage) {

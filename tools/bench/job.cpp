@@ -55,6 +55,7 @@ Graph place_graph(const Graph& graph, JobResult& result) {
 std::vector<Array> aggregate(const Batch& batch) {
   constexpr SpmmOptions kMean{.reduce = Reduce::kMean};
   std::vector<Array> layers;
+  layers.reserve(batch.blocks.size());
   for (const Graph& block : batch.blocks) {
     layers.push_back(layers.empty() ? spmm(block, batch.lease, kMean) : spmm(block, layers.back(), kMean));
   }

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "cli/doctor.h"
 #include "cli/info.h"
 #include "common/command_line.h"
 #include "common/text.h"
@@ -65,15 +66,23 @@ void describe_info(Command command, Arguments& arguments) {
   command.action([&arguments] { print_info(arguments.folder, arguments.json); });
 }
 
+void describe_doctor(Command command, Arguments& arguments) {
+  command.path("FOLDER", arguments.folder, "A folder on the disk to examine. Default: the current one");
+  command.flag("--json", arguments.json, "Print JSON");
+  command.action([&arguments] { print_diagnosis(arguments.folder.empty() ? "." : arguments.folder, arguments.json); });
+}
+
 }  // namespace
 }  // namespace featcache::tools
 
 int main(int argc, char** argv) {
   using namespace featcache::tools;
   Arguments arguments;
-  return Command::run("featcache", "Makes and inspects datasets.", argc, argv, [&](Command& program) {
-    describe_import(program.subcommand("import", "Make a dataset from .npy files"), arguments);
-    describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
-    describe_info(program.subcommand("info", "Check and describe a dataset"), arguments);
-  });
+  return Command::run(
+      "featcache", "Makes and inspects datasets, and examines the machine.", argc, argv, [&](Command& program) {
+        describe_import(program.subcommand("import", "Make a dataset from .npy files"), arguments);
+        describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
+        describe_info(program.subcommand("info", "Check and describe a dataset"), arguments);
+        describe_doctor(program.subcommand("doctor", "Examine the GPUs, the memory and a disk"), arguments);
+      });
 }

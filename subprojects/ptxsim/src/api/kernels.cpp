@@ -48,10 +48,11 @@ void check_limits(const Function& function, dim3 grid, dim3 block, size_t shared
 }
 
 std::vector<std::byte> pack_parameters(const Kernel& kernel, void** arguments) {
-  require(arguments != nullptr || kernel.parameters.empty());
   std::vector<std::byte> packed(kernel.parameter_bytes);
-  for (const Extent& parameter : kernel.parameters)
+  for (const Extent& parameter : kernel.parameters) {
+    require(arguments != nullptr);
     std::memcpy(&packed[parameter.offset], *arguments++, parameter.bytes);
+  }
   return packed;
 }
 

@@ -54,7 +54,7 @@ struct Paired {
 };
 
 template <class R>
-Alu operation(std::string_view name) {
+Alu floating_operation(std::string_view name) {
   using T = typename R::Value;
   if (name == "add") return R::lift([](T a, T b) { return a + b; });
   if (name == "sub") return R::lift([](T a, T b) { return a - b; });
@@ -86,10 +86,10 @@ Alu operation(std::string_view name) {
   return {};
 }
 
-Alu typed_operation(std::string_view name, Type type) {
-  if (type.kind == Type::kHalf) return operation<Paired<Half>>(name);
-  if (type.kind == Type::kBFloat) return operation<Paired<BFloat>>(name);
-  return type.bytes == 4 ? operation<Native<float>>(name) : operation<Native<double>>(name);
+Alu typed_floating_operation(std::string_view name, Type type) {
+  if (type.kind == Type::kHalf) return floating_operation<Paired<Half>>(name);
+  if (type.kind == Type::kBFloat) return floating_operation<Paired<BFloat>>(name);
+  return type.bytes == 4 ? floating_operation<Native<float>>(name) : floating_operation<Native<double>>(name);
 }
 
 template <class Format>
@@ -107,7 +107,7 @@ Alu flush_subnormal(Type type) {
   return [](uint64_t a) { return a >> 52 & 0x7ff ? a : a >> 63 << 63; };
 }
 
-Alu saturate(Type type) { return typed_operation("saturate", type); }
+Alu saturate(Type type) { return typed_floating_operation("saturate", type); }
 
 void lower_floating(Statement& statement) {
   const Type type = statement.type();
@@ -120,7 +120,7 @@ void lower_floating(Statement& statement) {
   if (flushes) {
     for (Register& source : sources) source = statement.out.temporary(flush_subnormal(type), {source});
   }
-  statement.compute(typed_operation(statement.take_full_name(), type), result, sources, rounding);
+  statement.compute(typed_floating_operation(statement.take_full_name(), type), result, sources, rounding);
   if (flushes) statement.compute(flush_subnormal(type), result, {result});
   if (saturates) statement.compute(saturate(type), result, {result});
 }

@@ -1,0 +1,23 @@
+// What the GPU path is measured against.
+#pragma once
+
+#include <functional>
+
+#include "featcache/featcache.h"
+
+namespace featcache::bench {
+
+/// out[i] = table[ids[i]], a thread per 16 bytes. All are packed and on the current device; the ids are int64.
+void plain_gather(const Array& table, const Array& ids, const Array& out, Stream stream);
+
+/// One way for cuSPARSE to do a product. `run` queues it.
+struct CusparseProduct {
+  const char* algorithm;
+  std::function<void()> run;
+};
+
+/// The ways to set `out` to the sum over each node's in-edges, for an int32 graph and float32 rows. The arguments must
+/// outlive them. Throws an Error that says why if cuSPARSE cannot be loaded or started.
+std::vector<CusparseProduct> cusparse_products(const Graph& graph, const Array& rows, const Array& out, Stream stream);
+
+}  // namespace featcache::bench

@@ -1,0 +1,4 @@
+if have_cuda
+  gpu_bench = executable('gpu_bench', 'gpu_bench.cpp', 'cusparse_spmm.cpp', 'plain_gather.cu',
+    cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_internal, cudart, dependency('dl')])
+endif
