@@ -75,7 +75,7 @@ threads = dependency('threads')
 
 featcache_lib = library('featcache', sources,
   include_directories: [public_headers, internal_headers],
-  cpp_args: highway_targets,
+  cpp_args: [highway_targets, '-fno-semantic-interposition'],
   cuda_args: cuda_args,
   # nvcc would link its static runtime, and knows no sanitisers.
   link_language: 'cpp',

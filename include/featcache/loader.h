@@ -34,7 +34,8 @@ struct LoaderOptions {
   bool drop_last = false;
   /// End each epoch after this many batches.
   std::optional<int64_t> max_batches = std::nullopt;
-  /// Batches that are sampled and read ahead of the consumer. Each takes at most its rows' size in memory.
+  /// Batches that are sampled and read ahead of the consumer. Memory stays under the rows of one batch more than
+  /// this, plus 100 MB: if batches are so large that their bookkeeping would exceed that, fewer are read ahead.
   int64_t batches_in_flight = 4;
   /// With the epoch's number, it decides the order of the seeds and every sample.
   uint64_t seed = 0;

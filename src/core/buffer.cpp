@@ -22,8 +22,10 @@ constexpr int64_t kMaxBytes = int64_t{1} << 60;
 constexpr int64_t kSmallestPooledPageable = int64_t{64} << 10;
 constexpr int64_t kMaxIdleHostBytes = int64_t{1} << 30;
 constexpr int64_t kMaxIdleDeviceBytes = int64_t{4} << 30;
-/// An idle block that this many allocations passed over has a size, or a stream, that is out of use.
-constexpr int64_t kStaleAfterAllocations = 256;
+/// A pool grows beyond the most that was ever in use at once by no more than this. Blocks of sizes, or of streams, that
+/// have gone out of use make way first. Freeing device memory waits for the device, so more of that is left idle.
+constexpr int64_t kSpareHostBytes = int64_t{24} << 20;
+constexpr int64_t kSpareDeviceBytes = int64_t{1} << 30;
 
 /// Eight sizes per doubling, so that batches of slightly different sizes share blocks.
 int64_t size_class(int64_t bytes) {
@@ -39,7 +41,6 @@ class Pool {
     Discarded stale;
     {
       const std::lock_guard lock(mutex_);
-      ++allocations_;
       auto best = idle_.end();
       for (auto it = idle_.begin(); it != idle_.end(); ++it) {
         const int64_t size = it->block.bytes;
@@ -51,21 +52,27 @@ class Pool {
         Block block = std::move(best->block);
         idle_.erase(best);
         idle_bytes_ -= block.bytes;
+        peak_bytes_ = std::max(peak_bytes_, used_bytes_ += block.bytes);
         block.uses.clear();
         return block;
       }
-      while (!idle_.empty() && allocations_ - idle_.back().since > kStaleAfterAllocations) discard_oldest(stale);
+      const int64_t room = std::max<int64_t>(peak_bytes_ - used_bytes_ - size_class(bytes), 0);
+      while (idle_bytes_ > room + (where_.on_device() ? kSpareDeviceBytes : kSpareHostBytes)) discard_oldest(stale);
     }
     stale.clear();
-    return {allocate_exact(size_class(bytes), where_), size_class(bytes), {}};
+    Block block{allocate_exact(size_class(bytes), where_), size_class(bytes), {}};
+    const std::lock_guard lock(mutex_);
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_ += block.bytes);
+    return block;
   }
 
   void give_back(Block block) {
     Discarded excess;
     const std::lock_guard lock(mutex_);
     idle_bytes_ += block.bytes;
+    used_bytes_ -= block.bytes;
     const int64_t limit = where_.on_device() ? kMaxIdleDeviceBytes : kMaxIdleHostBytes;
-    idle_.emplace(block.bytes > limit ? idle_.end() : idle_.begin(), std::move(block), allocations_);
+    idle_.emplace(block.bytes > limit ? idle_.end() : idle_.begin(), std::move(block));
     while (idle_bytes_ > limit) discard_oldest(excess);
   }
 
@@ -87,12 +94,13 @@ class Pool {
     Discarded all;
     const std::lock_guard lock(mutex_);
     while (!idle_.empty()) discard_oldest(all);
+    peak_bytes_ = used_bytes_;
     return !all.empty();
   }
 
  private:
   struct Idle {
-    Idle(Block idle_block, int64_t allocations) : block(std::move(idle_block)), since(allocations) {}
+    explicit Idle(Block idle_block) : block(std::move(idle_block)) {}
     Idle(const Idle&) = delete;
     Idle& operator=(const Idle&) = delete;
     // cudaFree waits for every stream, but unpinning waits for none.
@@ -104,7 +112,6 @@ class Pool {
     }
 
     Block block;
-    int64_t since;
   };
   /// Declared before the lock, so that the slow freeing happens after it is released.
   using Discarded = std::list<Idle>;
@@ -123,7 +130,8 @@ class Pool {
   std::mutex mutex_;
   std::list<Idle> idle_;  // The newest first.
   int64_t idle_bytes_ = 0;
-  int64_t allocations_ = 0;
+  int64_t used_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
 };
 
 class Pools {

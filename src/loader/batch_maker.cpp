@@ -1,5 +1,7 @@
 #include "loader/batch_maker.h"
 
+#include <algorithm>
+
 #include "core/arrays.h"
 #include "core/completion.h"
 #include "core/fail.h"
@@ -66,6 +68,22 @@ void BatchMaker::fill(PendingBatch& pending, const Array& seeds, uint64_t seed) 
     pending.lease = features_->acquire_async(batch.input_nodes, stream);
   }
   request_seconds_ += clock.lap();
+}
+
+int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) const {
+  // Of the 100 MB that a loader may take beyond its rows, the rest goes to the disk's buffers and the program itself.
+  constexpr double kAllowanceBytes = 40e6;
+  // Ids, slots, addresses and the plan of the reads, in two caches.
+  constexpr int64_t kBookkeepingPerRow = 80;
+  const int64_t count = batch.input_nodes.size();
+  const auto rows =
+      static_cast<double>(count) * static_cast<double>(byte_size(features_->row_shape(), features_->dtype()));
+  int64_t extra = 1 + count * kBookkeepingPerRow;
+  for (const Graph& block : batch.blocks)
+    extra += 8 * block.num_nodes() + block.num_edges() * block.indices().dtype().bytes;
+  const double held =
+      ((static_cast<double>(wanted) + 1) * rows + kAllowanceBytes) / (rows + static_cast<double>(extra));
+  return held - 1 >= static_cast<double>(wanted) ? wanted : std::max<int64_t>(static_cast<int64_t>(held) - 1, 1);
 }
 
 Batch BatchMaker::finish(PendingBatch pending, Stream stream) const {

@@ -34,6 +34,10 @@ class BatchMaker {
   /// Waits for the host's share of the read. The batch is then ready in the order of `stream`.
   Batch finish(PendingBatch pending, Stream stream) const;
 
+  /// How many batches like this one, up to `wanted` and at least one, may be in flight. The memory for `wanted` + 1
+  /// batches' rows, and a fixed allowance, must also cover their blocks and bookkeeping.
+  [[nodiscard]] int64_t affordable_in_flight(const Batch& batch, int64_t wanted) const;
+
   [[nodiscard]] double sample_seconds() const { return sample_seconds_; }
   [[nodiscard]] double request_seconds() const { return request_seconds_; }
 

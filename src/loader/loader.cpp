@@ -110,7 +110,7 @@ class Loader::Pipeline {
     std::unique_lock lock(mutex_);
     while (!closing_) {
       in_flight_ -= std::erase_if(abandoned_, [](const PendingBatch& pending) { return pending.ready(); });
-      if (epoch_ >= 0 && started_ < num_batches_ && in_flight_ < options_.batches_in_flight) {
+      if (epoch_ >= 0 && started_ < num_batches_ && in_flight_ < max_in_flight_) {
         start_batch(lock);
       } else if (abandoned_.empty()) {
         changed_.wait(lock);
@@ -129,6 +129,7 @@ class Loader::Pipeline {
     lock.unlock();
     PendingBatch pending = maker_.start(seeds, seed);
     lock.lock();
+    max_in_flight_ = std::min(max_in_flight_, maker_.affordable_in_flight(pending.batch, options_.batches_in_flight));
     (epoch == epoch_ ? queue_ : abandoned_).push_back(std::move(pending));
     changed_.notify_all();
   }
@@ -148,6 +149,7 @@ class Loader::Pipeline {
   int64_t started_ = 0;
   int64_t taken_ = 0;
   int64_t in_flight_ = 0;
+  int64_t max_in_flight_ = options_.batches_in_flight;
   std::deque<PendingBatch> queue_;
   /// Batches of earlier epochs. Their reads still take memory, so they count as in flight until those end.
   std::deque<PendingBatch> abandoned_;

@@ -98,6 +98,17 @@ TEST_F(Loading, ReadsAheadOfTheConsumerButNoFurtherThanItsLimit) {
   expect_requested(70);
 }
 
+TEST_F(Loading, ReadsFewerBatchesAheadIfTheirBookkeepingWouldBreakTheMemoryBound) {
+  // 6 MB of rows a batch, but 24 MB for their ids, addresses and so on.
+  Loader loader(graph_, cache_, Ids(900'000, 7), {.fanouts = {}, .batch_size = 300'000});
+  loader.start_epoch();
+  EXPECT_TRUE(eventually([&] { return ids_requested() > 0; }));
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_EQ(ids_requested(), 300'000);
+  EXPECT_TRUE(loader.next());
+  EXPECT_TRUE(eventually([&] { return ids_requested() == 600'000; }));
+}
+
 TEST_F(Loading, AFailedBatchThrowsAndTheEpochGoesOn) {
   Loader loader = make({.fanouts = {}, .batch_size = 35, .shuffle = false, .batches_in_flight = 1});
   control_.inject([](const ReadOp& read, int64_t result) { return read.offset <= 128 + 50 * 20 ? -EIO : result; });
