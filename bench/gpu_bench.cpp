@@ -25,7 +25,7 @@ constexpr int64_t kWidth = 128;
 /// Small whole numbers, whose sums are exact in any order.
 Array make_rows(int64_t rows, int64_t width, Placement where) {
   Array table = Array::empty({rows, width}, kFloat32, where);
-  for (int64_t i = 0; i < rows * width; ++i) elements<float>(table)[i] = static_cast<float>(mix(i) % 256);
+  for (int64_t i = 0; i < rows * width; ++i) elements<float>(table)[i] = static_cast<float>(mix(i) % 64);
   return table;
 }
 
@@ -48,6 +48,17 @@ Graph make_block(int64_t sources) {
   return Graph::from_csc(std::move(indptr), std::move(indices), sources);
 }
 
+/// 20 edges a node, of which the busiest node has a twentieth or more.
+Graph make_hub_graph(int64_t nodes) {
+  std::vector<int32_t> sources(20 * nodes);
+  std::vector<int32_t> targets(sources.size());
+  for (size_t edge = 0; edge < sources.size(); ++edge) {
+    sources[edge] = static_cast<int32_t>(scale_to(random_word(0, edge), nodes));
+    targets[edge] = static_cast<int32_t>(std::pow(static_cast<double>(edge) / sources.size(), 4) * nodes);
+  }
+  return Graph::from_edges(sources, targets, nodes);
+}
+
 class Bench {
  public:
   explicit Bench(bool timed)
@@ -61,8 +72,9 @@ class Bench {
         "| work | size | featcache | baseline | its time | speed ratio | target |\n|---|---|---|---|---|---|---|\n");
     hits();
     misses();
-    for (const int64_t width : {16, 128, 602}) product(batches_[0], width);
-    product(batches_[1], kWidth);
+    for (const int64_t width : {16, 128, 602}) product("block", make_block(batches_[0]), width);
+    product("block", make_block(batches_[1]), kWidth);
+    product("graph with hubs", make_hub_graph(batches_[0]), kWidth);
   }
 
  private:
@@ -102,9 +114,9 @@ class Bench {
     }
   }
 
-  void product(int64_t sources, int64_t width) {
-    const std::string name = fmt::format("SpMM, width {}", width);
-    const Graph host_block = make_block(sources);
+  void product(const char* kind, const Graph& host_block, int64_t width) {
+    const std::string name = fmt::format("SpMM on a {}, width {}", kind, width);
+    const int64_t sources = host_block.num_sources();
     const Array host_rows = make_rows(sources, width, Placement::cpu());
     const Array expected = spmm(host_block, host_rows);
     const Graph block = host_block.to(kGpu);
@@ -117,14 +129,16 @@ class Bench {
       return work;
     };
     const Work ours = checked([&] { spmm_into(block, rows, out.mutable_view(), {}, stream_); }, name);
+    std::vector<CusparseProduct> products;
     try {
-      for (const CusparseProduct& theirs : cusparse_products(block, rows, out, stream_)) {
-        const std::string baseline = fmt::format("cuSPARSE {}", theirs.algorithm);
-        compare(name, sources, ours, baseline, checked(theirs.run, baseline), "1.0");
-      }
+      products = cusparse_products(block, rows, out, stream_);
     } catch (const Error& error) {
       fmt::print("| {} | {} rows | {} | cuSPARSE | skipped: {} | | 1.0 |\n", name, sources, time_text(seconds_of(ours)),
                  error.what());
+    }
+    for (const CusparseProduct& theirs : products) {
+      const std::string baseline = fmt::format("cuSPARSE {}", theirs.algorithm);
+      compare(name, sources, ours, baseline, checked(theirs.run, baseline), "1.0");
     }
   }
 

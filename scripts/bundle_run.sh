@@ -19,6 +19,7 @@ fi
 report=$(realpath -m "${1:-report.md}")
 
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX") || die "set TMPDIR to a writable folder on the disk to measure"
+work=$(realpath "$work")
 trap 'rm -rf "$work"' EXIT
 cd "$work" || exit 1
 # The loader cannot take a path with a space or a colon, which this link avoids.
@@ -26,7 +27,7 @@ ln -s "$here" bundle
 export LD_LIBRARY_PATH=$work/bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export FEATCACHE_TEST_SIMULATOR=$work/bundle/simulator/libcudart.so.13
 # The machine's own libstdc++ suits its glibc, so ours is used only where that one is too old.
-if ldd bundle/bin/* 2>&1 | grep -q 'not found'; then LD_LIBRARY_PATH=$work/bundle/lib/compiler:$LD_LIBRARY_PATH; fi
+[[ $(ldd bundle/bin/* 2>&1) != *'not found'* ]] || LD_LIBRARY_PATH=$work/bundle/lib/compiler:$LD_LIBRARY_PATH
 bundle/bin/featcache --version >/dev/null || die "the programs do not start here; they need the glibc named above"
 [[ -z $simulate ]] || export LD_PRELOAD=$FEATCACHE_TEST_SIMULATOR
 

@@ -31,7 +31,7 @@ else
   for sanitiser in address,undefined thread; do
     folder=$root/build-${sanitiser%,*}
     configure "$folder" -Dcuda=disabled "-Db_sanitize=$sanitiser" -Db_lundef=false -Doptimization=1 -Ddebug=true
-    TSAN_OPTIONS=die_after_fork=0:allocator_may_return_null=1 run_tests "$folder"
+    TSAN_OPTIONS="suppressions='$root/tests/tsan_suppressions.txt'" run_tests "$folder"
   done
 fi
 

@@ -32,6 +32,7 @@ std::vector<std::string> stacks_under_test() {
           "gpu:10%/host:30%/disk",
           "gpu:2KiB:lru/host:2KiB:lru/pread",
           "gpu:0/host:0/disk",
+          "gpu:10%/unpinned:30%/disk",
           "gpu:1GiB/host:1GiB/disk"};
 }
 

@@ -28,12 +28,17 @@ class ArrayView {
   ArrayView() = default;
   /// Strides are in bytes; none means packed in row-major order.
   ArrayView(const void* data, DType dtype, Shape shape, Shape strides = {});
-  /// One dimension over a vector, span or array of numbers.
+  /// One dimension over a span or array of numbers.
   template <std::ranges::contiguous_range Range>
     requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
   ArrayView(const Range& values)
       : ArrayView(std::ranges::data(values), dtype_of<std::ranges::range_value_t<Range>>(),
                   {std::ranges::ssize(values)}) {}
+
+  /// A vector is known to be pageable, so this one does not start CUDA.
+  template <class T>
+    requires(std::is_arithmetic_v<T> && !std::is_same_v<T, bool>)
+  ArrayView(const std::vector<T>& values) : ArrayView(pageable(values.data(), dtype_of<T>(), std::ssize(values))) {}
 
   [[nodiscard]] const void* data() const { return data_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
@@ -51,6 +56,7 @@ class ArrayView {
 
  private:
   friend struct detail::Access;
+  static ArrayView pageable(const void* data, DType dtype, int64_t count);
   [[nodiscard]] const void* packed_host_data(DType expected) const;
 
   const void* data_ = nullptr;
@@ -85,10 +91,11 @@ class Array : public ArrayView {
     requires std::is_arithmetic_v<T>
   Array(std::vector<T> values) {
     auto owner = std::make_shared<std::vector<T>>(std::move(values));
-    *this = borrow(MutableArrayView(owner->data(), dtype_of<T>(), {std::ssize(*owner)}), owner);
+    *this = borrow(MutableArrayView(ArrayView(*owner)), owner);
   }
 
-  /// Uninitialised and packed.
+  /// Uninitialised and packed. On a device it is usable in the order of `stream`: another stream must wait for that
+  /// one.
   static Array empty(Shape shape, DType dtype, Placement where = {}, Stream stream = {});
   /// Refers to the view's elements, which `owner` keeps alive. Without one they must outlive every user of the array.
   static Array borrow(const ArrayView& view, std::shared_ptr<const void> owner = {});

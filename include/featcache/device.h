@@ -52,6 +52,10 @@ std::string gpu_name(int device);
 /// Blocks until the work queued on the stream is done. Does nothing for a placement on the host.
 void synchronize(Placement where, Stream stream = {});
 
+/// Dropped arrays leave their memory in a pool, for later ones. This gives it back to the system, and may wait for the
+/// device.
+void release_idle_memory(Placement where);
+
 /// Threads per CPU kernel, for the whole process. The default is the number of CPUs that the process may use.
 void set_num_threads(int count);
 int num_threads();

@@ -32,8 +32,9 @@ class [[nodiscard]] Future {
   /// Blocks until the result is complete, then returns it or throws the call's error.
   T wait() const { return state_->wait(); }
 
-  /// The result, ready in the order of `stream`. Blocks for the host's share of the work, such as disk reads, but not
-  /// for the device. So a bad id in device memory gives a row of zeros here, and only `wait` reports it.
+  /// The result, ready in the order of `stream`. Blocks for the host's share of the work, such as disk reads and the
+  /// look-up on the device that they follow from, but not for the rest. So a bad id in device memory gives a row of
+  /// zeros here, and only `wait` reports it.
   [[nodiscard]] T on(Stream stream) const { return state_->on(stream); }
 
  private:

@@ -40,13 +40,13 @@ class Graph {
 
  private:
   friend struct GraphAccess;
-  Graph(Array indptr, Array indices, int64_t num_sources, bool checked);
+  Graph(Array indptr, Array indices, int64_t num_sources, std::optional<int64_t> degree_bound);
 
   Array indptr_;
   Array indices_;
   int64_t num_sources_;
-  /// False for a mapped file, whose entries are checked as they are used.
-  bool checked_;
+  /// No node has more in-edges. It is unknown for a mapped file, whose entries are checked only as they are used.
+  std::optional<int64_t> degree_bound_;
 };
 
 }  // namespace featcache

@@ -54,6 +54,8 @@ struct DiskOptions {
 
 struct HostCacheOptions {
   Policy policy = Policy::kLfu;
+  /// Use pinned memory if there is a GPU, which starts CUDA on the current device. Turn it off to train on the CPU.
+  bool pinned = true;
 };
 
 struct GpuCacheOptions {
@@ -61,7 +63,8 @@ struct GpuCacheOptions {
   Policy policy = Policy::kLfu;
 };
 
-/// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed.
+/// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed,
+/// and a table that is pinned at both ends must be pinned throughout.
 struct MemoryFeature {
   MemoryFeature() = delete;
   static std::shared_ptr<Feature> create(Array table);
@@ -81,6 +84,9 @@ struct HostCache {
 };
 
 /// A cache in one device's memory. A fallback on a device is a PlacementError.
+///
+/// Requests run in the order of their calls, and one with ids on the device waits for all that its stream has queued.
+/// So make such ids on a stream of their own, as a Loader does, and not on the one that trains.
 struct GpuCache {
   GpuCache() = delete;
   static std::shared_ptr<Feature> create(const std::shared_ptr<Feature>& fallback, Capacity capacity,

@@ -41,6 +41,12 @@ ArrayView::ArrayView(const void* data, DType dtype, Shape shape, Shape strides) 
   placement_ = cuda::placement_of(data);
 }
 
+ArrayView ArrayView::pageable(const void* data, DType dtype, int64_t count) {
+  ArrayView view;
+  detail::Access::lay_out(view, data, dtype, {count}, {});
+  return view;
+}
+
 int64_t ArrayView::size() const { return byte_size(shape_, kUInt8); }
 
 const void* ArrayView::packed_host_data(DType expected) const {

@@ -22,6 +22,8 @@ constexpr int64_t kMaxBytes = int64_t{1} << 60;
 constexpr int64_t kSmallestPooledPageable = int64_t{64} << 10;
 constexpr int64_t kMaxIdleHostBytes = int64_t{1} << 30;
 constexpr int64_t kMaxIdleDeviceBytes = int64_t{4} << 30;
+/// Blocks that wait for a stream which is never seen again would slow every search.
+constexpr size_t kMaxIdleBlocks = 512;
 /// A pool grows beyond the most that was ever in use at once by no more than this. Blocks of sizes, or of streams, that
 /// have gone out of use make way first. Freeing device memory waits for the device, so more of that is left idle.
 constexpr int64_t kSpareHostBytes = int64_t{24} << 20;
@@ -73,7 +75,7 @@ class Pool {
     used_bytes_ -= block.bytes;
     const int64_t limit = where_.on_device() ? kMaxIdleDeviceBytes : kMaxIdleHostBytes;
     idle_.emplace(block.bytes > limit ? idle_.end() : idle_.begin(), std::move(block));
-    while (idle_bytes_ > limit) discard_oldest(excess);
+    while (idle_bytes_ > limit || idle_.size() > kMaxIdleBlocks) discard_oldest(excess);
   }
 
   /// Ends the stream's use of idle blocks. That is not done when a block is dropped, as the stream may be gone by then.
@@ -180,7 +182,7 @@ std::shared_ptr<std::byte> allocate_exact(int64_t bytes, Placement where) {
   return allocate_once(bytes, where);
 }
 
-void free_idle_buffers(Placement where) { pool_of(where).free_idle(); }
+void release_idle_memory(Placement where) { pool_of(where).free_idle(); }
 
 namespace detail {
 

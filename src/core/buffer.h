@@ -16,9 +16,6 @@ namespace featcache {
 /// Memory that is not pooled and has the exact size, aligned to 256 bytes or more. For what lives as long as a cache.
 std::shared_ptr<std::byte> allocate_exact(int64_t bytes, Placement where);
 
-/// Returns the memory that waits in a pool to the system.
-void free_idle_buffers(Placement where);
-
 namespace detail {
 
 /// A block that returns to its pool when it is dropped, and is handed out again only once no queued work can touch it.

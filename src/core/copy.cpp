@@ -69,6 +69,9 @@ void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream
     return;
   }
   const cuda::DeviceScope scope(device.device, stream);
+  for (const ArrayView* side : {&from, static_cast<const ArrayView*>(&to)}) {
+    if (side->placement().on_device()) note_use(*side, stream);
+  }
   if (copy_with_device(from, to, stream)) {
     cuda::synchronize(stream);
   } else {

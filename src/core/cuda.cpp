@@ -1,6 +1,7 @@
 #include "core/cuda.h"
 
 #include <atomic>
+#include <map>
 #include <vector>
 
 #include "core/cuda_error.h"
@@ -73,6 +74,25 @@ template <class Call>
 void release(const Call& call) noexcept {
   if (!inherited() && call() != cudaSuccess) cudaGetLastError();
 }
+
+/// Our streams are reused and never destroyed, so that the pooled blocks which wait for one get to be used again.
+class IdleStreams {
+ public:
+  cudaStream_t take(int device) {
+    const std::lock_guard lock(mutex_);
+    const auto idle = streams_.extract(device);
+    return idle ? idle.mapped() : nullptr;
+  }
+
+  void add(int device, cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    streams_.emplace(device, stream);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<int, cudaStream_t> streams_;
+};
 
 }  // namespace
 
@@ -167,6 +187,7 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
     fail<DeviceError>("cannot pin memory: {}",
                       inherited() ? "this child was forked after CUDA had started" : runtime().problem);
   }
+  require_host_memory(bytes, "pin");
   const auto check_pinned = [bytes](cudaError_t code) {
     if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));
   };
@@ -239,11 +260,12 @@ void Event::precede(Stream stream) const {
 
 OwnedStream::OwnedStream(int device) {
   const DeviceScope scope(device);
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  handle_.reset(stream, [](cudaStream_t handle) {
+  IdleStreams& idle = process_instance<IdleStreams>();
+  cudaStream_t stream = idle.take(device);
+  if (stream == nullptr) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  handle_.reset(stream, [&idle, device](cudaStream_t handle) {
     release([&] { return cudaStreamSynchronize(handle); });
-    release([&] { return cudaStreamDestroy(handle); });
+    if (!inherited()) idle.add(device, handle);
   });
 }
 

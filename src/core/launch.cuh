@@ -14,6 +14,9 @@ inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr int kBlockSize = 256;
 
+/// Allows 80 registers a thread. Left to itself, ptxas spills a few to fit one more block on a multiprocessor.
+#define FEATCACHE_KERNEL_BOUNDS __launch_bounds__(::featcache::cuda::kBlockSize, 3)
+
 /// Kernels stride over their work, so a grid need only fill the device a few times over.
 inline int64_t full_grid() { return int64_t{32} * multiprocessors(); }
 
@@ -39,11 +42,38 @@ void launch(void (*kernel)(Parameters...), int64_t threads, Stream stream, const
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * kBlockSize + threadIdx.x; }
 __device__ inline int64_t thread_count() { return int64_t{gridDim.x} * kBlockSize; }
 
-/// log2 of the threads that share a row of `words` words: a power of two, at most a warp.
+/// Rows that a thread loads before it uses one, to keep enough bytes in flight.
+inline constexpr int kRowsAtOnce = 4;
+
+/// log2 of the threads that share a row of `words` words: a power of two, from kRowsAtOnce to a warp.
 inline int row_group_bits(int64_t words) {
-  int bits = 0;
+  int bits = 2;
   while (bits < 5 && (int64_t{1} << bits) < words) ++bits;
   return bits;
 }
+
+/// 2^bits neighbouring threads that share rows. Finding a row takes dependent loads, so each lane finds a different
+/// one, all at once, and they hand the addresses round.
+struct RowGroup {
+  __device__ explicit RowGroup(int bits)
+      : size(1 << bits),
+        lane(static_cast<int>(threadIdx.x) & (size - 1)),
+        mask(kAllLanes >> (kWarpSize - size) << (threadIdx.x % kWarpSize - lane)),
+        index(thread_index() >> bits),
+        count(thread_count() >> bits) {}
+
+  /// Lane `source`'s pointer. The whole group must call it.
+  template <class T>
+  __device__ T* from_lane(T* own, int source) const {
+    return reinterpret_cast<T*>(__shfl_sync(mask, reinterpret_cast<uintptr_t>(own), source, size));
+  }
+
+  int size;
+  int lane;
+  unsigned mask;
+  /// Among the groups of the grid.
+  int64_t index;
+  int64_t count;
+};
 
 }  // namespace featcache::cuda

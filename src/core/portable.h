@@ -40,6 +40,16 @@ FEATCACHE_HOST_DEVICE inline uint64_t scale_to(uint64_t word, uint64_t bound) {
 #endif
 }
 
+/// The one of `nodes` nodes whose range of `indptr` holds the edge.
+FEATCACHE_HOST_DEVICE inline int64_t owner_of_edge(const int64_t* indptr, int64_t nodes, int64_t edge) {
+  int64_t owner = 0;
+  for (int64_t after = nodes; after - owner > 1;) {
+    const int64_t middle = (owner + after) / 2;
+    (indptr[middle] <= edge ? owner : after) = middle;
+  }
+  return owner;
+}
+
 /// Whether 0 <= id < bound.
 FEATCACHE_HOST_DEVICE constexpr bool in_range(int64_t id, int64_t bound) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(bound);

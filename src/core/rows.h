@@ -21,7 +21,6 @@ struct RowCopy {
 void copy_rows(const RowCopy& copy);
 
 struct DeviceRowCopy {
-  /// A row whose target is null is skipped too.
   RowCopy rows;
   /// If set, the real count, in device memory. `rows.count` is then its upper bound.
   const int32_t* device_count = nullptr;

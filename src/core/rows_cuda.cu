@@ -4,40 +4,45 @@
 namespace featcache {
 namespace {
 
-/// A row costs two dependent loads, its address and its data. Several rows at once keep enough bytes in flight.
-constexpr int kRowsAtOnce = 4;
+using cuda::kRowsAtOnce;
+
 constexpr int64_t kBlocksOverBus = 64;
 
-/// 2^group_bits neighbouring threads share kRowsAtOnce rows.
-template <class Word>
-__global__ void __launch_bounds__(cuda::kBlockSize) copy_rows_kernel(DeviceRowCopy copy, int group_bits) {
-  const RowCopy& rows = copy.rows;
-  const int64_t count = copy.device_count != nullptr ? *copy.device_count : rows.count;
-  const int64_t words = rows.row_bytes / static_cast<int64_t>(sizeof(Word));
-  const int group_size = 1 << group_bits;
-  const int lane = static_cast<int>(threadIdx.x) & (group_size - 1);
-  const int64_t groups = cuda::thread_count() >> group_bits;
+/// Without a target the row is skipped, and without a source it is zeroed.
+struct RowEnds {
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+};
 
-  for (int64_t first = (cuda::thread_index() >> group_bits) * kRowsAtOnce; first < count;
-       first += groups * kRowsAtOnce) {
-    const Word* from[kRowsAtOnce] = {};
-    Word* to[kRowsAtOnce] = {};
+__device__ RowEnds find_ends(const DeviceRowCopy& copy, int64_t row) {
+  const RowCopy& rows = copy.rows;
+  const int64_t id = rows.ids.data != nullptr ? rows.ids[row] : row;
+  std::byte* to = rows.to[row];
+  if (copy.bad_id != nullptr && !in_range(id, copy.id_bound)) {
+    copy.bad_id->report(id);
+    return {nullptr, to};
+  }
+  const std::byte* from = rows.from[id];
+  return from == to ? RowEnds() : RowEnds{from, to};
+}
+
+template <class Word>
+__global__ void FEATCACHE_KERNEL_BOUNDS copy_rows_kernel(DeviceRowCopy copy, int group_bits) {
+  const int64_t count = copy.device_count != nullptr ? *copy.device_count : copy.rows.count;
+  const int64_t words = copy.rows.row_bytes / static_cast<int64_t>(sizeof(Word));
+  const cuda::RowGroup group(group_bits);
+
+  for (int64_t first = group.index * kRowsAtOnce; first < count; first += group.count * kRowsAtOnce) {
+    const int64_t row = first + group.lane;
+    const RowEnds own = group.lane < kRowsAtOnce && row < count ? find_ends(copy, row) : RowEnds();
+    const Word* from[kRowsAtOnce];
+    Word* to[kRowsAtOnce];
 #pragma unroll
     for (int k = 0; k < kRowsAtOnce; ++k) {
-      if (first + k >= count) continue;
-      const int64_t id = rows.ids.data != nullptr ? rows.ids[first + k] : first + k;
-      to[k] = reinterpret_cast<Word*>(rows.to[first + k]);
-      if (copy.bad_id != nullptr && !in_range(id, copy.id_bound)) {
-        if (lane == 0) copy.bad_id->report(id);
-        continue;
-      }
-      from[k] = reinterpret_cast<const Word*>(rows.from[id]);
-      if (to[k] == nullptr || to[k] == from[k]) {
-        from[k] = nullptr;
-        to[k] = nullptr;
-      }
+      from[k] = reinterpret_cast<const Word*>(group.from_lane(own.from, k));
+      to[k] = reinterpret_cast<Word*>(group.from_lane(own.to, k));
     }
-    for (int64_t word = lane; word < words; word += group_size) {
+    for (int64_t word = group.lane; word < words; word += group.size) {
       Word values[kRowsAtOnce] = {};
 #pragma unroll
       for (int k = 0; k < kRowsAtOnce; ++k) {

@@ -37,7 +37,7 @@ template <class Id>
 Graph power_law_graph(const GenerateOptions& options, int64_t edges) {
   constexpr double kExponent = 3.52;
   const Array by_rank = shuffled_nodes<Id>(options.nodes, key_of(options, Part::kRanks));
-  const Array ends = Array::empty({2, edges}, dtype_of<Id>());
+  const Array ends = Array::empty({2 * edges}, dtype_of<Id>());
   const uint64_t key = key_of(options, Part::kEdges);
   parallel_for(2 * edges, kValuesPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
@@ -46,8 +46,7 @@ Graph power_law_graph(const GenerateOptions& options, int64_t edges) {
       elements<Id>(ends)[i] = elements<Id>(by_rank)[std::min(rank, options.nodes - 1)];
     }
   });
-  const Id* ids = elements<Id>(ends);
-  return Graph::from_edges(std::span(ids, edges), std::span(ids + edges, edges), options.nodes);
+  return Graph::from_edges(slice(ends, 0, edges), slice(ends, edges, 2 * edges), options.nodes);
 }
 
 /// Writes value(key, i) for every element i, a chunk at a time.

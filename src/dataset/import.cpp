@@ -92,7 +92,8 @@ Graph without_repeats(const Graph& graph) {
     begin = end;
     indptr[node + 1] = kept;
   }
-  return GraphAccess::make(graph.indptr(), slice(graph.indices(), 0, kept), graph.num_nodes(), true);
+  return GraphAccess::make(graph.indptr(), slice(graph.indices(), 0, kept), graph.num_nodes(),
+                           max_degree(graph.indptr()));
 }
 
 template <class Id>

@@ -67,7 +67,7 @@ Graph sort_edges(const ArrayView& src, const ArrayView& dst, int64_t nodes) {
     Id* sorted = elements<Id>(indices);
     for (int64_t edge = edges; edge-- > 0;) sorted[--offsets[targets[edge]]] = static_cast<Id>(sources[edge]);
   });
-  return GraphAccess::make(std::move(indptr), std::move(indices), nodes, true);
+  return GraphAccess::make(indptr, std::move(indices), nodes, max_degree(indptr));
 }
 
 /// Arrays cannot be made in managed memory, so that counts as its device's.
@@ -76,19 +76,27 @@ Placement home_of(Placement where) { return where.on_device() ? Placement::cuda(
 }  // namespace
 
 void reject_offsets(int64_t node, int64_t begin, int64_t end, int64_t num_edges) {
-  fail<ValueError>("indptr gives node {} the edges {} to {}, but must ascend from 0 to {}", node, begin, end,
+  fail<BadOffsets>("indptr gives node {} the edges {} to {}, but must ascend from 0 to {}", node, begin, end,
                    num_edges);
 }
 
-void require_checked(const Graph& graph) {
-  if (GraphAccess::is_checked(graph)) return;
-  const std::span<const int64_t> indptr = graph.indptr().values<int64_t>();
-  parallel_for(graph.num_nodes(), kEntriesPerTask, [&](int64_t begin, int64_t end) {
-    for (int64_t node = begin; node < end; ++node) {
-      if (indptr[node] > indptr[node + 1]) reject_offsets(node, indptr[node], indptr[node + 1], graph.num_edges());
-    }
-  });
+int64_t max_degree(const Array& indptr) {
+  const std::span<const int64_t> offsets = indptr.values<int64_t>();
+  int64_t most = 0;
+  for (size_t node = 0; node + 1 < offsets.size(); ++node) {
+    const int64_t begin = offsets[node];
+    const int64_t end = offsets[node + 1];
+    if (begin > end) reject_offsets(static_cast<int64_t>(node), begin, end, offsets.back());
+    most = std::max(most, end - begin);
+  }
+  return most;
+}
+
+int64_t require_checked(const Graph& graph) {
+  if (const std::optional<int64_t> known = GraphAccess::degree_bound(graph)) return *known;
+  const int64_t most = max_degree(graph.indptr());
   check_range(graph.indices(), source_range(graph));
+  return most;
 }
 
 Graph unchecked_graph(const Array& indptr, const Array& indices) {
@@ -97,13 +105,16 @@ Graph unchecked_graph(const Array& indptr, const Array& indices) {
   const Array offsets = wide_host_offsets(indptr, {});
   check_ends(offsets.values<int64_t>(), indices.size());
   check_node_count(offsets.size() - 1, indices.dtype());
-  return GraphAccess::make(offsets, indices, offsets.size() - 1, false);
+  return GraphAccess::make(offsets, indices, offsets.size() - 1, std::nullopt);
 }
 
-Graph::Graph() : Graph(std::vector<int64_t>{0}, Array(), 0, true) {}
+Graph::Graph() : Graph(std::vector<int64_t>{0}, Array(), 0, 0) {}
 
-Graph::Graph(Array indptr, Array indices, int64_t num_sources, bool checked)
-    : indptr_(std::move(indptr)), indices_(std::move(indices)), num_sources_(num_sources), checked_(checked) {}
+Graph::Graph(Array indptr, Array indices, int64_t num_sources, std::optional<int64_t> degree_bound)
+    : indptr_(std::move(indptr)),
+      indices_(std::move(indices)),
+      num_sources_(num_sources),
+      degree_bound_(degree_bound) {}
 
 Graph Graph::from_edges(const ArrayView& src, const ArrayView& dst, std::optional<int64_t> num_nodes, Stream stream) {
   check_id_array(src, "source node");
@@ -129,18 +140,18 @@ Graph Graph::from_csc(const Array& indptr, const Array& indices, std::optional<i
   const Graph on_host = unchecked_graph(offsets, readable_on_host(indices, stream));
   const int64_t sources = num_sources.value_or(on_host.num_nodes());
   check_node_count(sources, indices.dtype());
-  require_checked({offsets, on_host.indices(), sources, false});
+  const int64_t degree_bound = require_checked({offsets, on_host.indices(), sources, std::nullopt});
 
   const Placement where = home_of(indices.placement());
   const bool usable_offsets = indptr.dtype() == kInt64 && is_packed(indptr) && indptr.placement() == where;
   return {usable_offsets ? indptr : offsets.to(where, stream),
-          is_packed(indices) ? indices : Array::copy_of(indices, where, stream), sources, true};
+          is_packed(indices) ? indices : Array::copy_of(indices, where, stream), sources, degree_bound};
 }
 
 Graph Graph::to(Placement where, Stream stream) const {
   if (placement() == where) return *this;
-  require_checked(*this);
-  return {indptr_.to(where, stream), indices_.to(where, stream), num_sources_, true};
+  const int64_t degree_bound = require_checked(*this);
+  return {indptr_.to(where, stream), indices_.to(where, stream), num_sources_, degree_bound};
 }
 
 }  // namespace featcache

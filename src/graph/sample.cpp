@@ -62,7 +62,9 @@ Sample sample(const Graph& graph, const ArrayView& seeds, const SampleOptions& o
     } else if constexpr (cuda::kBuilt) {
       hop = sample_hop_cuda(graph, result.input_nodes, draws, stream);
     }
-    result.blocks.push_back(GraphAccess::make(std::move(hop.indptr), std::move(hop.indices), hop.nodes.size(), true));
+    result.blocks.push_back(
+        GraphAccess::make(std::move(hop.indptr), std::move(hop.indices), hop.nodes.size(),
+                          std::min(draws.fanout, GraphAccess::degree_bound(graph).value_or(INT64_MAX))));
     result.input_nodes = std::move(hop.nodes);
   }
   std::ranges::reverse(result.blocks);

@@ -62,11 +62,7 @@ __global__ void draw_per_node_kernel(HopView<Id> hop, HopDraws draws) {
 template <class Id>
 __global__ void draw_per_edge_kernel(HopView<Id> hop, HopDraws draws) {
   for (int64_t edge = thread_index(); edge < hop.edges; edge += thread_count()) {
-    int64_t owner = 0;
-    for (int64_t after = hop.destinations; after - owner > 1;) {
-      const int64_t middle = (owner + after) / 2;
-      (hop.indptr[middle] <= edge ? owner : after) = middle;
-    }
+    const int64_t owner = owner_of_edge(hop.indptr, hop.destinations, edge);
     const int64_t node = hop.frontier[owner];
     const int64_t first = hop.graph_indptr[node];
     const int64_t pick = draws.draw_one(node, hop.graph_indptr[node + 1] - first, edge - hop.indptr[owner]);

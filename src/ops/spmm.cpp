@@ -69,8 +69,8 @@ Array empty_result(const Graph& graph, const Input& input, Stream stream) {
                       result_placement(input.placement), stream);
 }
 
-void protect(const ArrayView& rows, Stream stream) { note_use(rows, stream); }
-void protect(const RowLease& rows, Stream stream) { rows.record(stream); }
+[[maybe_unused]] void protect(const ArrayView& rows, Stream stream) { note_use(rows, stream); }
+[[maybe_unused]] void protect(const RowLease& rows, Stream stream) { rows.record(stream); }
 
 template <class Rows>
 void run(const Graph& graph, const Rows& rows, const MutableArrayView& out, const SpmmOptions& options, Stream stream) {
@@ -79,11 +79,11 @@ void run(const Graph& graph, const Rows& rows, const MutableArrayView& out, cons
   check_output(out, with_rows(graph.num_nodes(), row_shape), input.dtype);
   check_aligned(out, "the output");
   check_together(graph, out.placement(), "the output is");
-  require_checked(graph);
   const SpmmProblem problem{.indptr = elements<int64_t>(graph.indptr()),
                             .indices = id_span(graph.indices()),
                             .destinations = graph.num_nodes(),
                             .edges = graph.num_edges(),
+                            .degree_bound = require_checked(graph),
                             .rows = input.rows,
                             .out = rows_of(out),
                             .width = byte_size(row_shape, kUInt8),
@@ -95,7 +95,7 @@ void run(const Graph& graph, const Rows& rows, const MutableArrayView& out, cons
   } else if constexpr (cuda::kBuilt) {
     cuda::require_device(input.placement.device);
     const cuda::DeviceScope scope(input.placement.device, stream);
-    spmm_cuda(problem, stream);
+    spmm_cuda(problem, input.placement.device, stream);
     note_use(graph.indptr(), stream);
     note_use(graph.indices(), stream);
     note_use(out, stream);

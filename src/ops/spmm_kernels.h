@@ -7,12 +7,14 @@ namespace featcache {
 
 enum class FloatType { kFloat16, kBFloat16, kFloat32, kFloat64 };
 
-/// A checked product. Every kernel adds a node's rows in the order of its edges, so they all round alike.
+/// A checked product. A node's rows are added in the order of its edges, except that the GPU groups those of hubs.
 struct SpmmProblem {
   const int64_t* indptr;
   IdSpan indices;
   int64_t destinations;
   int64_t edges;
+  /// No node has more edges.
+  int64_t degree_bound;
   RowMap rows;
   RowMap out;
   /// Elements per row.
@@ -22,7 +24,7 @@ struct SpmmProblem {
 };
 
 void spmm_cpu(const SpmmProblem& problem);
-/// Queues the product on the current device.
-void spmm_cuda(const SpmmProblem& problem, Stream stream);
+/// Queues the product on the device, which must be current.
+void spmm_cuda(const SpmmProblem& problem, int device, Stream stream);
 
 }  // namespace featcache

@@ -29,6 +29,7 @@ void DeviceTier::read_into(const ArrayView& ids, const MutableArrayView& out, St
   }
   const cuda::DeviceScope scope(device(), stream);
   cuda::synchronize(stream);
+  note_use(out, stream);
   start_read(Array::borrow(ids), Array::borrow(out), stream)->wait();
 }
 
@@ -50,6 +51,7 @@ Future<RowLease> DeviceTier::acquire_async(Array ids, Stream stream) {
 
 DeviceTier::DeviceIds DeviceTier::bring_ids(const Array& ids, Stream stream, Stream work) const {
   if (!ids.placement().on_device()) return {upload_ids(ids, id_range(), ids.dtype(), device(), work), true};
+  note_use(ids, stream);
   if (stream.handle() != work.handle()) cuda::Event(stream).precede(work);
   return {ids, false};
 }

@@ -80,8 +80,8 @@ __device__ bool look_up(const CacheView& cache, Scoring scoring, const DeviceBat
   return first == position;
 }
 
-__global__ void __launch_bounds__(kBlockSize)
-    look_up_kernel(CacheView cache, Scoring scoring, DeviceBatch batch, int64_t* total_misses) {
+__global__ void FEATCACHE_KERNEL_BOUNDS look_up_kernel(CacheView cache, Scoring scoring, DeviceBatch batch,
+                                                       int64_t* total_misses) {
   using Scan = cub::BlockScan<int32_t, kBlockSize, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan_storage;
   __shared__ int32_t block_start;
@@ -166,7 +166,7 @@ __device__ int32_t admit(const CacheView& cache, Scoring scoring, uint64_t key, 
   }
 }
 
-__global__ void __launch_bounds__(kBlockSize) admit_kernel(CacheView cache, Scoring scoring, DeviceBatch batch) {
+__global__ void FEATCACHE_KERNEL_BOUNDS admit_kernel(CacheView cache, Scoring scoring, DeviceBatch batch) {
   const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
   const int64_t misses = batch.summary->misses;
   for (int64_t miss = cuda::thread_index() / kWarpSize; miss < misses; miss += cuda::thread_count() / kWarpSize) {

@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "core/arrays.h"
+#include "core/pages.h"
 #include "core/rows.h"
 #include "core/threads.h"
 #include "featcache/tiers.h"
@@ -57,7 +58,9 @@ class HostCacheTier final : public HostTier {
     });
   }
 
-  void lease(const Array& ids, Placement /*where*/, LeaseCompletion done) override {
+  void lease(const Array& ids, Placement where, LeaseCompletion done) override {
+    // A device cannot read pageable slots, so it gets a copy.
+    if (where == Placement::pinned() && placement() != where) return HostTier::lease(ids, where, std::move(done));
     resolve(ids, nullptr, [shape = table(), done = std::move(done)](const auto& rows, const auto& error) {
       done(error ? RowLease() : rows->into_lease(shape), error);
     });
@@ -150,8 +153,10 @@ std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallb
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
   const int64_t budget = capacity.bytes(source->num_rows() * source->row_bytes());
   const auto layout = CacheLayout::plan(budget, source->num_rows(), source->row_bytes(), kHostWays, options.policy);
+  require_host_memory(layout.total_bytes(), "make a host cache of");
+  const bool pinned = options.pinned && cuda::device_count() > 0;
   return make_process_bound<HostCacheTier>(source, layout, options.policy,
-                                           cuda::device_count() > 0 ? Placement::pinned() : Placement::cpu());
+                                           pinned ? Placement::pinned() : Placement::cpu());
 }
 
 }  // namespace featcache

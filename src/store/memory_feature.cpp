@@ -64,7 +64,7 @@ class HostMemoryFeature final : public HostTier {
 
   [[nodiscard]] RowMap pinned_rows() const override {
     if (placement() != Placement::pinned() || table_.size() == 0) return {};
-    // Memory may be pinned in part, or in pieces that the device sees at unrelated addresses.
+    // Only its start may be pinned, or it may be in pieces that the device sees at unrelated addresses.
     const auto [low, high] = address_range(table_);
     const std::byte* first = cuda::device_address(low);
     if (first == nullptr || cuda::device_address(high - 1) != first + (high - 1 - low)) return {};

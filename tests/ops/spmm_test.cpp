@@ -66,6 +66,20 @@ TEST(Spmm, EqualsTheDenseProductAtEveryWidthAndDtype) {
   }
 }
 
+TEST(Spmm, HubsWhoseEdgesStartAndEndAnywhereAreRight) {
+  Ids indptr{0};
+  for (const int64_t degree : {512, 0, 1024, 3, 511, 512, 2000, 0, 0, 1, 1077})
+    indptr.push_back(indptr.back() + degree);
+  const Graph graph = Graph::from_csc(indptr, random_ids(indptr.back(), 40), 40);
+  for (const DType dtype : {kFloat16, kFloat32, kFloat64}) {
+    for (const int64_t width : {5, 136}) {
+      const Array rows = random_rows({40, width}, dtype);
+      expect_close(spmm(graph.to(target()), rows.to(target()), {Reduce::kMean}),
+                   dense_product(graph, rows, Reduce::kMean));
+    }
+  }
+}
+
 TEST(Spmm, ALeaseGivesTheSameBitsAsAnArray) {
   const Array table = random_rows({3000, 4, 9});
   const auto cache = make_cache(MemoryFeature::create(table), "10%");

@@ -32,7 +32,7 @@ class Conformance : public testing::TestWithParam<std::string> {
     const Capacity capacity = top.substr(size_start, top.find(':', size_start) - size_start);
     const Policy policy = top.ends_with(":lru") ? Policy::kLru : Policy::kLfu;
     if (top.starts_with("gpu")) return GpuCache::create(fallback, capacity, {.policy = policy});
-    return HostCache::create(fallback, capacity, {policy});
+    return HostCache::create(fallback, capacity, {policy, top.starts_with("host")});
   }
 
   TempFolder folder_;

@@ -114,6 +114,18 @@ TEST_F(Counts, ReadsOverPinnedMemoryNeitherSynchroniseNorAllocate) {
   }
 }
 
+TEST_F(Counts, ANewLoaderReusesTheMemoryOfTheLast) {
+  if (!enter_simulation({})) return;
+  const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");
+  const Graph graph = skewed_graph(kRows, kRows).to("cuda:0");
+  for (int epoch = -10; epoch < 20; ++epoch) {
+    if (epoch == 0) reset();
+    for (const Batch& batch : Loader(graph, cache, ids_from(0, 8), {.fanouts = {2}})) EXPECT_EQ(batch.seeds.size(), 8);
+    check_cuda(cudaDeviceSynchronize());
+  }
+  EXPECT_EQ(FROM_SIMULATOR(ptxsim_process_counts)().device_allocations, 0);
+}
+
 TEST_F(Counts, ReadsOverTheDiskSynchroniseOnceAndNotOnTheCallersThread) {
   if (!enter_simulation({})) return;
   TempFolder folder;

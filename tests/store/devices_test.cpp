@@ -4,6 +4,7 @@
 #include "core/buffer.h"
 #include "support/gpu.h"
 #include "support/graphs.h"
+#include "support/processes.h"
 #include "test_paths.h"
 
 namespace featcache::test {
@@ -109,6 +110,22 @@ TEST_F(Devices, AnOldDriverIsExplainedWithBothVersionsAndTheCpuStillWorks) {
   EXPECT_RAISES(DeviceError, graph_.to("cuda:0"), "supports CUDA 12.4", "uses CUDA 13.", "update the driver");
   EXPECT_RAISES(DeviceError, table_.to("pinned"), "supports CUDA 12.4");
   EXPECT_TRUE(bytes_of(spmm(graph_, host->acquire(ids_from(0, 400)))) == bytes_of(spmm(graph_, table_)));
+}
+
+TEST_F(Devices, WorkOnTheCpuLeavesTheGpuToForkedChildren) {
+  if (!enter_simulation({})) return;
+  const auto cache = HostCache::create(MemoryFeature::create(table_), "10%", {.pinned = false});
+  EXPECT_TRUE(Loader(graph_, cache, Ids{1, 2}, {.fanouts = {2}}).next());
+  EXPECT_TRUE(passes_in_child([&] { expect_works_on(0); }));
+}
+
+TEST_F(Devices, IdleMemoryCanBeGivenBack) {
+  if (!enter_simulation({"PTXSIM_DEVICE_MEMORY=3M"})) return;
+  Array::empty({2 << 20}, kUInt8, "cuda:0");
+  void* own = nullptr;
+  EXPECT_EQ(cudaMalloc(&own, 2 << 20), cudaErrorMemoryAllocation);
+  release_idle_memory("cuda:0");
+  EXPECT_EQ(cudaMalloc(&own, 2 << 20), cudaSuccess);
 }
 
 TEST_F(Devices, RunningOutOfMemoryAtAnyStepLeavesEverythingUsable) {

@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "core/pages.h"
 #include "core/portable.h"
 #include "io/disk_speed.h"
 #include "io/npy.h"
@@ -134,6 +135,15 @@ TEST_F(Disk, ReadsTheLastRowsOfATablePastFourGibibytes) {
   const std::vector<int32_t> ids{kRows - 1, kRows - 3, kRows - 2};
   for (int round = 0; round < 2; ++round) EXPECT_TRUE(are_rows(cache->read(ids), last, {2, 0, 1}));
   EXPECT_TRUE(are_rows(MemoryFeature::create(load_npy(path))->read(ids), last, {2, 0, 1}));
+}
+
+TEST_F(Disk, AHostCacheLargerThanMemoryIsAnError) {
+  const std::filesystem::path path = folder_ / "sparse.npy";
+  const int64_t rows = host_memory_limit() / 4096 + 1;
+  create_npy(path, {rows, 4096}, kUInt8);
+  std::filesystem::resize_file(path, 4096 * (rows + 1));
+  EXPECT_RAISES(MemoryError, HostCache::create(DiskFeature::open(path), "110%"), "host cache",
+                std::to_string(host_memory_limit()));
 }
 
 TEST_F(Disk, MergesNeighboursUpToTheGap) {

@@ -98,6 +98,26 @@ TEST_F(Gpu, ReadIntoWaitsForEarlierUsesOfTheOutput) {
   }
 }
 
+TEST_F(Gpu, AnArrayPassedToACallMayBeDroppedWhileThatStreamUsesIt) {
+  std::vector<std::shared_ptr<Feature>> features = device_features();
+  features.push_back(MemoryFeature::create(table_));
+  for (const auto& feature : features) {
+    const UserStream stream;
+    const Array copies = Array::empty({2, 8}, kFloat32, "pinned");
+    {
+      const Array out = Array::copy_of(make_table({1, 8}), "cuda:0");
+      const Array ids = Array(Ids{5}).to("cuda:0");
+      feature->read_into(ids, out.mutable_view(), stream);
+      check_cuda(cudaMemcpyAsync(rows_of(copies)[0], out.data(), 32, cudaMemcpyDefault, stream.handle()));
+      check_cuda(cudaMemcpyAsync(rows_of(copies)[1], ids.data(), 8, cudaMemcpyDefault, stream.handle()));
+    }
+    const Array successors[] = {Array(Ids(4, -1)).to("cuda:0"), Array(Ids(4, -1)).to("cuda:0")};
+    synchronize("cuda:0", stream);
+    EXPECT_TRUE(are_rows(slice(copies, 0, 1), table_, {5}));
+    EXPECT_EQ(elements<int64_t>(copies)[4], 5);
+  }
+}
+
 TEST_F(Gpu, ABadIdOnTheDeviceGivesZerosOnAStreamAndAnErrorToWait) {
   for (const auto& feature : device_features()) {
     const Array ids = Array(Ids{7, -5, 8, 7}).to("cuda:0");

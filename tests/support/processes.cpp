@@ -55,6 +55,10 @@ Outcome run_program(const std::vector<std::string>& arguments, const std::vector
 }
 
 testing::AssertionResult passes_in_child(const std::function<void()>& body) {
+#ifdef __SANITIZE_THREAD__
+  [] { GTEST_SKIP() << "ThreadSanitizer cannot start threads in the child of a process that has some"; }();
+  return testing::AssertionSuccess();
+#endif
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child < 0) return testing::AssertionFailure() << "cannot fork";

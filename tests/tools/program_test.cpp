@@ -137,6 +137,14 @@ TEST_F(Programs, WithoutAGpuAutoSaysWhyAndCudaIsAnError) {
   expect_one_message(run(BENCH_PATH, {data_, "--device", "cuda:0"}, no_gpu), 1, {"cannot use cuda:0"});
 }
 
+TEST_F(Programs, BenchOnTheCpuNeedsNothingOfAGpuThatIsThere) {
+  if (!have_simulator()) GTEST_SKIP() << "ptxsim was not built";
+  const Json report =
+      json_of(run(BENCH_PATH, {data_, "--json"}, {kSimulated[0], "PTXSIM_DEVICES=70", "PTXSIM_PINNED_MEMORY=1"}));
+  EXPECT_EQ(report["device"], "cpu");
+  EXPECT_TRUE(mentions(report["notes"].at(0), {"capability 7.0"}));
+}
+
 TEST_F(Programs, DoctorMeasuresTheFolderAndLeavesNothingBehind) {
   fs::create_directory(folder_ / "empty");
   const Json report = json_of(run(FEATCACHE_PATH, {"doctor", folder_ / "empty", "--json"}, {"CUDA_VISIBLE_DEVICES="}));
@@ -191,6 +199,11 @@ TEST_F(Programs, AMissingOrDamagedFileOrABadIdGivesOneMessage) {
   expect_one_message(run(BENCH_PATH, {folder_ / "two\nlines"}), 1, {"two\\x0alines", "No such file"});
   fs::rename(folder_.save(std::vector<int32_t>(60'000, -4)), data_ / "indices.npy");
   expect_both_refuse({"damaged", "-4 is out of range", "3000 nodes"});
+  Ids indptr(3001, -1);
+  indptr.front() = 0;
+  indptr.back() = 60'000;
+  fs::rename(folder_.save(indptr), data_ / "indptr.npy");
+  expect_both_refuse({"damaged", "indptr gives node"});
   fs::resize_file(data_ / "features.npy", 5000);
   expect_both_refuse({"features.npy", "148096", "5000"});
   fs::remove(data_ / "features.npy");

@@ -3,9 +3,9 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "core/buffer.h"
 #include "core/fail.h"
 #include "dataset/generate.h"
+#include "featcache/device.h"
 
 namespace featcache::tools {
 namespace {
@@ -31,7 +31,7 @@ DemoDataset::DemoDataset(uint64_t seed) : parent_(make_temporary_folder()) {
     remove();
     throw;
   }
-  free_idle_buffers(Placement::cpu());  // Or they would count towards the job's memory.
+  release_idle_memory(Placement::cpu());  // Or they would count towards the job's memory.
 }
 
 void DemoDataset::remove() const {

@@ -8,8 +8,10 @@
 #include "bench/demo.h"
 #include "bench/progress.h"
 #include "bench/verifier.h"
+#include "core/cuda.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
+#include "graph/graph_access.h"
 
 namespace featcache::tools {
 namespace {
@@ -31,13 +33,14 @@ void choose_device(const JobOptions& options, JobResult& result) {
     if (!first_problem.empty())
       result.notes.push_back(fmt::format("Running on {}: {}.", result.device.name(), first_problem));
   }
-  if (result.device.on_device()) return;
+  if (result.device.on_device()) return cuda::bind_thread(result.device.device);
   result.device_name = fmt::format("{} thread{}", num_threads(), num_threads() == 1 ? "" : "s");
   if (options.gpu_cache) result.notes.emplace_back("--gpu-cache has no effect on the CPU.");
 }
 
 std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& options, Placement device) {
-  std::shared_ptr<Feature> host = HostCache::create(data.features, options.host_cache, {options.policy});
+  std::shared_ptr<Feature> host =
+      HostCache::create(data.features, options.host_cache, {options.policy, device.on_device()});
   if (!device.on_device()) return host;
   return GpuCache::create(host, options.gpu_cache.value_or(kDefaultGpuCache), {device.device, options.policy});
 }
@@ -155,10 +158,16 @@ class Job {
 }  // namespace
 
 JobResult run_job(const JobOptions& options) {
+  Job job(options);
+  const auto damaged = [&](const Error& error) {
+    return IoError(fmt::format("the dataset {} is damaged: {}", options.dataset.string(), error.what()));
+  };
   try {
-    return Job(options).run();
+    return job.run();
   } catch (const IndexError& error) {
-    fail<IoError>("the dataset {} is damaged: {}", options.dataset.string(), error.what());
+    throw damaged(error);
+  } catch (const BadOffsets& error) {
+    throw damaged(error);
   }
 }
 

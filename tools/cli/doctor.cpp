@@ -4,12 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include "common/json.h"
 #include "common/text.h"
 #include "core/buffer.h"
 #include "core/fail.h"
+#include "core/pages.h"
 #include "core/portable.h"
 #include "io/disk_speed.h"
 #include "io/row_reader.h"
@@ -74,23 +73,15 @@ void examine_gpus(Findings& found) {
   }
 }
 
-/// The machine's memory, or the container's limit if that is lower.
-int64_t memory_limit() {
-  int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
-  }
-  return limit;
-}
-
 void examine_memory(Findings& found) {
   constexpr int64_t kTrialBytes = int64_t{256} << 20;
   rlimit locked{};
   const bool limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
-  found.line("memory", fmt::format("{}, which bounds what can be pinned; ulimit -l is {}", bytes_text(memory_limit()),
-                                   limited ? bytes_text(locked.rlim_cur) : "unlimited"));
+  found.line("memory",
+             fmt::format("{}, which bounds what can be pinned; ulimit -l is {}", bytes_text(host_memory_limit()),
+                         limited ? bytes_text(locked.rlim_cur) : "unlimited"));
   Json& json = found.json["memory"];
-  json = {{"limit_bytes", memory_limit()},
+  json = {{"limit_bytes", host_memory_limit()},
           {"memlock_bytes", limited ? Json(locked.rlim_cur) : Json()},
           {"pinned_bytes", nullptr}};
   if (num_gpus() == 0) return;

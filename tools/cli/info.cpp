@@ -1,7 +1,5 @@
 #include "cli/info.h"
 
-#include <algorithm>
-
 #include "common/json.h"
 #include "common/text.h"
 #include "core/arrays.h"
@@ -24,13 +22,6 @@ void check_entries(const Dataset& data, const std::filesystem::path& folder) {
   }
 }
 
-int64_t max_in_degree(const Graph& graph) {
-  const std::span<const int64_t> indptr = graph.indptr().values<int64_t>();
-  int64_t most = 0;
-  for (size_t node = 0; node + 1 < indptr.size(); ++node) most = std::max(most, indptr[node + 1] - indptr[node]);
-  return most;
-}
-
 Shape shape_of(const Feature& features) { return with_rows(features.num_rows(), features.row_shape()); }
 
 Json table_json(const Shape& shape, DType dtype) {
@@ -46,7 +37,7 @@ Json info_json(const Dataset& data) {
   Json json{{"num_nodes", data.graph.num_nodes()},
             {"num_edges", data.graph.num_edges()},
             {"id_dtype", data.graph.indices().dtype().name()},
-            {"max_in_degree", max_in_degree(data.graph)},
+            {"max_in_degree", max_degree(data.graph.indptr())},
             {"features", data.features ? table_json(shape_of(*data.features), data.features->dtype()) : Json()},
             {"labels", data.labels ? table_json(data.labels->shape(), data.labels->dtype()) : Json()},
             {"num_train", data.train.size()},
@@ -59,7 +50,7 @@ Json info_json(const Dataset& data) {
 void print_text(const Dataset& data) {
   fmt::print("nodes     {} ({} ids)\n", count_text(data.graph.num_nodes()), data.graph.indices().dtype().name());
   fmt::print("edges     {} (at most {} into one node)\n", count_text(data.graph.num_edges()),
-             count_text(max_in_degree(data.graph)));
+             count_text(max_degree(data.graph.indptr())));
   fmt::print("features  {}\n", data.features ? table_line(shape_of(*data.features), data.features->dtype()) + ", in " +
                                                    printable(data.features_path.string())
                                              : "none");
