@@ -42,6 +42,7 @@ __global__ void FEATCACHE_KERNEL_BOUNDS copy_rows_kernel(DeviceRowCopy copy, int
       from[k] = reinterpret_cast<const Word*>(group.from_lane(own.from, k));
       to[k] = reinterpret_cast<Word*>(group.from_lane(own.to, k));
     }
+#pragma unroll 1  // Or the rows in flight take more registers than there are.
     for (int64_t word = group.lane; word < words; word += group.size) {
       Word values[kRowsAtOnce] = {};
 #pragma unroll

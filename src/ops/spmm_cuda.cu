@@ -44,6 +44,7 @@ __device__ void add_edges(const SpmmProblem& problem, const cuda::RowGroup& grou
   for (int64_t first = begin; first < end; first += group.size) {
     const int edges = end - first < group.size ? static_cast<int>(end - first) : group.size;
     const std::byte* own = group.lane < edges ? problem.rows[problem.indices[first + group.lane]] : nullptr;
+#pragma unroll 1
     for (int edge = 0; edge < edges; edge += kRowsAtOnce) {
       const Packed* rows[kRowsAtOnce];
       Packed values[kRowsAtOnce] = {};
