@@ -5,18 +5,39 @@ project('featcache', 'cpp',
 )
 
 have_cuda = add_languages('cuda', required: get_option('cuda'), native: false)
+if have_cuda and meson.get_compiler('cuda').version().version_compare('<12')
+  if get_option('cuda').enabled()
+    error('featcache needs CUDA 12 or later, for C++20')
+  endif
+  warning('building for the CPU alone: featcache needs CUDA 12 or later, for C++20')
+  have_cuda = false
+endif
 
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 cudart = []
-archs = get_option('gpu_archs')
+archs = []
 cuda_args = []
 cuda_code = []
 if have_cuda
-  # Linked shared, so that tests can preload another runtime.
-  cudart = dependency('cuda', modules: ['cudart'], include_type: 'system')
+  nvcc = meson.get_compiler('cuda')
+  fs = import('fs')
+  nvcc_path = run_command('realpath', find_program(nvcc.cmd_array()[-1]).full_path(), check: true).stdout().strip()
+  toolkit = fs.parent(fs.parent(nvcc_path))
+  # Linked shared, so that tests can preload another runtime. Not every toolkit tells the loader where it is.
+  cudart = declare_dependency(
+    dependencies: dependency('cuda', modules: ['cudart'], include_type: 'system'),
+    link_args: '-Wl,-rpath,' + toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib'),
+  )
+  foreach arch : get_option('gpu_archs')
+    if arch.to_int() >= 100 and nvcc.version().version_compare('<12.8')
+      warning(f'leaving out sm_@arch@, which needs CUDA 12.8; such a device will run the PTX')
+    else
+      archs += arch
+    endif
+  endforeach
   if archs.length() == 0
-    error('gpu_archs is empty; name at least one compute capability, such as 80')
+    error('gpu_archs names nothing that this toolkit can build; add a compute capability such as 80')
   endif
   foreach arch : archs
     cuda_args += f'-gencode=arch=compute_@arch@,code=sm_@arch@'

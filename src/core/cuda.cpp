@@ -205,8 +205,10 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
 int device_of(Stream stream) {
   cudaStream_t handle = stream.handle();
   if (handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread) return current_device();
-  int device = 0;
+  int device = current_device();
+#if CUDART_VERSION >= 12080
   check(cudaStreamGetDevice(handle, &device), "use the stream");
+#endif
   return device;
 }
 

@@ -64,7 +64,7 @@ std::shared_ptr<std::byte> allocate_device(int device, int64_t bytes);
 /// Pinned for every device, at the same address on the host and on each of them.
 std::shared_ptr<std::byte> allocate_pinned(int64_t bytes);
 
-/// The stream's device; the current one for a default stream.
+/// The stream's device. It is the current one for a default stream, and before CUDA 12.8, which cannot tell.
 int device_of(Stream stream);
 /// Unlike a handle, it is never reused after the stream is destroyed.
 uint64_t stream_id(Stream stream);

@@ -29,7 +29,8 @@ void launch_at_most(int64_t max_blocks, void (*kernel)(Parameters...), int64_t t
   // Unlike <<<>>>, this call returns its own status, which an earlier error of the caller's cannot be mistaken for.
   const auto start = [&](Parameters... values) {
     void* pointers[] = {static_cast<void*>(&values)...};
-    return cudaLaunchKernel(kernel, dim3(blocks), dim3(kBlockSize), pointers, 0, stream.handle());
+    return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(blocks), dim3(kBlockSize), pointers, 0,
+                            stream.handle());
   };
   check(start(arguments...), "launch a kernel");
 }
