@@ -49,8 +49,8 @@ code='```'
 echo "# featcache $(cat bundle/REVISION), $(date -u +%F)" >"$report" || exit 1
 step "Machine" 20 "$code" bundle/bin/featcache doctor .
 # Without this check, the tests would turn to the simulator by themselves.
-bundle/bin/featcache generate tiny --nodes 100 >/dev/null &&
-  device=$(bundle/bin/featcache-bench tiny --device cuda:0 --epochs 1 | grep '^device') ||
+bundle/bin/featcache generate tiny --nodes 100 >/dev/null || die "cannot write to $work"
+device=$(bundle/bin/featcache-bench tiny --device cuda:0 --epochs 1 | grep '^device') ||
   die "cuda:0 does not work; see $report, or try --simulate"
 
 if [[ $device == *simulated* ]]; then

@@ -11,8 +11,8 @@ bundle="$work/a bundle"
 "$root/scripts/bundle.sh" "$bundle"
 [[ $(du -sb "$bundle" | cut -f1) -lt 50000000 ]] || die "the bundle is larger than 50 MB"
 
-foreign=$(cd "$bundle" && LD_LIBRARY_PATH=lib:lib/compiler ldd bin/* simulator/* | grep ' => ' |
-  grep -vE ' => lib/|lib(c|m|dl|pthread|rt)\.so' || true)
+needed=$(cd "$bundle" && LD_LIBRARY_PATH=lib:lib/compiler ldd bin/* simulator/*)
+foreign=$(grep ' => ' <<<"$needed" | grep -vE ' => lib/|lib(c|m|dl|pthread|rt)\.so' || true)
 [[ -z $foreign ]] || die "the bundle needs libraries that it does not hold: $foreign"
 
 env -i PATH=/usr/bin:/bin TMPDIR="$work" "$bundle/run" --simulate "$work/report.md" || {
