@@ -15,6 +15,7 @@ endif
 
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
+rocksdb = dependency('rocksdb', version: '>=7.8', include_type: 'system')
 cudart = []
 archs = []
 cuda_args = []

@@ -1,13 +1,14 @@
 cli11 = dependency('CLI11', include_type: 'system')
 tool_deps = [featcache_internal, json]
 tool_headers = include_directories('.')
-tools_common = static_library('tools_common', 'common/command_line.cpp', 'common/text.cpp',
+tools_common = static_library('tools_common',
+  'common/command_line.cpp', 'common/progress.cpp', 'common/scratch_folder.cpp', 'common/text.cpp',
   include_directories: tool_headers, dependencies: [tool_deps, cli11])
 
-featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/doctor.cpp', 'cli/info.cpp',
+featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/info.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, install: true)
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)
 featcache_bench = executable('featcache-bench',
-  'bench/demo.cpp', 'bench/job.cpp', 'bench/main.cpp', 'bench/progress.cpp', 'bench/report.cpp',
+  'bench/job.cpp', 'bench/main.cpp', 'bench/report.cpp',
   include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps, install: true)

@@ -105,7 +105,9 @@ class Array : public ArrayView {
 
   /// This array if it lies there already, otherwise `copy_of` it.
   [[nodiscard]] Array to(Placement where, Stream stream = {}) const;
-  /// Throws if the elements were borrowed read-only.
+  /// False if the elements were borrowed read-only.
+  [[nodiscard]] bool writable() const { return writable_; }
+  /// Throws unless the array is `writable`.
   [[nodiscard]] MutableArrayView mutable_view() const;
 
  private:

@@ -23,6 +23,7 @@ inline constexpr DType kBool{DType::Kind::kBool, 1};
 inline constexpr DType kUInt8{DType::Kind::kUInt, 1};
 inline constexpr DType kInt32{DType::Kind::kInt, 4};
 inline constexpr DType kInt64{DType::Kind::kInt, 8};
+inline constexpr DType kUInt64{DType::Kind::kUInt, 8};
 inline constexpr DType kFloat16{DType::Kind::kFloat, 2};
 inline constexpr DType kBFloat16{DType::Kind::kBFloat, 2};
 inline constexpr DType kFloat32{DType::Kind::kFloat, 4};

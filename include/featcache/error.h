@@ -10,7 +10,7 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// An id outside its table or graph.
+/// An id outside its table or graph, or a key that is missing.
 class IndexError : public Error {
  public:
   using Error::Error;

@@ -7,6 +7,7 @@
 #include "featcache/dtype.h"
 #include "featcache/error.h"
 #include "featcache/feature.h"
+#include "featcache/feature_store.h"
 #include "featcache/future.h"
 #include "featcache/graph.h"
 #include "featcache/lease.h"

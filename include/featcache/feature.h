@@ -13,15 +13,21 @@ namespace featcache {
 
 /// Counts since the tier was made.
 struct TierStats {
-  /// "gpu_cache", "host_cache", "memory" or "disk".
+  /// "gpu_cache", "host_cache", "memory", "disk" or "kv".
   std::string name;
   Placement placement;
   /// Requested ids that the tier served itself, and those that it had to ask its fallback for.
   int64_t hits = 0;
   int64_t misses = 0;
-  /// The rows that the tier can hold, and the bytes that it takes for them, a cache's metadata included.
+  /// The rows that the tier can hold, and the bytes that it takes for them, a cache's metadata included. Both are 0 for
+  /// a KvFeature.
   int64_t capacity_rows = 0;
   int64_t capacity_bytes = 0;
+
+  /// A DiskFeature only: the distinct rows in its update folder. See docs/updates.md for when to compact.
+  int64_t updated_rows = 0;
+  /// A DiskFeature or KvFeature: the keys that it has looked up in RocksDB.
+  int64_t key_lookups = 0;
 
   /// The disk only: reads issued and the bytes that they returned, padding and merged gaps included.
   int64_t disk_reads = 0;
@@ -44,8 +50,14 @@ struct Stats {
 /// Ids are int32 or int64, in one dimension with any stride, and may repeat or be empty. They lie on the host or, ready
 /// in the order of `stream`, on a device; a feature on a device accepts no other device. Results lie on the feature's
 /// device if it has one, otherwise on the host. An id out of range is an IndexError.
+///
+/// A feature, its fallbacks and all other caches over those serve one table. Updates to it apply in the order of their
+/// calls, and a read sees every update whose call returned before it began, through whichever of them it was made.
 class Feature {
  public:
+  /// The `num_rows` of a KvFeature, and of the caches over one.
+  static constexpr int64_t kNoRowCount = -1;
+
   Feature(const Feature&) = delete;
   Feature& operator=(const Feature&) = delete;
   virtual ~Feature() = default;
@@ -62,6 +74,22 @@ class Feature {
   /// The addresses of the rows, with no copy of those that are cached. Blocks until they are complete.
   [[nodiscard]] virtual RowLease acquire(const ArrayView& ids, Stream stream = {}) = 0;
   virtual Future<RowLease> acquire_async(Array ids, Stream stream = {}) = 0;
+
+  /// Row ids[i] becomes values[i]; among repeated ids the last wins. It is all or nothing, and leased rows do not
+  /// change. The values have the table's dtype and row shape and any strides, and may lie wherever ids may. Blocks
+  /// until the update would survive a crash of the process.
+  virtual void update(const ArrayView& ids, const ArrayView& values, Stream stream = {}) = 0;
+  /// Replaces the whole table with values of its shape. A MemoryFeature writes them into its array.
+  virtual void update(const ArrayView& values, Stream stream = {}) = 0;
+  /// Returns before the update is written, unless earlier ones with 256 MiB of values are still waiting. Leave the
+  /// inputs unchanged until the future is ready. Dropping the future does not cancel the update.
+  virtual Future<void> update_async(Array ids, Array values, Stream stream = {}) = 0;
+  /// Blocks until all updates so far would survive a power cut. Then throws the error of the first that failed, if its
+  /// future has not thrown it; those of later ones are forgotten.
+  virtual void flush() = 0;
+  /// Flushes, and frees the table's folder for others even if that throws. Every tier of the table then refuses reads
+  /// and updates; leases stay valid. Dropping the last tier does the same, but cannot report an error.
+  virtual void close() = 0;
 
   [[nodiscard]] virtual int64_t num_rows() const = 0;
   [[nodiscard]] virtual const Shape& row_shape() const = 0;

@@ -41,13 +41,15 @@ struct LoaderOptions {
   uint64_t seed = 0;
 };
 
-/// Seconds since the loader was made. The first two are spent in the background.
+/// Since the loader was made. The first two times are spent in the background.
 struct LoaderStats {
   double sample_seconds = 0;
   /// Cache look-ups and the planning of reads.
   double request_seconds = 0;
   /// The time that the consumer waited for batches.
   double wait_seconds = 0;
+  /// Rows that were read a second time, as they were updated between a batch's prefetching and its taking.
+  int64_t refreshed_rows = 0;
 };
 
 /// Samples and reads batches in the background while the caller consumes earlier ones. Sampling runs where the graph
@@ -65,6 +67,9 @@ class Loader {
   void start_epoch();
   /// The epoch's next batch, ready in the order of `stream`, or nothing at its end. Starts the first epoch if none was
   /// started. A batch that failed throws here, and the following call goes on with the batch after it.
+  ///
+  /// The batch shows every update issued before this call: those of its rows that were updated after it was prefetched
+  /// are read again.
   std::optional<Batch> next(Stream stream = {});
 
   /// Batches per epoch.

@@ -23,6 +23,7 @@ class Capacity {
   Capacity(const char* text) : Capacity(std::string_view(text)) {}
   Capacity(const std::string& text) : Capacity(std::string_view(text)) {}
 
+  /// A share of a table without a size, whose `table_bytes` are negative, is a ValueError.
   [[nodiscard]] int64_t bytes(int64_t table_bytes) const;
 
  private:
@@ -50,6 +51,27 @@ struct DiskOptions {
   bool direct_io = true;
   /// Rows at most this far apart are fetched by one read. By default it is derived from a short measurement.
   std::optional<int64_t> merge_gap_bytes = std::nullopt;
+  /// The folder that keeps updated rows, which is created if it is missing or empty. Without one the table is
+  /// read-only.
+  std::filesystem::path updates = {};
+  /// Serve the folder's updates, but accept none. A folder has one writer or any number of such readers.
+  bool read_only = false;
+};
+
+enum class MissingKeys {
+  /// Reading a key that was never written is an IndexError.
+  kError,
+  /// It gives a row of zeros.
+  kZeros,
+};
+
+struct KvOptions {
+  /// Needed to create a table. For one that exists they are optional, and checked.
+  std::optional<Shape> row_shape = std::nullopt;
+  std::optional<DType> dtype = std::nullopt;
+  MissingKeys missing = MissingKeys::kError;
+  /// Accept no updates. A folder has one writer or any number of such readers.
+  bool read_only = false;
 };
 
 struct HostCacheOptions {
@@ -65,6 +87,9 @@ struct GpuCacheOptions {
 
 /// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed,
 /// and a table that is pinned at both ends must be pinned throughout.
+///
+/// Updates are written into the array, unless it was borrowed read-only. Caches do not see writes that bypass `update`,
+/// nor those through another MemoryFeature of the same array.
 struct MemoryFeature {
   MemoryFeature() = delete;
   static std::shared_ptr<Feature> create(Array table);
@@ -74,6 +99,14 @@ struct MemoryFeature {
 struct DiskFeature {
   DiskFeature() = delete;
   static std::shared_ptr<Feature> open(const std::filesystem::path& file, const DiskOptions& options = {});
+};
+
+/// Rows under sparse keys, in a folder that is created if it is missing or empty. Keys are int32, int64 or uint64, and
+/// every value is valid: a signed key is the unsigned one with the same 64 bits. `update` inserts. There is no row
+/// count, so no `read()` of all, and no share as a cache's capacity.
+struct KvFeature {
+  KvFeature() = delete;
+  static std::shared_ptr<Feature> open(const std::filesystem::path& folder, const KvOptions& options = {});
 };
 
 /// A cache in pinned memory, or in ordinary memory without a GPU. A fallback on a device is a PlacementError.

@@ -13,6 +13,8 @@ namespace featcache {
 /// Throws if a dimension is negative or the size overflows.
 int64_t byte_size(const Shape& shape, DType dtype);
 Shape packed_strides(const Shape& shape, DType dtype);
+/// Throws if there is no first dimension. `name` is for that message.
+void require_rows(const Shape& shape, std::string_view name);
 Shape row_shape_of(const Shape& shape);
 Shape with_rows(int64_t rows, const Shape& row_shape);
 /// "(3, 4)".
@@ -25,6 +27,9 @@ bool has_packed_rows(const ArrayView& array);
 RowMap rows_of(const ArrayView& array);
 /// The lowest address of an element, and the address past the highest.
 std::pair<const std::byte*, const std::byte*> address_range(const ArrayView& array);
+
+/// Whether the two address ranges meet.
+bool may_overlap(const ArrayView& a, const ArrayView& b);
 
 /// Rows [begin, end) of the array, sharing its memory.
 Array slice(const Array& array, int64_t begin, int64_t end);
@@ -58,5 +63,10 @@ void check_output(const ArrayView& out, const Shape& shape, DType dtype);
 /// Copies between arrays of one shape and dtype, wherever they lie, and blocks until that is done.
 /// `to` must have packed rows.
 void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream);
+
+/// Row to_rows[i] of `to` becomes row from_rows[i] of `from`. Both have packed rows of one size, and lie on the host or
+/// both on the current device, where the copy is queued on `stream`. The `to_rows` are distinct.
+void scatter_rows(const ArrayView& from, std::span<const int64_t> from_rows, const ArrayView& to,
+                  std::span<const int64_t> to_rows, Stream stream);
 
 }  // namespace featcache

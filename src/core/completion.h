@@ -1,8 +1,10 @@
 #pragma once
 
 #include <condition_variable>
+#include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <utility>
 
@@ -27,6 +29,26 @@ void await(const Start& start) {
   std::unique_lock lock(mutex);
   changed.wait(lock, [&] { return done; });
   if (failure) std::rethrow_exception(failure);
+}
+
+/// A Completion that must be called `parts` times, and then calls `done` with the first error.
+inline Completion joined(int64_t parts, Completion done) {
+  struct Join {
+    std::mutex mutex;
+    int64_t open;
+    Completion done;
+    std::exception_ptr error;
+  };
+  const auto join = std::make_shared<Join>();
+  join->open = parts;
+  join->done = std::move(done);
+  return [join](const std::exception_ptr& error) {
+    std::unique_lock lock(join->mutex);
+    if (!join->error) join->error = error;
+    if (--join->open > 0) return;
+    lock.unlock();
+    std::exchange(join->done, nullptr)(std::exchange(join->error, nullptr));
+  };
 }
 
 /// Runs `work`, and returns null or what it threw.

@@ -1,4 +1,4 @@
-// copy_array, declared in arrays.h.
+// copy_array and scatter_rows, declared in arrays.h.
 #include <cstring>
 
 #include "core/arrays.h"
@@ -76,6 +76,31 @@ void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream
     cuda::synchronize(stream);
   } else {
     copy_array(pack_on_host(from, stream), to, stream);
+  }
+}
+
+void scatter_rows(const ArrayView& from, std::span<const int64_t> from_rows, const ArrayView& to,
+                  std::span<const int64_t> to_rows, Stream stream) {
+  const int64_t count = std::ssize(to_rows);
+  const bool on_device = to.placement().on_device();
+  const Array addresses = make_records<std::byte*>(2 * count, on_device ? Placement::pinned() : Placement::cpu());
+  auto** sources = elements<std::byte*>(addresses);
+  std::byte** targets = sources + count;
+  const RowMap from_map = rows_of(from);
+  const RowMap to_map = rows_of(to);
+  for (int64_t i = 0; i < count; ++i) {
+    sources[i] = from_map[from_rows[i]];
+    targets[i] = to_map[to_rows[i]];
+  }
+  const RowCopy copy{.from = RowMap::listed_among(sources, from_map),
+                     .to = RowMap::listed_among(targets, to_map),
+                     .count = count,
+                     .row_bytes = byte_size(row_shape_of(to.shape()), to.dtype())};
+  if (!on_device) {
+    copy_rows(copy);
+  } else if constexpr (cuda::kBuilt) {
+    copy_rows_cuda({copy}, stream);
+    for (const ArrayView* used : {&from, &to, static_cast<const ArrayView*>(&addresses)}) note_use(*used, stream);
   }
 }
 

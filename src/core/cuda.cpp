@@ -13,6 +13,7 @@ namespace featcache::cuda {
 namespace {
 
 std::atomic<bool> started = false;
+thread_local bool adopted = false;
 
 /// What the first CUDA call found.
 struct Runtime {
@@ -124,7 +125,7 @@ DeviceScope::DeviceScope(int device) {
   const int current = current_device();
   if (current == device) return;
   bind_thread(device);
-  previous_ = current;
+  if (!adopted) previous_ = current;
 }
 
 DeviceScope::DeviceScope(int device, Stream stream) : DeviceScope(device) {
@@ -142,6 +143,8 @@ void bind_thread(int device) {
   if (const cudaError_t code = cudaSetDevice(device); code != cudaSuccess)
     raise(code, fmt::format("use cuda:{}", device));
 }
+
+void adopt_thread() { adopted = true; }
 
 Placement placement_of(const void* pointer) {
   if (pointer == nullptr || device_count() == 0) return Placement::cpu();

@@ -55,6 +55,8 @@ class DeviceScope {
 
 /// For threads of our own: restoring their default, device 0, would make a context there.
 void bind_thread(int device);
+/// For a thread of our own that works for any device: its DeviceScopes restore nothing from now on.
+void adopt_thread();
 
 Placement placement_of(const void* pointer);
 /// The address by which the current device reads pinned memory; null if the memory is not mapped for it.

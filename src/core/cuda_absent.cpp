@@ -15,6 +15,7 @@ namespace {
 
 bool inherited() { return false; }
 int device_count() { return 0; }
+void adopt_thread() {}
 Versions versions() { return {}; }
 Placement placement_of(const void*) { return Placement::cpu(); }
 

@@ -10,22 +10,35 @@
 
 namespace featcache {
 
-/// Holds things until the device is done with them, without making anyone wait. Only the destructor waits.
+/// Holds things until the device is done with them, without making anyone wait. Only `drain` and the destructor wait.
 template <class T>
 class Deferred {
  public:
   Deferred() = default;
   Deferred(const Deferred&) = delete;
   Deferred& operator=(const Deferred&) = delete;
-  ~Deferred() {
+  ~Deferred() { drain(); }
+
+  /// Waits for all items, and drops them.
+  void drain() {
+    const std::lock_guard lock(mutex_);
     for (const Entry& entry : entries_) {
       for (const cuda::Event& event : entry.events) event.wait_quietly();
     }
+    entries_.clear();
   }
 
   void add(T item, std::vector<cuda::Event> events) {
     const std::lock_guard lock(mutex_);
     entries_.push_back({std::move(item), std::move(events)});
+  }
+
+  /// Makes later work on the stream wait for the events of all items.
+  void precede(Stream stream) {
+    const std::lock_guard lock(mutex_);
+    for (const Entry& entry : entries_) {
+      for (const cuda::Event& event : entry.events) event.precede(stream);
+    }
   }
 
   /// Removes and returns the items whose events have all been reached.

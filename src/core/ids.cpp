@@ -5,6 +5,18 @@
 #include "core/fail.h"
 
 namespace featcache {
+namespace {
+
+void check_id_layout(const ArrayView& ids, std::string_view what) {
+  if (ids.shape().size() != 1)
+    fail<ValueError>("{}s must have one dimension, not the shape {}", what, shape_text(ids.shape()));
+  if ((reinterpret_cast<uintptr_t>(ids.data()) | static_cast<uint64_t>(ids.strides()[0])) % ids.dtype().bytes != 0) {
+    fail<ValueError>("{}s must be aligned to {} bytes; copy them with Array::copy_of", what, ids.dtype().bytes);
+  }
+  require_reachable(ids.placement());
+}
+
+}  // namespace
 
 void IdRange::reject(int64_t id) const {
   fail<IndexError>("{} {} is out of range: there are {} {}", what, id, bound, unit);
@@ -14,12 +26,15 @@ void check_id_array(const ArrayView& ids, std::string_view what) {
   if (ids.dtype() != kInt32 && ids.dtype() != kInt64) {
     fail<ValueError>("{}s must be int32 or int64, not {}", what, ids.dtype().name());
   }
-  if (ids.shape().size() != 1)
-    fail<ValueError>("{}s must have one dimension, not the shape {}", what, shape_text(ids.shape()));
-  if ((reinterpret_cast<uintptr_t>(ids.data()) | static_cast<uint64_t>(ids.strides()[0])) % ids.dtype().bytes != 0) {
-    fail<ValueError>("{}s must be aligned to {} bytes; copy them with Array::copy_of", what, ids.dtype().bytes);
+  check_id_layout(ids, what);
+}
+
+void check_id_array(const ArrayView& ids, const IdRange& range) {
+  if (range.bound >= 0) return check_id_array(ids, range.what);
+  if (ids.dtype() != kInt32 && ids.dtype() != kInt64 && ids.dtype() != kUInt64) {
+    fail<ValueError>("{}s must be int32, int64 or uint64, not {}", range.what, ids.dtype().name());
   }
-  require_reachable(ids.placement());
+  check_id_layout(ids, range.what);
 }
 
 Array readable_on_host(const ArrayView& ids, Stream stream) {
@@ -27,7 +42,7 @@ Array readable_on_host(const ArrayView& ids, Stream stream) {
 }
 
 Array checked_ids(const ArrayView& ids, const IdRange& range, DType dtype, Placement where, Stream stream) {
-  check_id_array(ids, range.what);
+  check_id_array(ids, range);
   const Array readable = readable_on_host(ids, stream);
   const IdSpan from = id_span(readable);
   const int64_t count = ids.size();

@@ -11,22 +11,25 @@ namespace featcache {
 
 /// The ids that are valid, and how messages speak of them: "{what} 7 is out of range: there are {bound} {unit}".
 struct IdRange {
+  /// Negative for keys, of which every 64-bit value is valid.
   int64_t bound;
   const char* what;
   const char* unit;
 
   [[noreturn]] void reject(int64_t id) const;
   void check(int64_t id) const {
-    if (!in_range(id, bound)) reject(id);
+    if (bound >= 0 && !in_range(id, bound)) reject(id);
   }
 };
 
 /// Throws unless the array has one dimension of aligned int32 or int64.
 void check_id_array(const ArrayView& ids, std::string_view what);
+/// The same, but keys may also be uint64.
+void check_id_array(const ArrayView& ids, const IdRange& range);
 
 /// For an array that passed `check_id_array`.
 inline IdSpan id_span(const ArrayView& ids) {
-  return {static_cast<const std::byte*>(ids.data()), ids.strides()[0], ids.dtype() == kInt64};
+  return {static_cast<const std::byte*>(ids.data()), ids.strides()[0], ids.dtype().bytes == 8};
 }
 
 /// The ids where the host can read them. Ids on a device are waited for and copied.

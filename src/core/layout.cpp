@@ -1,6 +1,7 @@
 // The arithmetic of shapes and strides, declared in arrays.h.
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 
 #include "core/arrays.h"
 #include "core/fail.h"
@@ -42,6 +43,10 @@ Shape packed_strides(const Shape& shape, DType dtype) {
   return strides;
 }
 
+void require_rows(const Shape& shape, std::string_view name) {
+  if (shape.empty()) fail<ValueError>("{} is a single value, but a table needs a dimension of rows", name);
+}
+
 Shape row_shape_of(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
 Shape with_rows(int64_t rows, const Shape& row_shape) {
@@ -71,6 +76,12 @@ std::pair<const std::byte*, const std::byte*> address_range(const ArrayView& arr
     (reach < 0 ? low : high) += reach;
   }
   return {low, high};
+}
+
+bool may_overlap(const ArrayView& a, const ArrayView& b) {
+  const auto [a_low, a_high] = address_range(a);
+  const auto [b_low, b_high] = address_range(b);
+  return std::less()(a_low, b_high) && std::less()(b_low, a_high);
 }
 
 void check_output(const ArrayView& out, const Shape& shape, DType dtype) {

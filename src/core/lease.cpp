@@ -11,6 +11,12 @@ RowLease LeaseState::make(LeasedRows rows, Release release) {
   return RowLease(std::make_shared<LeaseState>(std::move(rows), std::move(release)));
 }
 
+void LeaseState::amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
+                       std::span<const int64_t> fresh_rows, Stream stream) {
+  lease.state_->amendments_.push_back(fresh);
+  scatter_rows(rows_of(fresh).addresses, fresh_rows, rows_of(lease).addresses, positions, stream);
+}
+
 LeaseState::~LeaseState() {
   if (release_ && !mark_.inherited()) release_(std::move(events_));
 }
@@ -41,6 +47,7 @@ void RowLease::record(Stream stream) const {
   const cuda::DeviceScope scope(where.on_device() ? where.device : cuda::device_of(stream), stream);
   note_use(state_->rows_.addresses, stream);
   note_use(state_->rows_.overflow, stream);
+  for (const RowLease& amendment : state_->amendments_) amendment.record(stream);
   if (!state_->release_) return;
 
   const uint64_t id = cuda::stream_id(stream);

@@ -30,6 +30,10 @@ class LeaseState {
 
   static RowLease make(LeasedRows rows, Release release = {});
   static const LeasedRows& rows_of(const RowLease& lease) { return lease.state_->rows_; }
+  /// Points positions[i] of `lease`, which no one else may hold yet, at row fresh_rows[i] of `fresh`. On a device,
+  /// which must be current, both must be ready in the order of `stream`, and the result is.
+  static void amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
+                    std::span<const int64_t> fresh_rows, Stream stream);
 
   LeaseState(LeasedRows rows, Release release) : rows_(std::move(rows)), release_(std::move(release)) {}
   LeaseState(const LeaseState&) = delete;
@@ -41,6 +45,8 @@ class LeaseState {
 
   LeasedRows rows_;
   Release release_;
+  /// Leases that some of the addresses point into.
+  std::vector<RowLease> amendments_;
   ProcessMark mark_;
   std::mutex mutex_;
   /// The last use on each stream.

@@ -26,6 +26,12 @@ FEATCACHE_HOST_DEVICE constexpr uint64_t mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
+/// A checksum against accidents, which stored formats use. `sum` is that of what came before, or 0.
+inline uint64_t checksum(uint64_t sum, const void* data, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; ++at) sum = mix(sum + 1 + static_cast<const uint8_t*>(data)[at]);
+  return sum;
+}
+
 /// The counter-based generator: word number `counter` of the sequence named `key`. A word can be another's key.
 FEATCACHE_HOST_DEVICE constexpr uint64_t random_word(uint64_t key, uint64_t counter) {
   return mix(key + (counter + 1) * 0x9e3779b97f4a7c15ULL);

@@ -57,6 +57,14 @@ class ProcessLocal {
     return *entry->value;
   }
 
+  /// Null if this process has not made one.
+  T* find() {
+    Entry* entry = entry_.load();
+    if (entry == nullptr || entry->mark.inherited()) return nullptr;
+    const std::lock_guard lock(entry->mutex);
+    return entry->value.get();
+  }
+
  private:
   struct Entry {
     ProcessMark mark;

@@ -8,7 +8,8 @@
 
 namespace featcache {
 
-/// Row i of `to` becomes row ids[i] of `from`, or row i without ids. A row is skipped if its target is its source.
+/// Row i of `to` becomes row ids[i] of `from`, or row i without ids. A row is skipped if its target is its source, or
+/// null.
 struct RowCopy {
   RowMap from;
   IdSpan ids = {};

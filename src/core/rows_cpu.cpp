@@ -37,7 +37,8 @@ void copy_row_range(const RowCopy copy, int64_t begin, int64_t end) {
     }
     const std::byte* from = source(row);
     std::byte* to = copy.to[row];
-    if (from != to) copy_row(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), copy.row_bytes);
+    if (from == to || to == nullptr) continue;
+    copy_row(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), copy.row_bytes);
   }
 }
 

@@ -23,7 +23,7 @@ __device__ RowEnds find_ends(const DeviceRowCopy& copy, int64_t row) {
     return {nullptr, to};
   }
   const std::byte* from = rows.from[id];
-  return from == to ? RowEnds() : RowEnds{from, to};
+  return from == to || to == nullptr ? RowEnds() : RowEnds{from, to};
 }
 
 template <class Word>

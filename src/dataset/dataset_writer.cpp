@@ -59,13 +59,7 @@ DatasetWriter::~DatasetWriter() {
   fs::remove_all(staging_, ignored);
 }
 
-void DatasetWriter::require_space(int64_t bytes) const {
-  std::error_code unknown;
-  const fs::space_info space = fs::space(staging_, unknown);
-  if (!unknown && space.capacity > 0 && space.available < static_cast<uintmax_t>(bytes)) {
-    fail<IoError>("{} needs at least {} bytes, but its disk has {} free", folder_.string(), bytes, space.available);
-  }
-}
+void DatasetWriter::require_space(int64_t bytes) const { featcache::require_space(staging_, bytes, folder_); }
 
 void DatasetWriter::add_graph(const Graph& graph) {
   manifest_.num_nodes = graph.num_nodes();

@@ -1,26 +1,13 @@
 #include "dataset/manifest.h"
 
-#include <nlohmann/json.hpp>
-
 #include "core/fail.h"
-#include "io/file.h"
+#include "io/json_file.h"
 
 namespace featcache {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr const char* kFormat = "featcache-dataset";
 constexpr int64_t kVersion = 1;
-constexpr int64_t kMaxBytes = int64_t{1} << 20;
-
-int64_t count_in(const Json& json, const char* key) {
-  const auto entry = json.find(key);
-  if (entry == json.end() || !entry->is_number_unsigned() || entry->get<uint64_t>() > INT64_MAX) {
-    fail<ValueError>("\"{}\" must be a whole number that is not negative", key);
-  }
-  return entry->get<int64_t>();
-}
 
 Manifest parse(const Json& json) {
   Manifest manifest{count_in(json, "num_nodes"), count_in(json, "num_edges"), {}};
@@ -38,12 +25,6 @@ Manifest parse(const Json& json) {
   return manifest;
 }
 
-/// The library's messages start with a code in brackets.
-std::string_view without_code(const Json::exception& error) {
-  const std::string_view message = error.what();
-  return message.substr(message.find("] ") + 2);
-}
-
 }  // namespace
 
 Manifest Manifest::read(const std::filesystem::path& folder) {
@@ -57,22 +38,14 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
     fail<IoError>("{} is not a dataset, as it has no {}; make one with `featcache import`", folder.string(),
                   kManifestName);
   }
-  const File file = File::open(path);
-  if (file.size() > kMaxBytes) fail<IoError>("{} is damaged: it has {} bytes", path.string(), file.size());
-  try {
-    const Json json = Json::parse(file.read_text(file.size(), 0));
+  Manifest manifest;
+  read_json_file(path, [&](const Json& json) {
     const auto format = json.find("format");
     if (format == json.end() || *format != kFormat) fail<ValueError>("\"format\" must be \"{}\"", kFormat);
-    if (const int64_t version = count_in(json, "version"); version != kVersion) {
-      fail<IoError>("{} has format version {}, but this featcache reads only {}{}", path.string(), version, kVersion,
-                    version > kVersion ? "; use a newer one" : "");
-    }
-    return parse(json);
-  } catch (const Json::exception& error) {
-    fail<IoError>("{} is damaged: {}", path.string(), without_code(error));
-  } catch (const ValueError& error) {
-    fail<IoError>("{} is damaged: {}", path.string(), error.what());
-  }
+    require_version(json, kVersion, path);
+    manifest = parse(json);
+  });
+  return manifest;
 }
 
 std::string Manifest::text() const {

@@ -1,12 +1,15 @@
 #include "io/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
+#include <random>
 #include <utility>
 
 #include "core/fail.h"
@@ -14,6 +17,13 @@
 
 namespace featcache {
 namespace {
+
+constexpr mode_t kNewFileMode = 0666;
+constexpr const char* kOwnDescriptors = "/proc/self/fd";
+
+std::filesystem::path folder_of(const std::filesystem::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
 
 [[noreturn]] void fail_with_errno(const char* doing, const std::filesystem::path& path) {
   const int code = errno;
@@ -33,17 +43,14 @@ std::optional<int64_t> reported_alignment([[maybe_unused]] int descriptor) {
 
 }  // namespace
 
-// O_NONBLOCK keeps a named pipe from blocking the call.
-File::File(std::filesystem::path path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
-  if (descriptor_ < 0) fail_with_errno((flags & O_CREAT) != 0 ? "create" : "open", path_);
-  fcntl(descriptor_, F_SETFL, 0);
-}
-
-File File::open(const std::filesystem::path& path) {
-  File file(path, O_RDONLY);
+File File::open_regular(const std::filesystem::path& path, int flags) {
+  // O_NONBLOCK keeps a named pipe from blocking the call.
+  const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, kNewFileMode);
+  if (descriptor < 0) fail_with_errno((flags & O_CREAT) != 0 ? "create" : "open", path);
+  File file(path, descriptor);
+  fcntl(descriptor, F_SETFL, 0);
   struct stat status = {};
-  if (fstat(file.descriptor_, &status) != 0) fail_with_errno("open", path);
+  if (fstat(descriptor, &status) != 0) fail_with_errno("open", path);
   if (!S_ISREG(status.st_mode)) {
     fail<IoError>("cannot open {}: it is {}", path.string(),
                   S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
@@ -51,12 +58,49 @@ File File::open(const std::filesystem::path& path) {
   return file;
 }
 
-File File::create(const std::filesystem::path& path) { return {path, O_WRONLY | O_CREAT | O_EXCL}; }
+File File::open(const std::filesystem::path& path) { return open_regular(path, O_RDONLY); }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+File File::create(const std::filesystem::path& path) { return open_regular(path, O_WRONLY | O_CREAT | O_EXCL); }
+
+File File::edit(const std::filesystem::path& path, bool create) {
+  return open_regular(path, O_RDWR | (create ? O_CREAT : 0));
+}
+
+File File::create_unpublished(const std::filesystem::path& path) {
+  const std::filesystem::path folder = folder_of(path);
+  // Such a file gets its name through /proc.
+  if (access(kOwnDescriptors, X_OK) == 0) {
+    const int descriptor = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, kNewFileMode);
+    if (descriptor >= 0) return {path, descriptor};
+  }
+  const std::filesystem::path hidden = folder / fmt::format(".featcache-partial-{:08x}", std::random_device()());
+  const int descriptor = ::open(hidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
+  if (descriptor < 0) fail_with_errno("create", path);
+  File file(path, descriptor);
+  file.hidden_ = hidden;
+  return file;
+}
+
+void File::publish() {
+  sync();
+  const std::string source = hidden_.empty() ? fmt::format("{}/{}", kOwnDescriptors, descriptor_) : hidden_.string();
+  // Neither replaces a file. Some file systems lack the one, and some the other.
+  if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW) != 0 &&
+      (hidden_.empty() || renameat2(AT_FDCWD, source.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) != 0)) {
+    fail_with_errno("create", path_);
+  }
+  if (!hidden_.empty()) unlink(std::exchange(hidden_, {}).c_str());
+  sync_folder(folder_of(path_));
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      hidden_(std::exchange(other.hidden_, {})) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
+  if (!hidden_.empty()) unlink(hidden_.c_str());
 }
 
 int64_t File::size() const {
@@ -98,11 +142,27 @@ std::shared_ptr<const std::byte> File::map(int64_t bytes) const {
 
 void File::append(const void* from, int64_t bytes) const {
   for (int64_t done = 0; done < bytes;) {
-    const ssize_t count = write(descriptor_, static_cast<const std::byte*>(from) + done, bytes - done);
+    const ssize_t count = ::write(descriptor_, static_cast<const std::byte*>(from) + done, bytes - done);
     if (count < 0 && errno != EINTR) fail_with_errno("write", path_);
     done += std::max<ssize_t>(count, 0);
   }
 }
+
+void File::write(const void* from, int64_t bytes, int64_t offset) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t count = pwrite(descriptor_, static_cast<const std::byte*>(from) + done, bytes - done, offset + done);
+    if (count < 0 && errno != EINTR) fail_with_errno("write", path_);
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+bool File::try_lock(bool exclusive) const {
+  if (flock(descriptor_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) fail_with_errno("lock", path_);
+  return false;
+}
+
+void File::unlock() const noexcept { flock(descriptor_, LOCK_UN); }
 
 void File::sync() const {
   if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
@@ -121,6 +181,14 @@ std::optional<int64_t> File::try_direct_io() {
   if (pread(descriptor_, buffer, alignment, 0) >= 0) return alignment;
   fcntl(descriptor_, F_SETFL, 0);
   return std::nullopt;
+}
+
+void require_space(const std::filesystem::path& folder, int64_t bytes, const std::filesystem::path& purpose) {
+  std::error_code unknown;
+  const std::filesystem::space_info space = std::filesystem::space(folder, unknown);
+  if (!unknown && space.capacity > 0 && space.available < static_cast<uintmax_t>(bytes)) {
+    fail<IoError>("{} needs at least {} bytes, but its disk has {} free", purpose.string(), bytes, space.available);
+  }
 }
 
 void sync_folder(const std::filesystem::path& folder) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 namespace featcache {
 
@@ -19,6 +20,11 @@ class File {
   static File open(const std::filesystem::path& path);
   /// The file must not exist.
   static File create(const std::filesystem::path& path);
+  /// For reading and writing. With `create`, a missing file is made.
+  static File edit(const std::filesystem::path& path, bool create);
+  /// A file without a name, on the disk of `path`, which vanishes unless it is published. Where the file system has no
+  /// such files, it is a hidden one beside `path`.
+  static File create_unpublished(const std::filesystem::path& path);
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
@@ -36,19 +42,33 @@ class File {
   [[nodiscard]] std::shared_ptr<const std::byte> map(int64_t bytes) const;
 
   void append(const void* from, int64_t bytes) const;
+  void write(const void* from, int64_t bytes, int64_t offset) const;
+  /// Syncs an unpublished file and gives it its path, which must not exist.
+  void publish();
   /// Returns once the contents would survive a power cut.
   void sync() const;
+
+  /// Takes a lock that other processes, and other File objects, see. Returns false if one of theirs is in the way.
+  [[nodiscard]] bool try_lock(bool exclusive) const;
+  /// Closing the file would not do while a forked child has it open.
+  void unlock() const noexcept;
 
   /// Makes reads bypass the page cache, and returns the alignment that their offsets, sizes and buffers then need.
   /// Returns nothing, with the file unchanged, if the file system refuses.
   std::optional<int64_t> try_direct_io();
 
  private:
-  File(std::filesystem::path path, int flags);
+  File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  static File open_regular(const std::filesystem::path& path, int flags);
 
   std::filesystem::path path_;
   int descriptor_;
+  /// The name of an unpublished file that needs one.
+  std::filesystem::path hidden_;
 };
+
+/// Throws if the folder's disk is known to have no room for the `bytes` of `purpose`.
+void require_space(const std::filesystem::path& folder, int64_t bytes, const std::filesystem::path& purpose);
 
 /// Makes the folder's entries, such as a file just renamed into it, survive a power cut.
 void sync_folder(const std::filesystem::path& folder);

@@ -27,6 +27,9 @@ struct NpyHeader {
 /// Throws an IoError if the header is damaged or the file is too short for it.
 NpyHeader read_npy_header(const File& file);
 
+/// The same, for a file whose rows are to be used as they lie. Throws a ValueError if they cannot be.
+NpyHeader read_table_header(const File& file);
+
 /// The file's elements, read-only. They are mapped if the file `is_native` and aligned, and otherwise converted in
 /// memory.
 Array load_npy(const std::filesystem::path& path);

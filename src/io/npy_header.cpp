@@ -152,6 +152,16 @@ NpyHeader read_npy_header(const File& file) {
   }
 }
 
+NpyHeader read_table_header(const File& file) {
+  NpyHeader header = read_npy_header(file);
+  require_rows(header.shape, file.path().string());
+  if (!header.is_native()) {
+    fail<ValueError>("{} is {}, so its rows cannot be served as they lie; convert it with `featcache import`",
+                     file.path().string(), header.fortran_order ? "in Fortran order" : "big-endian");
+  }
+  return header;
+}
+
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype) {
   constexpr int64_t kDataOffset = 4096;
   constexpr int64_t kLength = kDataOffset - 10;

@@ -8,12 +8,13 @@
 #include "core/stopwatch.h"
 #include "featcache/tiers.h"
 #include "graph/sample_hop.h"
+#include "store/tier.h"
 
 namespace featcache {
 namespace {
 
 void require_row_per_node(const Feature& table, const Graph& graph, const char* what) {
-  if (table.num_rows() < graph.num_nodes()) {
+  if (table.num_rows() != Feature::kNoRowCount && table.num_rows() < graph.num_nodes()) {
     fail<ValueError>("the graph has {} nodes, but the {} have only {} rows", graph.num_nodes(), what, table.num_rows());
   }
 }
@@ -62,12 +63,32 @@ void BatchMaker::fill(PendingBatch& pending, const Array& seeds, uint64_t seed) 
   if (destination_.on_device()) pending.sampled = cuda::Event(stream);
   sample_seconds_ += clock.lap();
 
-  if (gather_) {
-    pending.features = features_->read_async(batch.input_nodes, stream);
-  } else {
-    pending.lease = features_->acquire_async(batch.input_nodes, stream);
+  if (const auto& tier = static_cast<const Tier&>(*features_); tier.table().updatable()) {
+    pending.watch = std::make_unique<BatchWatch>(
+        tier.updates(), checked_ids(drawn.input_nodes, tier.id_range(), kInt64, Placement::cpu(), stream));
   }
+  request_rows(pending, stream);
   request_seconds_ += clock.lap();
+}
+
+void BatchMaker::request_rows(PendingBatch& pending, Stream stream) const {
+  if (gather_) {
+    pending.features = features_->read_async(pending.batch.input_nodes, stream);
+  } else {
+    pending.lease = features_->acquire_async(pending.batch.input_nodes, stream);
+  }
+}
+
+void BatchMaker::refresh(Batch& batch, UpdatedIds changed, Stream stream) {
+  if (changed.ids.empty()) return;
+  refreshed_rows_ += std::ssize(changed.ids);
+  if (gather_) {
+    const Array fresh = features_->read_async(std::move(changed.ids), stream).on(stream);
+    scatter_rows(fresh, changed.which, batch.features, changed.positions, stream);
+    return;
+  }
+  const RowLease fresh = features_->acquire_async(std::move(changed.ids), stream).on(stream);
+  detail::LeaseState::amend(batch.lease, changed.positions, fresh, changed.which, stream);
 }
 
 int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) const {
@@ -86,19 +107,33 @@ int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) con
   return held - 1 >= static_cast<double>(wanted) ? wanted : std::max<int64_t>(static_cast<int64_t>(held) - 1, 1);
 }
 
-Batch BatchMaker::finish(PendingBatch pending, Stream stream) const {
+Batch BatchMaker::finish(PendingBatch pending, Stream stream) {
   if (pending.error) std::rethrow_exception(pending.error);
   Batch& batch = pending.batch;
-  if (pending.features) batch.features = pending.features->on(stream);
-  if (pending.lease) batch.lease = pending.lease->on(stream);
+  std::optional<cuda::DeviceScope> scope;
   if (destination_.on_device()) {
-    const cuda::DeviceScope scope(device_, stream);
+    scope.emplace(device_, stream);
     pending.sampled.precede(stream);
     for (const Array* array : {&batch.seeds, &batch.input_nodes, &batch.labels}) note_use(*array, stream);
     for (const Graph& block : batch.blocks) {
       note_use(block.indptr(), stream);
       note_use(block.indices(), stream);
     }
+  }
+  const auto take_rows = [&] {
+    if (pending.features) batch.features = pending.features->on(stream);
+    if (pending.lease) batch.lease = pending.lease->on(stream);
+  };
+  const std::exception_ptr error = error_of(take_rows);
+  UpdatedIds changed = pending.watch ? pending.watch->changes() : UpdatedIds();
+  pending.watch.reset();
+  if (!error) {
+    refresh(batch, std::move(changed), stream);
+  } else if (changed.ids.empty()) {
+    std::rethrow_exception(error);
+  } else {  // An update may have inserted the key that was missing.
+    request_rows(pending, stream);
+    take_rows();
   }
   return std::move(batch);
 }

@@ -7,14 +7,39 @@
 
 #include "core/cuda.h"
 #include "featcache/loader.h"
+#include "store/update_watch.h"
 
 namespace featcache {
+
+/// Hears of the updates that are issued while it lives.
+class BatchWatch {
+ public:
+  /// The ids are packed int64 on the host. The queue must outlive the watch.
+  BatchWatch(UpdateQueue& updates, Array ids) : updates_(updates), watch_(std::move(ids)) {
+    updates.add_listener(watch_);
+  }
+  BatchWatch(const BatchWatch&) = delete;
+  BatchWatch& operator=(const BatchWatch&) = delete;
+  ~BatchWatch() { updates_.remove_listener(watch_); }
+
+  /// Waits for the updates that are pending.
+  [[nodiscard]] UpdatedIds changes() {
+    updates_.wait_for_pending();
+    return watch_.changes();
+  }
+
+ private:
+  UpdateQueue& updates_;
+  UpdateWatch watch_;
+};
 
 /// A batch whose rows may still be on their way.
 struct PendingBatch {
   Batch batch;
   std::optional<Future<RowLease>> lease;
   std::optional<Future<Array>> features;
+  /// Set if the features can be updated.
+  std::unique_ptr<BatchWatch> watch;
   /// After it, the batch's other arrays are complete.
   cuda::Event sampled;
   std::exception_ptr error;
@@ -31,8 +56,9 @@ class BatchMaker {
 
   /// Samples, and starts the read. Only for the loader's own thread. An error is kept for `finish`.
   PendingBatch start(const Array& seeds, uint64_t seed) noexcept;
-  /// Waits for the host's share of the read. The batch is then ready in the order of `stream`.
-  Batch finish(PendingBatch pending, Stream stream) const;
+  /// Waits for the host's share of the read, and reads again the rows that were updated since it began. The batch is
+  /// then ready in the order of `stream`.
+  Batch finish(PendingBatch pending, Stream stream);
 
   /// How many batches like this one, up to `wanted` and at least one, may be in flight. The memory for `wanted` + 1
   /// batches' rows, and a fixed allowance, must also cover their blocks and bookkeeping.
@@ -40,9 +66,12 @@ class BatchMaker {
 
   [[nodiscard]] double sample_seconds() const { return sample_seconds_; }
   [[nodiscard]] double request_seconds() const { return request_seconds_; }
+  [[nodiscard]] int64_t refreshed_rows() const { return refreshed_rows_; }
 
  private:
   void fill(PendingBatch& pending, const Array& seeds, uint64_t seed);
+  void request_rows(PendingBatch& pending, Stream stream) const;
+  void refresh(Batch& batch, UpdatedIds changed, Stream stream);
 
   Graph graph_;
   std::shared_ptr<Feature> features_;
@@ -55,6 +84,7 @@ class BatchMaker {
   std::optional<cuda::OwnedStream> stream_;
   std::atomic<double> sample_seconds_ = 0;
   std::atomic<double> request_seconds_ = 0;
+  std::atomic<int64_t> refreshed_rows_ = 0;
 };
 
 }  // namespace featcache

@@ -91,7 +91,9 @@ class Loader::Pipeline {
   }
 
   [[nodiscard]] int64_t num_batches() const { return num_batches_; }
-  [[nodiscard]] LoaderStats stats() const { return {maker_.sample_seconds(), maker_.request_seconds(), wait_seconds_}; }
+  [[nodiscard]] LoaderStats stats() const {
+    return {maker_.sample_seconds(), maker_.request_seconds(), wait_seconds_, maker_.refreshed_rows()};
+  }
 
  private:
   void advance_epoch() {

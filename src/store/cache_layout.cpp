@@ -10,16 +10,20 @@ constexpr int64_t kMaxSlots = INT32_MAX;
 
 }  // namespace
 
-CacheLayout CacheLayout::plan(int64_t budget_bytes, int64_t num_rows, int64_t row_bytes, int32_t max_ways,
-                              Policy policy) {
-  if (num_rows == 0 || row_bytes == 0) return {};
+CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int32_t max_ways, Policy policy) {
+  const bool sparse = rows.count < 0;
+  const int64_t row_bytes = rows.row_bytes;
+  if (rows.count == 0 || row_bytes == 0) return {};
   const int64_t slot_bytes = row_bytes + int64_t{sizeof(Slot)};
   if (slot_bytes > budget_bytes) return {};
 
-  const int64_t all_sets = ceil_div(num_rows, max_ways);
-  const CacheLayout whole{all_sets, static_cast<int32_t>(ceil_div(num_rows, all_sets)), max_ways, 0, row_bytes};
-  if (whole.slots() <= std::min(kMaxSlots, budget_bytes / slot_bytes) && whole.total_bytes() <= budget_bytes)
-    return whole;
+  for (int64_t spare_eighths = rows.updatable ? 8 : 0; !sparse && spare_eighths >= 0; --spare_eighths) {
+    const int64_t slots = rows.count + std::min(rows.count, kMaxSlots) * spare_eighths / 8;
+    const int64_t sets = ceil_div(slots, max_ways);
+    const CacheLayout whole{sets, static_cast<int32_t>(ceil_div(slots, sets)), max_ways, 0, row_bytes};
+    if (whole.slots() <= std::min(kMaxSlots, budget_bytes / slot_bytes) && whole.total_bytes() <= budget_bytes)
+      return whole;
+  }
 
   // Counters take at most a sixteenth of what rows do, unless rows are tiny. Keys beyond that share them.
   const int64_t max_counters_per_slot = policy == Policy::kLfu ? std::clamp<int64_t>(row_bytes / 16, 2, 16) : 0;
@@ -29,8 +33,9 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, int64_t num_rows, int64_t ro
     return std::min(kMaxSlots / ways, budget_bytes / (ways * slot_bytes + max_ways + counters));
   };
   const int64_t most_counters = ways * max_counters_per_slot;
-  const int64_t counters = std::min(most_counters, ceil_div(num_rows, sets_with(most_counters)));
-  return {sets_with(counters), static_cast<int32_t>(ways), max_ways, static_cast<int32_t>(counters), row_bytes};
+  const int64_t counters =
+      sparse ? most_counters : std::min(most_counters, ceil_div(rows.count, sets_with(most_counters)));
+  return {sets_with(counters), static_cast<int32_t>(ways), max_ways, static_cast<int32_t>(counters), row_bytes, sparse};
 }
 
 bool Ageing::start_batch(int64_t ids) {

@@ -32,6 +32,15 @@ struct Home {
   uint16_t counter;
 };
 
+/// What a cache is planned for.
+struct CachedRows {
+  /// Negative if there is no row count.
+  int64_t count = 0;
+  int64_t row_bytes = 0;
+  /// A row that is updated under a lease takes a second slot, so up to twice the rows are of use.
+  bool updatable = false;
+};
+
 struct CacheLayout {
   int64_t sets = 0;
   /// Slots per set, and the bytes from one set's tags to the next's. Tags without a slot stay empty.
@@ -39,9 +48,11 @@ struct CacheLayout {
   int32_t tag_stride = 0;
   int32_t counters_per_set = 0;
   int64_t row_bytes = 0;
+  /// The keys are arbitrary, and not the numbers below a row count.
+  bool sparse = false;
 
-  /// The largest table, of up to `max_ways` slots a set, that fits the budget and is of use for `num_rows` rows.
-  static CacheLayout plan(int64_t budget_bytes, int64_t num_rows, int64_t row_bytes, int32_t max_ways, Policy policy);
+  /// The largest table, of up to `max_ways` slots a set, that fits the budget and is of use for these rows.
+  static CacheLayout plan(int64_t budget_bytes, const CachedRows& rows, int32_t max_ways, Policy policy);
 
   [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t slots() const { return sets * ways; }
   [[nodiscard]] int64_t metadata_bytes() const {
@@ -54,8 +65,9 @@ struct CacheLayout {
   [[nodiscard]] FEATCACHE_HOST_DEVICE Home home(uint64_t key) const {
     const auto count = static_cast<uint64_t>(sets);
     const uint64_t run = key / count;
-    const uint64_t set = key - run * count + scale_to(mix(run), count);
-    const auto low = static_cast<uint32_t>(run);
+    const uint64_t hash = mix(run);
+    const uint64_t set = key - run * count + scale_to(hash, count);
+    const auto low = static_cast<uint32_t>(sparse ? hash : run);
     return {static_cast<int32_t>(set < count ? set : set - count), static_cast<uint8_t>(1 + low % 255),
             static_cast<uint16_t>(counters_per_set > 0 ? low % static_cast<uint32_t>(counters_per_set) : 0)};
   }

@@ -41,6 +41,9 @@ Capacity::Capacity(std::string_view text) {
 }
 
 int64_t Capacity::bytes(int64_t table_bytes) const {
+  if (percent_ && table_bytes < 0) {
+    fail<ValueError>("a KvFeature has no row count to take {}% of; give a size such as 8GiB", amount_);
+  }
   constexpr double kMost = 0x1p62;
   return static_cast<int64_t>(std::min(kMost, percent_ ? amount_ * static_cast<double>(table_bytes) / 100 : amount_));
 }

@@ -8,6 +8,7 @@
 #include "core/deferred.h"
 #include "featcache/array.h"
 #include "store/gpu_cache_kernels.h"
+#include "store/update.h"
 
 namespace featcache {
 
@@ -20,7 +21,8 @@ struct MissSource {
   int64_t max_misses = 0;
 };
 
-/// Any thread may call any method, with the device current. Only `misses` and the destructor wait for the device.
+/// Any thread may call any method, with the device current. Only `misses`, a large `update` and the
+/// destructor wait for the device.
 class DeviceSlotTable {
  public:
   DeviceSlotTable(const CacheLayout& layout, Policy policy, int device);
@@ -33,6 +35,11 @@ class DeviceSlotTable {
   /// Brings the misses in, after which all addresses are valid. With `gather`, all rows are then copied to the batch's
   /// overflow and the slots are unpinned. Otherwise the caller must `release` them.
   void complete(const DeviceBatch& batch, const MissSource& source, bool gather);
+  /// Gives the cached rows their new values; only those cross the bus. The update is used only during the call, unless
+  /// its values stay. For a large one, this waits for all but its last parts.
+  void update(const Update& update);
+  /// Retires every slot.
+  void clear();
   /// Unpins the slots, once the events are reached. It needs no device to be current.
   void release(Array slots, std::vector<cuda::Event> events = {});
 
@@ -40,6 +47,9 @@ class DeviceSlotTable {
   [[nodiscard]] int64_t misses() const;
 
  private:
+  void unpin_released();
+  void update_part(const Update& part);
+
   std::shared_ptr<std::byte> metadata_;
   std::shared_ptr<std::byte> rows_;
   std::shared_ptr<std::byte> total_misses_;

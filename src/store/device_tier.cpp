@@ -5,24 +5,18 @@
 
 namespace featcache {
 
-void DeviceTier::require_own_device(Placement where, const char* what) const {
+void DeviceTier::require_usable_place(Placement where, const char* what) const {
   if (where.on_device() && where.device != device()) {
     fail<PlacementError>("the feature is on cuda:{0}, but {1} on {2}; use cuda:{0} or the host", device(), what,
                          where.name());
   }
 }
 
-void DeviceTier::check_ids(const ArrayView& ids) const {
-  check_id_array(ids, id_range().what);
-  require_own_device(ids.placement(), "the ids are");
-}
-
 Array DeviceTier::read(const ArrayView& ids, Stream stream) { return read_async(Array::borrow(ids), stream).wait(); }
 
 void DeviceTier::read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream) {
-  check_ids(ids);
   check_read_into(ids, out);
-  require_own_device(out.placement(), "the output is");
+  require_usable_place(out.placement(), "the output is");
   if (!out.placement().on_device()) {
     copy_array(read(ids, stream), out, stream);
     return;

@@ -43,9 +43,10 @@ class DeviceTier : public Tier {
   [[nodiscard]] DeviceWork queued_work(const BadId* bad_id, Stream work) const;
 
  private:
-  void check_ids(const ArrayView& ids) const;
-  void require_own_device(Placement where, const char* what) const;
+  void require_own_process() const final { mark_.require_own("feature on a GPU"); }
+  void require_usable_place(Placement where, const char* what) const final;
 
+  ProcessMark mark_;
   Deferred<Array> ids_in_use_;
 };
 

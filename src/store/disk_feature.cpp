@@ -2,19 +2,33 @@
 
 #include <algorithm>
 
+#include "core/arrays.h"
 #include "core/fail.h"
 #include "io/disk_speed.h"
 #include "io/npy.h"
 #include "io/row_reader.h"
 #include "store/host_tier.h"
+#include "store/update_folder.h"
 
 namespace featcache {
 namespace {
 
-class NpyFeature final : public HostTier {
+TableShape table_of(const NpyHeader& header, const DiskOptions& options) {
+  TableShape table{header.shape[0], row_shape_of(header.shape), header.dtype};
+  if (options.read_only) {
+    table.read_only_reason = "it was opened read-only";
+  } else if (options.updates.empty()) {
+    table.read_only_reason = "its .npy file is never written, and it was opened without a folder for updates";
+  }
+  return table;
+}
+
+class NpyFeature final : private UpdateTarget, public HostTier {
  public:
-  NpyFeature(File file, const NpyHeader& header, const DiskOptions& options, ReaderWrapper wrap)
-      : HostTier(TableShape::of(header.shape, header.dtype, file.path().string()), Placement(Placement::Kind::kDisk)),
+  NpyFeature(File file, const NpyHeader& header, const DiskOptions& options, ReaderWrapper wrap,
+             std::unique_ptr<UpdateFolder> folder)
+      : HostTier(table_of(header, options), Placement(Placement::Kind::kDisk), *this),
+        folder_(std::move(folder)),
         file_(std::move(file)),
         file_bytes_(header.data_end),
         wrap_(std::move(wrap)) {
@@ -42,7 +56,26 @@ class NpyFeature final : public HostTier {
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     RowReader& rows = rows_.get([this] { return start(make_reader()); });
     rows_read_ += ids.size();
-    rows.read(ids.values<int64_t>(), out, std::move(done));
+    if (!folder_ || folder_->num_rows() == 0) return rows.read(ids.values<int64_t>(), out, std::move(done));
+
+    // Rows from the file are listed from the front, and updated ones from the back.
+    const int64_t count = ids.size();
+    const Array id_list = Array::empty({count}, kInt64);
+    const Array target_list = make_records<std::byte*>(count);
+    const std::span<int64_t> listed(elements<int64_t>(id_list), count);
+    auto** targets = elements<std::byte*>(target_list);
+    int64_t original = 0;
+    for (int64_t i = 0, updated = count; i < count; ++i) {
+      const int64_t id = elements<int64_t>(ids)[i];
+      const int64_t at = folder_->holds(id) ? --updated : original++;
+      listed[at] = id;
+      targets[at] = out[i];
+    }
+    const Completion part_done = joined(2, [target_list, done = std::move(done)](const auto& error) { done(error); });
+    rows.read(listed.first(original), RowMap::listed(targets), part_done);
+    const std::exception_ptr error = error_of(
+        [&] { folder_->reader().read(listed.subspan(original), RowMap::listed(targets + original), part_done); });
+    if (error) part_done(error);
   }
 
   [[nodiscard]] Stats stats() const override {
@@ -51,6 +84,8 @@ class NpyFeature final : public HostTier {
               .hits = rows_read_,
               .capacity_rows = num_rows(),
               .capacity_bytes = num_rows() * row_bytes(),
+              .updated_rows = folder_ ? folder_->num_rows() : 0,
+              .key_lookups = folder_ ? folder_->reader().lookups() : 0,
               .disk_reads = counters_.reads,
               .disk_bytes = counters_.bytes,
               .merge_gap_bytes = geometry_.merge_gap_bytes,
@@ -62,6 +97,20 @@ class NpyFeature final : public HostTier {
  private:
   /// The page cache reads whole pages anyway, and copying more than one costs more than another call.
   static constexpr int64_t kPageCacheMergeGap = 4096;
+
+  void require_own_process() const override {
+    if (folder_) mark_.require_own("DiskFeature with updates");
+  }
+
+  void write(Update& update) override { folder_->write(update); }
+
+  void sync() override {
+    if (folder_) folder_->database().sync();
+  }
+
+  void release_files() override {
+    if (folder_) folder_->database().close();
+  }
 
   void note_fallback(std::string_view reason) {
     fallback_reason_ += fmt::format("{}{}", fallback_reason_.empty() ? "" : "; ", reason);
@@ -88,6 +137,8 @@ class NpyFeature final : public HostTier {
     return std::make_unique<RowReader>(file_, file_bytes_, geometry_, std::move(reader), counters_);
   }
 
+  ProcessMark mark_;
+  std::unique_ptr<UpdateFolder> folder_;
   File file_;
   int64_t file_bytes_;
   ReaderWrapper wrap_;
@@ -104,21 +155,22 @@ class NpyFeature final : public HostTier {
 }  // namespace
 
 std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, const DiskOptions& options,
-                                           const ReaderWrapper& wrap) {
+                                           const ReaderWrapper& wrap,
+                                           const std::shared_ptr<rocksdb::FileSystem>& files) {
   if (const int64_t gap = options.merge_gap_bytes.value_or(0); gap < 0) {
     fail<ValueError>("the merge gap is {} bytes, but must not be negative", gap);
   }
   File file = File::open(path);
-  const NpyHeader header = read_npy_header(file);
-  if (!header.is_native()) {
-    fail<ValueError>("{} is {}, so its rows cannot be served as they lie; convert it with `featcache import`",
-                     path.string(), header.fortran_order ? "in Fortran order" : "big-endian");
-  }
-  return std::make_shared<NpyFeature>(std::move(file), header, options, wrap);
+  const NpyHeader header = read_table_header(file);
+  std::unique_ptr<UpdateFolder> folder;
+  if (!options.updates.empty())
+    folder = std::make_unique<UpdateFolder>(file, header, options.updates, options.read_only, files);
+  const IfInherited policy = folder ? IfInherited::kAbandon : IfInherited::kDestroy;
+  return make_tier<NpyFeature>(policy, std::move(file), header, options, wrap, std::move(folder));
 }
 
 std::shared_ptr<Feature> DiskFeature::open(const std::filesystem::path& file, const DiskOptions& options) {
-  return open_disk_feature(file, options, {});
+  return open_disk_feature(file, options, {}, nullptr);
 }
 
 }  // namespace featcache

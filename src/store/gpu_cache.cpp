@@ -8,6 +8,7 @@
 #include "store/device_slot_table.h"
 #include "store/device_tier.h"
 #include "store/host_tier.h"
+#include "store/update_watch.h"
 
 namespace featcache {
 namespace {
@@ -35,6 +36,8 @@ struct Request {
   /// Pinned copies, for a fallback that the device cannot read.
   Array host_summary;
   Array host_miss_ids;
+  /// Set while the misses are fetched, if the table can be updated.
+  std::shared_ptr<UpdateWatch> watch;
   DeviceBatch batch = {};
   /// A read, and not a lease.
   bool gather = false;
@@ -61,10 +64,10 @@ std::pair<int64_t, int64_t> carve_scratch(DeviceBatch& batch, std::byte* scratch
   return {zeroed, used};
 }
 
-class GpuCacheTier final : public DeviceTier {
+class GpuCacheTier final : private UpdateListener, public DeviceTier {
  public:
   GpuCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, const GpuCacheOptions& options)
-      : DeviceTier(fallback->table(), Placement::cuda(options.device)),
+      : DeviceTier(*fallback, Placement::cuda(options.device), *this),
         fallback_(fallback),
         pinned_rows_(fallback->pinned_rows()),
         slots_(make_process_bound<DeviceSlotTable>(layout, options.policy, options.device)),
@@ -157,13 +160,19 @@ class GpuCacheTier final : public DeviceTier {
   }
 
   void start(const std::shared_ptr<Request>& request) {
+    start_after_updates([this, request] { look_up(request); },
+                        [request](const std::exception_ptr& error) { abandon(*request, error); });
+  }
+
+  void look_up(const std::shared_ptr<Request>& request) {
+    const cuda::DeviceScope scope(device());
     const Stream work = slots_->stream();
     requested_ += request->batch.count;
     slots_->look_up(request->batch);
     request->pins_in = slots_;
     keep_until_done({std::exchange(request->ids, {}), request->ids_checked}, work);
     if (!is_staged()) {
-      complete(*request, {pinned_rows_, true, request->batch.count});
+      fallback_->read_in_place([&] { return complete(*request, {pinned_rows_, true, request->batch.count}); });
       return;
     }
     cuda::copy(elements<void>(request->host_summary), request->batch.summary, sizeof(BatchSummary), work);
@@ -184,25 +193,74 @@ class GpuCacheTier final : public DeviceTier {
       complete(*request, {});
       return;
     }
+    const Array missed = slice(request->host_miss_ids, 0, misses);
+    if (table().updatable()) {
+      request->watch = std::make_shared<UpdateWatch>(missed);
+      const std::lock_guard lock(admission_mutex_);
+      std::erase_if(watches_, [](const auto& watch) { return watch.expired(); });
+      watches_.push_back(request->watch);
+    }
     // The cache may be gone when the rows arrive. Its stager has then stopped, and drops the task.
-    fallback_->lease(slice(request->host_miss_ids, 0, misses), Placement::pinned(),
+    fallback_->lease(missed, Placement::pinned(),
                      [this, request, stager = stager_](RowLease rows, const std::exception_ptr& error) {
                        stager->post([this, request, rows = std::move(rows), error] {
-                         const std::exception_ptr failure = error ? error : error_of([&] {
-                           complete(*request, {rows_of(rows), false, rows.num_rows()}, &rows);
-                         });
+                         const std::exception_ptr failure = error ? error : error_of([&] { admit(*request, rows); });
                          if (failure) abandon(*request, failure);
                        });
                      });
   }
 
-  /// `staged` is the lease that the source's rows belong to, if there is one.
-  void complete(Request& request, const MissSource& source, const RowLease* staged = nullptr) {
+  /// On the stager. A row that was updated on its way here serves this request, which is older, but is not cached.
+  void admit(Request& request, const RowLease& rows) {
+    const std::lock_guard lock(admission_mutex_);
+    const std::shared_ptr<UpdateWatch> watch = std::exchange(request.watch, nullptr);
+    const UpdatedIds changed = watch ? watch->changes() : UpdatedIds();
+    Array outdated;
+    if (!changed.positions.empty()) {
+      outdated = Array::empty({rows.num_rows()}, kUInt8, Placement::pinned());
+      std::fill_n(elements<uint8_t>(outdated), outdated.size(), 0);
+      for (const int64_t position : changed.positions) elements<uint8_t>(outdated)[position] = 1;
+      request.batch.outdated = elements<uint8_t>(outdated);
+    }
+    complete(request, {rows_of(rows), false, rows.num_rows()}, [&](Stream work) {
+      rows.record(work);
+      note_use(outdated, work);
+    });
+  }
+
+  /// `protect` is told of the kernels that read the source. Returns their end.
+  cuda::Event complete(Request& request, const MissSource& source, const std::function<void(Stream)>& protect = {}) {
     const Stream work = slots_->stream();
     slots_->complete(request.batch, source, request.gather);
     if (request.gather) request.pins_in = nullptr;
-    if (staged != nullptr) staged->record(work);
-    request.succeed(request, queued_work(request.ids_checked ? nullptr : &request.batch.summary->bad_id, work));
+    if (protect) protect(work);
+    const DeviceWork queued = queued_work(request.ids_checked ? nullptr : &request.batch.summary->bad_id, work);
+    request.succeed(request, queued);
+    return queued.done;
+  }
+
+  void updated(const Update& update) override {
+    const cuda::DeviceScope scope(device());
+    const std::lock_guard lock(admission_mutex_);
+    tell_watches([&](UpdateWatch& watch) { watch.updated(update); });
+    slots_->update(update);
+  }
+
+  void distrust_all() noexcept override {
+    const std::lock_guard lock(admission_mutex_);
+    tell_watches([](UpdateWatch& watch) { watch.distrust_all(); });
+    // If this fails too then so has the device, and it serves nothing.
+    error_of([this] {
+      const cuda::DeviceScope scope(device());
+      slots_->clear();
+    });
+  }
+
+  template <class Tell>
+  void tell_watches(const Tell& tell) {
+    for (const std::weak_ptr<UpdateWatch>& entry : watches_) {
+      if (const std::shared_ptr<UpdateWatch> watch = entry.lock()) tell(*watch);
+    }
   }
 
   static void abandon(Request& request, const std::exception_ptr& error) {
@@ -215,6 +273,9 @@ class GpuCacheTier final : public DeviceTier {
   std::shared_ptr<DeviceSlotTable> slots_;
   std::shared_ptr<ThreadPool> stager_;
   std::atomic<int64_t> requested_ = 0;
+  /// With it, an update either marks a fetched row as outdated, or has its kernels queued after that row's admission.
+  std::mutex admission_mutex_;
+  std::vector<std::weak_ptr<UpdateWatch>> watches_;
 };
 
 }  // namespace
@@ -224,9 +285,8 @@ std::shared_ptr<Feature> GpuCache::create(const std::shared_ptr<Feature>& fallba
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "GpuCache");
   cuda::require_device(options.device);
   const cuda::DeviceScope scope(options.device);
-  const int64_t budget = capacity.bytes(source->num_rows() * source->row_bytes());
-  const auto layout = CacheLayout::plan(budget, source->num_rows(), source->row_bytes(), kDeviceWays, options.policy);
-  if constexpr (cuda::kBuilt) return make_process_bound<GpuCacheTier>(source, layout, options);
+  const CacheLayout layout = plan_cache(*source, capacity, kDeviceWays, options.policy);
+  if constexpr (cuda::kBuilt) return make_tier<GpuCacheTier>(IfInherited::kAbandon, source, layout, options);
   return nullptr;  // Not reached: a build without CUDA has no device.
 }
 

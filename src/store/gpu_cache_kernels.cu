@@ -61,7 +61,7 @@ __device__ int32_t representative(const DeviceBatch& batch, int64_t id, int32_t 
 /// Returns whether the position is a miss that must be fetched.
 __device__ bool look_up(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t id,
                         int32_t position) {
-  if (!in_range(id, batch.num_rows)) {
+  if (batch.num_rows >= 0 && !in_range(id, batch.num_rows)) {
     batch.summary->bad_id.report(id);
     std::byte* row = batch.overflow[position];
     for (int64_t at = 0; at < batch.row_bytes; ++at) row[at] = std::byte{0};
@@ -131,46 +131,64 @@ __device__ void replace(const CacheView& cache, const Home& home, int way, uint6
   tag = home.tag;
 }
 
-/// Run by a whole warp, one lane per way. Warps that share a set compete only through the pins: those never fall during
-/// this kernel, so a slot whose pins go from 0 to 1 is still as the warp saw it. All keys of one launch are distinct.
+/// One lane's view of its way of a set.
+struct Way {
+  static constexpr uint32_t kUnavailable = ~0U;
+
+  __device__ Way(const CacheView& cache, const Home& home, uint64_t key, int way) : lane(way) {
+    if (lane >= cache.ways) return;
+    const volatile Slot& seen = cache.all_slots[home.set * cache.ways + lane];
+    const bool occupied = static_cast<volatile uint8_t*>(cache.tags(home.set))[lane] != kEmptyTag;
+    holds_key = occupied && seen.key == key;
+    if (seen.pins == 0) rank = occupied ? seen.score + 1 : 0;
+  }
+
+  int lane;
+  /// 0 for an empty slot, otherwise its score plus one.
+  uint32_t rank = kUnavailable;
+  bool holds_key = false;
+};
+
+/// Run by a whole warp, one lane per way. Gives the key the lowest slot that `scoring` lets it have, pinned.
+///
+/// Warps that share a set compete only through the pins: those never fall during a kernel that calls this, so a slot
+/// whose pins go from 0 to 1 is still as the warp saw it. All keys of one launch are distinct.
+__device__ int32_t take_slot(const CacheView& cache, Scoring scoring, const Home& home, uint64_t key, uint32_t score,
+                             Way way) {
+  for (;;) {
+    uint32_t lowest = way.rank;
+    for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
+      lowest = min(lowest, __shfl_xor_sync(kAllLanes, lowest, distance));
+    if (lowest == Way::kUnavailable || (lowest > 0 && !scoring.admits(score, lowest - 1))) return kNoSlot;
+    const int victim = __ffs(static_cast<int>(__ballot_sync(kAllLanes, way.rank == lowest))) - 1;
+    const int32_t slot = home.set * cache.ways + victim;
+    bool won = false;
+    if (way.lane == victim) {
+      won = atomicCAS(&cache.all_slots[slot].pins, 0U, 1U) == 0;
+      if (won) replace(cache, home, victim, key, score);
+      way.rank = Way::kUnavailable;
+    }
+    if (__any_sync(kAllLanes, won)) return slot;
+  }
+}
+
+/// Run by a whole warp.
 __device__ int32_t admit(const CacheView& cache, Scoring scoring, uint64_t key, int lane) {
   if (cache.sets == 0) return kNoSlot;
   const Home home = cache.home(key);
-  const int32_t slot = home.set * cache.ways + lane;
-  constexpr uint32_t kUnavailable = ~0U;
-  uint32_t rank = kUnavailable;  // 0 for an empty slot, otherwise its score plus one.
-  bool cached = false;
-  if (lane < cache.ways) {
-    const volatile Slot& seen = cache.all_slots[slot];
-    const bool occupied = static_cast<volatile uint8_t*>(cache.tags(home.set))[lane] != kEmptyTag;
-    cached = occupied && seen.key == key;
-    if (seen.pins == 0) rank = occupied ? seen.score + 1 : 0;
-  }
+  const Way way(cache, home, key, lane);
   // Another batch can have brought the row in since this one's look-up.
-  if (__any_sync(kAllLanes, cached)) return kNoSlot;
+  if (__any_sync(kAllLanes, way.holds_key)) return kNoSlot;
   const uint32_t score = __shfl_sync(kAllLanes, lane == 0 ? count_miss(cache, scoring, home) : 0, 0);
-
-  for (;;) {
-    uint32_t lowest = rank;
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-      lowest = min(lowest, __shfl_xor_sync(kAllLanes, lowest, distance));
-    if (lowest == kUnavailable || (lowest > 0 && !scoring.admits(score, lowest - 1))) return kNoSlot;
-    const int victim = __ffs(static_cast<int>(__ballot_sync(kAllLanes, rank == lowest))) - 1;
-    bool won = false;
-    if (lane == victim) {
-      won = atomicCAS(&cache.all_slots[slot].pins, 0U, 1U) == 0;
-      if (won) replace(cache, home, lane, key, score);
-      rank = kUnavailable;
-    }
-    if (__any_sync(kAllLanes, won)) return home.set * cache.ways + victim;
-  }
+  return take_slot(cache, scoring, home, key, score, way);
 }
 
 __global__ void FEATCACHE_KERNEL_BOUNDS admit_kernel(CacheView cache, Scoring scoring, DeviceBatch batch) {
   const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
   const int64_t misses = batch.summary->misses;
   for (int64_t miss = cuda::thread_index() / kWarpSize; miss < misses; miss += cuda::thread_count() / kWarpSize) {
-    const int32_t slot = admit(cache, scoring, batch.miss_ids[miss], lane);
+    const bool outdated = batch.outdated != nullptr && batch.outdated[miss] != 0;
+    const int32_t slot = outdated ? kNoSlot : admit(cache, scoring, batch.miss_ids[miss], lane);
     if (lane != 0) continue;
     const int32_t position = batch.miss_positions[miss];
     std::byte* target = slot != kNoSlot ? cache.row(slot) : batch.overflow[position];
@@ -185,6 +203,45 @@ __global__ void finish_batch_kernel(CacheView cache, DeviceBatch batch, bool unp
     const int32_t slot = batch.slots[position];
     if (slot < kNoSlot) batch.addresses[position] = batch.addresses[repeat_code(slot)];
     if (slot >= 0 && unpin) atomicSub(&cache.all_slots[slot].pins, 1U);
+  }
+}
+
+/// Pins the rows that can be overwritten where they are, so that none of them is evicted by one that must move. Those
+/// are left with their slot and no target.
+__global__ void find_updated_kernel(CacheView cache, DeviceUpdate update) {
+  for (int64_t i = cuda::thread_index(); i < update.count; i += cuda::thread_count()) {
+    const int32_t slot = find_slot(cache, update.ids[i]);
+    const bool in_place = slot != kNoSlot && cache.all_slots[slot].pins == 0;
+    if (in_place) cache.all_slots[slot].pins = 1;
+    update.slots[i] = slot;
+    update.targets[i] = in_place ? cache.row(slot) : nullptr;
+  }
+}
+
+/// Run by a whole warp. The old slot is pinned, so no other warp touches it.
+__device__ int32_t move_row(const CacheView& cache, uint64_t key, int32_t old_slot, int lane) {
+  constexpr Scoring kAlwaysAdmits{false, 0};
+  const Home home = cache.home(key);
+  const uint32_t score = cache.all_slots[old_slot].score;
+  const int32_t slot = take_slot(cache, kAlwaysAdmits, home, key, score, Way(cache, home, key, lane));
+  if (lane == 0) {
+    static_cast<volatile uint8_t*>(cache.tags(home.set))[old_slot - home.set * cache.ways] = kEmptyTag;
+    if (slot == kNoSlot && cache.counters_per_set > 0)
+      *static_cast<volatile uint8_t*>(cache.counter(home)) = min(score, kMaxCount);
+  }
+  return slot;
+}
+
+__global__ void FEATCACHE_KERNEL_BOUNDS move_updated_kernel(CacheView cache, DeviceUpdate update) {
+  const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
+  for (int64_t i = cuda::thread_index() / kWarpSize; i < update.count; i += cuda::thread_count() / kWarpSize) {
+    const int32_t old_slot = update.slots[i];
+    if (old_slot == kNoSlot || update.targets[i] != nullptr) continue;
+    const int32_t slot = move_row(cache, update.ids[i], old_slot, lane);
+    __syncwarp();  // Every lane has read the entries that lane 0 now writes.
+    if (lane != 0) continue;
+    update.slots[i] = slot;
+    if (slot != kNoSlot) update.targets[i] = cache.row(slot);
   }
 }
 
@@ -213,6 +270,11 @@ void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batc
 
 void finish_batch_cuda(const CacheView& cache, const DeviceBatch& batch, bool unpin, Stream stream) {
   cuda::launch(finish_batch_kernel, batch.count, stream, cache, batch, unpin);
+}
+
+void claim_for_update_cuda(const CacheView& cache, const DeviceUpdate& update, Stream stream) {
+  cuda::launch(find_updated_kernel, update.count, stream, cache, update);
+  cuda::launch(move_updated_kernel, int64_t{update.count} * kWarpSize, stream, cache, update);
 }
 
 void unpin_cuda(const CacheView& cache, const int32_t* slots, int64_t count, Stream stream) {

@@ -1,5 +1,5 @@
-// The steps of a GPU cache's read. Each queues one kernel on the current device. All steps on one cache must be queued
-// on one stream: that order is what lets them do without locks.
+// The steps of a GPU cache's reads and updates. Each queues kernels on the current device. All steps on one cache must
+// be queued on one stream: that order is what lets them do without locks.
 #pragma once
 
 #include "core/row_map.h"
@@ -23,6 +23,7 @@ struct BatchSummary {
 struct DeviceBatch {
   IdSpan ids;
   int32_t count;
+  /// Negative if every id is valid.
   int64_t num_rows;
   int64_t row_bytes;
   /// Position i's row goes to overflow[i] if it gets no slot.
@@ -43,6 +44,18 @@ struct DeviceBatch {
   std::byte** miss_targets;
   /// If set, pinned memory that gets a copy of `miss_ids`.
   int64_t* host_miss_ids;
+  /// If set, pinned memory that is not zero for each miss whose row was updated since it was fetched.
+  const uint8_t* outdated;
+};
+
+/// One update's device memory. Each array has an entry per id.
+struct DeviceUpdate {
+  /// Distinct.
+  const int64_t* ids;
+  int32_t count;
+  /// The slot that the new row goes to, pinned, and its address; or kNoSlot and null.
+  int32_t* slots;
+  std::byte** targets;
 };
 
 /// Pins the hits and sets their addresses, lists the distinct misses and adds their number to `*total_misses`, and
@@ -50,13 +63,17 @@ struct DeviceBatch {
 void look_up_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t* total_misses,
                   Stream stream);
 
-/// Gives each miss a target: a pinned slot if the policy admits it, otherwise its place in the overflow. The slots
-/// count as cached from here on, so the copy of the rows must be queued before any other look-up. `max_misses` sizes
-/// the grid.
+/// Gives each miss a target: a pinned slot if the policy admits it and it is not outdated, otherwise its place in the
+/// overflow. The slots count as cached from here on, so the copy of the rows must be queued before any other look-up.
+/// `max_misses` sizes the grid.
 void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t max_misses, Stream stream);
 
 /// Sets the addresses of repeated misses. With `unpin`, it also does what `unpin_cuda` does.
 void finish_batch_cuda(const CacheView& cache, const DeviceBatch& batch, bool unpin, Stream stream);
+
+/// Gives each id that is cached a target: its own slot, or if that is in use another, for which the old one is retired.
+/// The copy of the rows must be queued before any look-up, and then `unpin_cuda`.
+void claim_for_update_cuda(const CacheView& cache, const DeviceUpdate& update, Stream stream);
 
 void unpin_cuda(const CacheView& cache, const int32_t* slots, int64_t count, Stream stream);
 void halve_scores_cuda(const CacheView& cache, Stream stream);

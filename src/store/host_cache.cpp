@@ -44,12 +44,12 @@ struct Resolved {
 /// After an error the slots are released already.
 using ResolvedCompletion = std::function<void(const std::shared_ptr<Resolved>&, const std::exception_ptr&)>;
 
-class HostCacheTier final : public HostTier {
+class HostCacheTier final : private UpdateListener, public HostTier {
  public:
   HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, Policy policy, Placement where)
-      : HostTier(fallback->table(), where),
+      : HostTier(*fallback, where, *this),
         fallback_(fallback),
-        slots_(make_process_bound<SlotTable>(layout, policy, where)) {}
+        slots_(make_process_bound<SlotTable>(layout, policy, where, !table().ids_can_fail)) {}
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
@@ -91,7 +91,22 @@ class HostCacheTier final : public HostTier {
     if (const std::exception_ptr error = resolved->gather_and_release(out)) std::rethrow_exception(error);
   }
 
-  void require_usable() const override { mark_.require_own("HostCache"); }
+  void require_own_process() const override { mark_.require_own("HostCache"); }
+
+  void updated(const Update& update) override {
+    const Array targets = make_records<std::byte*>(update.size());
+    auto** addresses = elements<std::byte*>(targets);
+    std::fill_n(addresses, update.size(), nullptr);
+    const std::shared_ptr<Claim> claim = slots_->claim_for_update(update.ids.values<int64_t>());
+    for (const int64_t i : claim->misses) addresses[i] = slots_->view().row(elements<int32_t>(claim->slots)[i]);
+    const std::exception_ptr error = error_of([&] {
+      if (!claim->misses.empty()) copy_rows(update.copy_to(RowMap::listed(addresses)));
+    });
+    slots_->filled(claim, error, {});
+    slots_->release(claim->slots);
+  }
+
+  void distrust_all() noexcept override { slots_->clear(); }
 
   /// Rows that get no slot go to their place in `out`, or without it to an overflow area.
   void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
@@ -151,12 +166,11 @@ class HostCacheTier final : public HostTier {
 std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                            const HostCacheOptions& options) {
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
-  const int64_t budget = capacity.bytes(source->num_rows() * source->row_bytes());
-  const auto layout = CacheLayout::plan(budget, source->num_rows(), source->row_bytes(), kHostWays, options.policy);
+  const CacheLayout layout = plan_cache(*source, capacity, kHostWays, options.policy);
   require_host_memory(layout.total_bytes(), "make a host cache of");
   const bool pinned = options.pinned && cuda::device_count() > 0;
-  return make_process_bound<HostCacheTier>(source, layout, options.policy,
-                                           pinned ? Placement::pinned() : Placement::cpu());
+  return make_tier<HostCacheTier>(IfInherited::kAbandon, source, layout, options.policy,
+                                  pinned ? Placement::pinned() : Placement::cpu());
 }
 
 }  // namespace featcache

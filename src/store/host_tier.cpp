@@ -27,6 +27,7 @@ Array HostTier::accept(const ArrayView& ids, Stream stream) const {
 Array HostTier::read(const ArrayView& ids, Stream stream) {
   const Array checked = accept(ids, stream);
   Array out = empty_rows(checked.size(), Placement::cpu());
+  updates().wait_for_pending();
   fetch_now(checked, rows_of(out));
   return out;
 }
@@ -36,7 +37,9 @@ void HostTier::read_into(const ArrayView& ids, const MutableArrayView& out, Stre
   if (out.placement().on_device()) {
     copy_array(read(ids, stream), out, stream);
   } else {
-    fetch_now(accept(ids, stream), rows_of(out));
+    const Array checked = accept(ids, stream);
+    updates().wait_for_pending();
+    fetch_now(checked, rows_of(out));
   }
 }
 
@@ -44,7 +47,8 @@ Future<Array> HostTier::read_async(Array ids, Stream stream) {
   const Array checked = accept(ids, stream);
   const auto promise = std::make_shared<Promise<Array>>();
   const Array out = empty_rows(checked.size(), Placement::cpu());
-  fetch(checked, rows_of(out), [promise, out](const std::exception_ptr& error) { promise->settle(out, error); });
+  const Completion done = [promise, out](const std::exception_ptr& error) { promise->settle(out, error); };
+  start_after_updates([this, checked, rows = rows_of(out), done] { fetch(checked, rows, done); }, done);
   return Promise<Array>::future(promise, shared_from_this());
 }
 
@@ -54,8 +58,12 @@ RowLease HostTier::acquire(const ArrayView& ids, Stream stream) {
 
 Future<RowLease> HostTier::acquire_async(Array ids, Stream stream) {
   const auto promise = std::make_shared<Promise<RowLease>>();
-  lease(accept(ids, stream), Placement::cpu(),
-        [promise](RowLease rows, const std::exception_ptr& error) { promise->settle(std::move(rows), error); });
+  start_after_updates(
+      [this, promise, checked = accept(ids, stream)] {
+        lease(checked, Placement::cpu(),
+              [promise](RowLease rows, const std::exception_ptr& error) { promise->settle(std::move(rows), error); });
+      },
+      [promise](const std::exception_ptr& error) { promise->set_error(error); });
   return Promise<RowLease>::future(promise, shared_from_this());
 }
 
@@ -72,6 +80,12 @@ void HostTier::lease(const Array& ids, Placement where, LeaseCompletion done) {
 
 void HostTier::fetch_now(const Array& ids, const RowMap& out) {
   await([&](Completion done) { fetch(ids, out, std::move(done)); });
+}
+
+CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy) {
+  const TableShape& table = fallback.table();
+  return CacheLayout::plan(capacity.bytes(table.bytes()), {table.num_rows, fallback.row_bytes(), table.updatable()},
+                           max_ways, policy);
 }
 
 }  // namespace featcache

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "core/completion.h"
+#include "store/cache_layout.h"
 #include "store/tier.h"
 
 namespace featcache {
@@ -10,7 +11,7 @@ namespace featcache {
 /// A tier whose results lie on the host, and which can therefore be a cache's fallback.
 ///
 /// The methods that caches call take packed int64 ids that are on the host and in range. Each either throws, or calls
-/// `done` exactly once, perhaps before it returns.
+/// `done` exactly once, perhaps before it returns. They do not wait for pending updates: the tier on top has.
 class HostTier : public Tier {
  public:
   /// The lease is empty if there is an error.
@@ -32,17 +33,20 @@ class HostTier : public Tier {
   virtual void lease(const Array& ids, Placement where, LeaseCompletion done);
   /// Evenly spaced rows that a device can read in place, with the null pointer as their base if there are none.
   [[nodiscard]] virtual RowMap pinned_rows() const { return {}; }
+  /// Calls `queue`, which queues work that reads the `pinned_rows` and returns its end. Updates wait for that work.
+  virtual void read_in_place(const std::function<cuda::Event()>& queue) { queue(); }
 
  protected:
   using Tier::Tier;
 
   /// `fetch` that blocks, and may therefore use the caller's thread.
   virtual void fetch_now(const Array& ids, const RowMap& out);
-  /// Throws if the tier cannot be used in this process.
-  virtual void require_usable() const {}
 
  private:
   [[nodiscard]] Array accept(const ArrayView& ids, Stream stream) const;
 };
+
+/// The layout of a cache over `fallback`.
+CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy);
 
 }  // namespace featcache

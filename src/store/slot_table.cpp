@@ -12,24 +12,38 @@ namespace {
 
 /// The top bit of a slot's pins: its row has not arrived yet.
 constexpr uint32_t kFilling = uint32_t{1} << 31;
+/// In Claim::slots while it is made: the row has a slot that this claim cannot use, and is fetched again.
+constexpr int32_t kUnshared = -2;
+
+std::shared_ptr<Claim> make_claim(int64_t count) {
+  auto claim = std::make_shared<Claim>();
+  claim->slots = Array::empty({count}, kInt32);
+  claim->misses.reserve(count);
+  return claim;
+}
 
 }  // namespace
 
-SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
+SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where, bool share_fetches)
     : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
       rows_(allocate_exact(layout.slots() * layout.row_bytes, where)),
       view_(layout, metadata_.get(), rows_.get()),
+      share_fetches_(share_fetches),
       ageing_(policy, layout.slots()) {
   std::memset(metadata_.get(), 0, layout.metadata_bytes());
+}
+
+Array SlotTable::homes_of(std::span<const int64_t> ids) const {
+  Array storage = make_records<Home>(std::ssize(ids));
+  std::ranges::transform(ids, elements<Home>(storage), [this](int64_t id) { return view_.home(id); });
+  return storage;
 }
 
 std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
   constexpr int64_t kAhead = 8;
   const int64_t count = std::ssize(ids);
   // All memory is taken first, so that nothing throws while slots are half claimed.
-  auto claim = std::make_shared<Claim>();
-  claim->slots = Array::empty({count}, kInt32);
-  claim->misses.reserve(count);
+  std::shared_ptr<Claim> claim = make_claim(count);
   auto* slots = elements<int32_t>(claim->slots);
   if (view_.sets == 0) {
     std::fill_n(slots, count, kNoSlot);
@@ -38,9 +52,8 @@ std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
   }
   claim->awaited.reserve(count);
   std::list<Waiter> waiter(1, {claim, nullptr, nullptr});
-  const Array home_storage = make_records<Home>(count);
-  Home* homes = elements<Home>(home_storage);
-  for (int64_t i = 0; i < count; ++i) homes[i] = view_.home(ids[i]);
+  const Array home_storage = homes_of(ids);
+  const Home* homes = elements<Home>(home_storage);
   const std::vector<Array> released = released_.take_finished();
 
   const std::lock_guard lock(mutex_);
@@ -49,7 +62,9 @@ std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
   find_slots(view_, ids.data(), homes, count, slots);
   // Hits come first, so that no miss evicts a row that this batch needs.
   for (int64_t i = 0; i < count; ++i) {
-    if (slots[i] != kNoSlot && !pin(slots[i], *claim)) slots[i] = kNoSlot;
+    if (slots[i] == kNoSlot) continue;
+    const bool unshared = !share_fetches_ && (view_.all_slots[slots[i]].pins & kFilling) != 0;
+    if (unshared || !pin(slots[i], *claim)) slots[i] = kUnshared;
   }
   for (int64_t i = 0; i < count; ++i) {
     if (i + kAhead < count && slots[i + kAhead] == kNoSlot) {
@@ -57,7 +72,12 @@ std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
       for (int way = 0; way < view_.ways; way += 4) __builtin_prefetch(view_.all_slots + ahead.set * view_.ways + way);
       __builtin_prefetch(view_.counter(ahead));
     }
-    if (slots[i] == kNoSlot) slots[i] = place(ids[i], homes[i], i, *claim);
+    if (slots[i] == kNoSlot) {
+      slots[i] = place(ids[i], homes[i], i, *claim);
+    } else if (slots[i] == kUnshared) {
+      slots[i] = kNoSlot;
+      claim->misses.push_back(i);
+    }
   }
   if (!claim->awaited.empty()) waiters_.splice(waiters_.end(), waiter);
   return claim;
@@ -73,40 +93,91 @@ bool SlotTable::pin(int32_t slot, Claim& claim) {
   return true;
 }
 
-int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
-  uint8_t* tags = view_.tags(home.set);
+inline SlotTable::SetSurvey SlotTable::survey(uint64_t key, const Home& home) const {
+  const uint8_t* tags = view_.tags(home.set);
   const int32_t first = home.set * view_.ways;
-  Slot* ways = view_.all_slots + first;
+  const Slot* ways = view_.all_slots + first;
   // The score in the high bits and the way in the low ones, so that one minimum finds the victim. Empty slots score 0.
   constexpr uint64_t kNone = ~uint64_t{0};
   uint64_t lowest = kNone;
   for (int way = 0; way < view_.ways; ++way) {
-    if (ways[way].key == key && tags[way] != kEmptyTag) {  // An earlier position brought it in.
-      if (pin(first + way, claim)) return first + way;
-      claim.misses.push_back(position);
-      return kNoSlot;
-    }
+    if (ways[way].key == key && tags[way] != kEmptyTag) return {.own_slot = first + way};
     const uint64_t rank = uint64_t{ways[way].score} << 16 | uint64_t{tags[way] != kEmptyTag} << 8 | way;
     lowest = std::min(lowest, ways[way].pins == 0 ? rank : kNone);
   }
+  return {.victim = lowest == kNone ? kNoSlot : first + static_cast<int32_t>(lowest & 0xff)};
+}
+
+inline void SlotTable::occupy(int32_t slot, uint64_t key, const Home& home, uint32_t score) {
+  Slot& victim = view_.all_slots[slot];
+  uint8_t& tag = view_.tags(home.set)[slot - home.set * view_.ways];
+  if (view_.counters_per_set > 0) {
+    *view_.counter(home) = 0;
+    if (tag != kEmptyTag) *view_.counter(view_.home(victim.key)) = std::min(victim.score, kMaxCount);
+  }
+  victim = {key, score, kFilling | 1};
+  tag = home.tag;
+}
+
+void SlotTable::retire(int32_t slot) {
+  tag_of(slot) = kEmptyTag;
+  view_.all_slots[slot].score = 0;
+}
+
+int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
+  const auto [own_slot, victim] = survey(key, home);
+  if (own_slot != kNoSlot && pin(own_slot, claim)) return own_slot;  // An earlier position brought it in.
   claim.misses.push_back(position);
+  if (own_slot != kNoSlot) return kNoSlot;
 
   const Scoring scoring = ageing_.scoring();
   uint32_t score = scoring.by_frequency ? 1 : scoring.now;
-  const bool counting = view_.counters_per_set > 0;
-  if (counting) *view_.counter(home) = score = std::min(*view_.counter(home) + 1U, kMaxCount);
-  if (lowest == kNone) return kNoSlot;
-  const int way = static_cast<int>(lowest & 0xff);
-  Slot& victim = ways[way];
-  const bool occupied = tags[way] != kEmptyTag;
-  if (occupied && !scoring.admits(score, victim.score)) return kNoSlot;
-  if (counting) {
-    *view_.counter(home) = 0;
-    if (occupied) *view_.counter(view_.home(victim.key)) = std::min(victim.score, kMaxCount);
+  if (view_.counters_per_set > 0) *view_.counter(home) = score = std::min(*view_.counter(home) + 1U, kMaxCount);
+  if (victim == kNoSlot) return kNoSlot;
+  const bool occupied = view_.tags(home.set)[victim - home.set * view_.ways] != kEmptyTag;
+  if (occupied && !scoring.admits(score, view_.all_slots[victim].score)) return kNoSlot;
+  occupy(victim, key, home, score);
+  return victim;
+}
+
+std::shared_ptr<Claim> SlotTable::claim_for_update(std::span<const int64_t> ids) {
+  const int64_t count = view_.sets > 0 ? std::ssize(ids) : 0;
+  std::shared_ptr<Claim> claim = make_claim(count);
+  auto* slots = elements<int32_t>(claim->slots);
+  if (count == 0) return claim;
+  std::vector<int64_t> moving;
+  moving.reserve(count);
+  const Array home_storage = homes_of(ids);
+  const Home* homes = elements<Home>(home_storage);
+  const std::vector<Array> released = released_.take_finished();
+
+  const std::lock_guard lock(mutex_);
+  for (const Array& earlier : released) unpin(earlier);
+  find_slots(view_, ids.data(), homes, count, slots);
+  // Rows that stay where they are come first, so that none of them is evicted by one that moves.
+  for (int64_t i = 0; i < count; ++i) {
+    if (slots[i] == kNoSlot) continue;
+    uint32_t& pins = view_.all_slots[slots[i]].pins;
+    (pins == 0 ? claim->misses : moving).push_back(i);
+    if (pins == 0) pins = kFilling | 1;
   }
-  victim = {key, score, kFilling | 1};
-  tags[way] = home.tag;
-  return first + way;
+  for (const int64_t i : moving) {
+    const uint32_t score = view_.all_slots[slots[i]].score;
+    retire(slots[i]);
+    slots[i] = survey(ids[i], homes[i]).victim;
+    if (slots[i] != kNoSlot) {
+      occupy(slots[i], ids[i], homes[i], score);
+      claim->misses.push_back(i);
+    } else if (view_.counters_per_set > 0) {
+      *view_.counter(homes[i]) = std::min(score, kMaxCount);
+    }
+  }
+  return claim;
+}
+
+void SlotTable::clear() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (int32_t slot = 0; slot < view_.slots(); ++slot) retire(slot);
 }
 
 void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready) {
@@ -118,9 +189,7 @@ void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception
       const int32_t slot = slots[position];
       if (slot == kNoSlot) continue;
       view_.all_slots[slot].pins &= ~kFilling;
-      if (!error) continue;
-      view_.tags(slot / view_.ways)[slot % view_.ways] = kEmptyTag;
-      view_.all_slots[slot].score = 0;
+      if (error) retire(slot);
     }
     for (auto next = waiters_.begin(); next != waiters_.end();) {
       const auto waiter = next++;

@@ -27,13 +27,20 @@ struct Claim {
 /// Any thread may call any method.
 class SlotTable {
  public:
-  SlotTable(const CacheLayout& layout, Policy policy, Placement where);
+  /// With `share_fetches`, a claim waits for a row that another is fetching, and shares that one's error. Without, it
+  /// fetches the row for itself.
+  SlotTable(const CacheLayout& layout, Policy policy, Placement where, bool share_fetches);
 
   [[nodiscard]] const CacheView& view() const { return view_; }
 
   /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
   /// The caller must go on to call `filled`, and then `release`.
   std::shared_ptr<Claim> claim(std::span<const int64_t> ids);
+  /// Finds a slot for the new row of each of the distinct ids that is cached: its own, or if that is in use another,
+  /// for which the old one is retired. The caller must fill those slots and go on as after `claim`.
+  std::shared_ptr<Claim> claim_for_update(std::span<const int64_t> ids);
+  /// Retires every slot.
+  void clear() noexcept;
   /// Says that the claim's fetch has ended; after an error its slots are emptied. `ready` is called once the awaited
   /// slots are filled too, with the first error of any fetch that the claim depends on. It may destroy the table.
   void filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready);
@@ -49,6 +56,20 @@ class SlotTable {
     Completion ready;
   };
 
+  /// What a set holds, as one key sees it.
+  struct SetSurvey {
+    int32_t own_slot = kNoSlot;
+    /// The unpinned slot that is least worth keeping.
+    int32_t victim = kNoSlot;
+  };
+
+  [[nodiscard]] Array homes_of(std::span<const int64_t> ids) const;
+  [[nodiscard]] uint8_t& tag_of(int32_t slot) const { return view_.tags(slot / view_.ways)[slot % view_.ways]; }
+  [[nodiscard]] SetSurvey survey(uint64_t key, const Home& home) const;
+  /// Gives the slot to the key, pinned and filling.
+  void occupy(int32_t slot, uint64_t key, const Home& home, uint32_t score);
+  /// Look-ups no longer find the slot, and it is free once it is unpinned.
+  void retire(int32_t slot);
   void halve_scores();
   void unpin(const Array& slots);
   /// Returns false if the slot cannot count another pin.
@@ -58,6 +79,7 @@ class SlotTable {
   std::shared_ptr<std::byte> metadata_;
   std::shared_ptr<std::byte> rows_;
   CacheView view_;
+  bool share_fetches_;
   std::mutex mutex_;
   Ageing ageing_;
   std::list<Waiter> waiters_;

@@ -5,13 +5,82 @@
 
 namespace featcache {
 
-TableShape TableShape::of(const Shape& shape, DType dtype, std::string_view name) {
-  if (shape.empty()) fail<ValueError>("{} is a single value, but a table needs a dimension of rows", name);
-  return {shape[0], row_shape_of(shape), dtype};
+int64_t TableShape::bytes() const { return num_rows < 0 ? -1 : num_rows * byte_size(row_shape, dtype); }
+
+Tier::Tier(TableShape table, Placement where, UpdateTarget& target)
+    : table_(std::move(table)),
+      row_bytes_(byte_size(table_.row_shape, table_.dtype)),
+      placement_(where),
+      own_updates_(std::make_unique<UpdateQueue>(target, where)),
+      updates_(own_updates_.get()) {}
+
+Tier::Tier(const Tier& fallback, Placement where, UpdateListener& listener)
+    : table_(fallback.table_),
+      row_bytes_(fallback.row_bytes_),
+      placement_(where),
+      updates_(fallback.updates_),
+      listener_(&listener) {}
+
+void Tier::attach() {
+  if (listener_ != nullptr) updates().add_listener(*listener_);
 }
 
-Tier::Tier(TableShape table, Placement where)
-    : table_(std::move(table)), row_bytes_(byte_size(table_.row_shape, table_.dtype)), placement_(where) {}
+void Tier::detach() noexcept {
+  updates().cancel(this);
+  listener_ != nullptr ? updates().remove_listener(*listener_) : updates().drain();
+}
+
+void Tier::require_usable() const {
+  require_own_process();
+  updates().require_open();
+}
+
+void Tier::check_ids(const ArrayView& ids) const {
+  require_usable();
+  check_id_array(ids, id_range());
+  require_usable_place(ids.placement(), "the ids are");
+}
+
+Array Tier::every_id() const {
+  if (num_rows() == kNoRowCount)
+    fail<ValueError>("a KvFeature has no row count, so there is no whole table; give keys");
+  return all_ids(num_rows(), kInt64);
+}
+
+Array Tier::read() { return read(every_id()); }
+
+void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
+  check_ids(ids);
+  if (!table_.updatable()) fail<ValueError>("cannot update the table: {}", table_.read_only_reason);
+  if (const Shape shape = with_rows(ids.size(), row_shape()); values.shape() != shape || values.dtype() != dtype()) {
+    fail<ValueError>("the values are {} {}, but {} rows of this table are {} {}", shape_text(values.shape()),
+                     values.dtype().name(), ids.size(), shape_text(shape), dtype().name());
+  }
+  require_reachable(values.placement());
+  require_usable_place(values.placement(), "the values are");
+}
+
+void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {
+  check_update(ids, values);
+  updates().apply({Array::borrow(ids), Array::borrow(values), id_range(), stream});
+}
+
+void Tier::update(const ArrayView& values, Stream stream) { update(every_id(), values, stream); }
+
+Future<void> Tier::update_async(Array ids, Array values, Stream stream) {
+  check_update(ids, values);
+  return {updates().apply_async({ids, std::move(values), id_range(), stream}), shared_from_this()};
+}
+
+void Tier::flush() {
+  require_own_process();
+  updates().flush();
+}
+
+void Tier::close() {
+  require_own_process();
+  updates().close();
+}
 
 Array Tier::empty_rows(int64_t count, Placement where, Stream stream) const {
   return Array::empty(with_rows(count, row_shape()), dtype(), where, stream);
@@ -23,7 +92,7 @@ RowLease Tier::make_lease(Array addresses, Array overflow, detail::LeaseState::R
 }
 
 void Tier::check_read_into(const ArrayView& ids, const ArrayView& out) const {
-  check_id_array(ids, id_range().what);
+  check_ids(ids);
   check_output(out, with_rows(ids.size(), row_shape()), dtype());
 }
 

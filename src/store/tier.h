@@ -1,31 +1,44 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
+#include <string>
 
 #include "core/ids.h"
 #include "core/lease_state.h"
 #include "featcache/feature.h"
+#include "store/update_queue.h"
 
 namespace featcache {
 
 struct TableShape {
+  /// May be Feature::kNoRowCount.
   int64_t num_rows = 0;
   Shape row_shape;
   DType dtype;
+  /// Why the table accepts no updates. Empty if it does.
+  std::string read_only_reason = {};
+  /// One id of a valid batch can fail the whole fetch, as a missing key does.
+  bool ids_can_fail = false;
 
-  /// Throws if there is no first dimension. `name` is for that message.
-  static TableShape of(const Shape& shape, DType dtype, std::string_view name);
+  [[nodiscard]] bool updatable() const { return read_only_reason.empty(); }
+  /// Negative if there is no row count.
+  [[nodiscard]] int64_t bytes() const;
 };
 
-/// The base of every Feature.
+/// The base of every Feature. Make one with `make_tier`.
 ///
 /// Futures keep their tier alive, and background work never does. So a tier's destructor runs on a thread of the
 /// user's, where it can cancel that work and wait for it.
 class Tier : public Feature, public std::enable_shared_from_this<Tier> {
  public:
   using Feature::read;
-  [[nodiscard]] Array read() final { return read(all_ids(num_rows(), kInt64)); }
+  [[nodiscard]] Array read() final;
+
+  void update(const ArrayView& ids, const ArrayView& values, Stream stream = {}) final;
+  void update(const ArrayView& values, Stream stream = {}) final;
+  Future<void> update_async(Array ids, Array values, Stream stream = {}) final;
+  void flush() final;
+  void close() final;
 
   [[nodiscard]] int64_t num_rows() const final { return table_.num_rows; }
   [[nodiscard]] const Shape& row_shape() const final { return table_.row_shape; }
@@ -34,20 +47,64 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
   [[nodiscard]] const TableShape& table() const { return table_; }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
+  [[nodiscard]] IdRange id_range() const { return {num_rows(), num_rows() == kNoRowCount ? "key" : "id", "rows"}; }
+  /// The same for all tiers of a table.
+  [[nodiscard]] UpdateQueue& updates() const { return *updates_; }
+
+  /// The first thing after construction, and the last before destruction: background work may call virtual methods
+  /// only in between.
+  void attach();
+  void detach() noexcept;
 
  protected:
-  Tier(TableShape table, Placement where);
+  /// The bottom of a stack.
+  Tier(TableShape table, Placement where, UpdateTarget& target);
+  /// A cache, which must keep its fallback alive.
+  Tier(const Tier& fallback, Placement where, UpdateListener& listener);
 
-  [[nodiscard]] IdRange id_range() const { return {num_rows(), "id", "rows"}; }
+  /// Throws if the tier cannot be used in this process.
+  virtual void require_own_process() const {}
+  /// Throws unless the tier can use an array that lies there. `what` is like "the ids are".
+  virtual void require_usable_place(Placement /*where*/, const char* /*what*/) const {}
+  void require_usable() const;
+  void check_ids(const ArrayView& ids) const;
+
+  /// Runs `start` now if no update is pending, and otherwise after those that are. `fail` then gets what it throws.
+  template <class Start, class Fail>
+  void start_after_updates(Start start, Fail fail) {
+    updates().has_pending() ? updates().start_later(this, std::move(start), std::move(fail)) : start();
+  }
+
   [[nodiscard]] Array empty_rows(int64_t count, Placement where, Stream stream = {}) const;
   [[nodiscard]] RowLease make_lease(Array addresses, Array overflow, detail::LeaseState::Release release = {}) const;
-  /// Checks the ids' type, and that `out` fits their rows.
+  /// Checks the ids, and that `out` fits their rows.
   void check_read_into(const ArrayView& ids, const ArrayView& out) const;
 
  private:
+  [[nodiscard]] Array every_id() const;
+  void check_update(const ArrayView& ids, const ArrayView& values) const;
+
   TableShape table_;
   int64_t row_bytes_;
   Placement placement_;
+  /// Null in a cache, which has a listener.
+  std::unique_ptr<UpdateQueue> own_updates_;
+  UpdateQueue* updates_;
+  UpdateListener* listener_ = nullptr;
 };
+
+/// What dropping a tier does in a forked child, where a destructor could wait for ever.
+enum class IfInherited { kDestroy, kAbandon };
+
+template <class T, class... Args>
+std::shared_ptr<T> make_tier(IfInherited policy, Args&&... args) {
+  std::shared_ptr<T> tier(new T(std::forward<Args>(args)...), [policy, mark = ProcessMark()](T* object) {
+    if (policy == IfInherited::kAbandon && mark.inherited()) return;
+    object->detach();
+    delete object;
+  });
+  tier->attach();
+  return tier;
+}
 
 }  // namespace featcache

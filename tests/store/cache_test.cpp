@@ -41,7 +41,9 @@ TEST_F(Cache, StaysWithinItsBudgetAndUsesMostOfIt) {
     EXPECT_GE(stats.capacity_bytes, stats.capacity_rows * kRowBytes);
     EXPECT_GE(stats.capacity_rows, budget / kRowBytes * 85 / 100 - 32);
   }
-  EXPECT_LT(own_stats(*make_cache(memory_, "1TiB")).capacity_bytes, 2000 * kRowBytes * 11 / 10);
+  EXPECT_LT(own_stats(*make_cache(disk_, "1TiB")).capacity_bytes, 2000 * kRowBytes * 11 / 10);
+  // A table that can be updated gets a spare slot for each row.
+  EXPECT_EQ(own_stats(*make_cache(memory_, "1TiB")).capacity_rows, 4000);
 }
 
 TEST_F(Cache, WithRoomForTheTableNeverMissesTwice) {

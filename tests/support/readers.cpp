@@ -51,9 +51,10 @@ class DiskControl::ControlledReader final : public Reader {
 };
 
 std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, DiskOptions options) {
-  return open_disk_feature(path, options, [this](std::unique_ptr<Reader> inner) {
-    return std::make_unique<ControlledReader>(*this, std::move(inner));
-  });
+  return open_disk_feature(
+      path, options,
+      [this](std::unique_ptr<Reader> inner) { return std::make_unique<ControlledReader>(*this, std::move(inner)); },
+      nullptr);
 }
 
 void DiskControl::release() {

@@ -1,16 +1,19 @@
 #include "bench/job.h"
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <functional>
 #include <numeric>
 
-#include "bench/demo.h"
-#include "bench/progress.h"
 #include "bench/verifier.h"
+#include "common/progress.h"
+#include "common/scratch_folder.h"
+#include "core/arrays.h"
 #include "core/cuda.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
+#include "dataset/generate.h"
 #include "graph/graph_access.h"
 
 namespace featcache::tools {
@@ -80,11 +83,12 @@ class Job {
   explicit Job(const JobOptions& options) : options_(options) {
     choose_device(options, result_);
     // The files of a generated graph are deleted as soon as they are open.
-    const std::optional<DemoDataset> demo =
-        options.dataset.empty() ? std::make_optional<DemoDataset>(options.seed) : std::nullopt;
-    const std::filesystem::path folder = demo ? demo->folder() : options.dataset;
-    if (demo) result_.notes.emplace_back("No dataset was given, so a random graph was generated.");
-    data_ = Dataset::open(folder, options.disk);
+    std::optional<ScratchFolder> demo;
+    const std::filesystem::path folder = options.dataset.empty() ? generate_demo(demo.emplace()) : options.dataset;
+    DiskOptions disk = options.disk;
+    result_.updating = options.update_fraction > 0;
+    if (result_.updating) disk.updates = update_folder_.emplace() / "updates";
+    data_ = Dataset::open(folder, disk);
     if (!data_.features) fail<ValueError>("the dataset {} has no features; import it with --features", folder.string());
     if (data_.train.size() == 0) fail<ValueError>("the dataset {} has no training nodes", folder.string());
     if (options.verify) verifier_.emplace(data_, options.fanouts);
@@ -102,16 +106,16 @@ class Job {
   }
 
   JobResult run() {
-    const std::shared_ptr<Feature> features = stack_tiers(data_, options_, result_.device);
-    Loader loader(place_graph(data_.graph, result_), features, data_.train,
+    features_ = stack_tiers(data_, options_, result_.device);
+    Loader loader(place_graph(data_.graph, result_), features_, data_.train,
                   {.fanouts = options_.fanouts,
                    .batch_size = options_.batch_size,
                    .labels = data_.labels,
                    .max_batches = options_.batches,
                    .seed = options_.seed});
-    Progress progress(options_.epochs, loader.num_batches());
+    Progress progress;
     for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader, progress));
-    result_.tiers = features->stats().tiers;
+    result_.tiers = features_->stats().tiers;
     result_.loader = loader.stats();
     result_.verified = options_.verify;
     result_.peak_rss_bytes = peak_rss_bytes();
@@ -119,18 +123,35 @@ class Job {
   }
 
  private:
+  /// About 120 MB.
+  std::filesystem::path generate_demo(const ScratchFolder& parent) {
+    result_.notes.emplace_back("No dataset was given, so a random graph was generated.");
+    generate_dataset(parent / "demo", {.nodes = 200'000, .seed = options_.seed});
+    release_idle_memory(Placement::cpu());  // Or it would count towards the job's memory.
+    return parent / "demo";
+  }
+
   EpochResult run_epoch(Loader& loader, Progress& progress) {
+    const std::string title = fmt::format("epoch {}/{}", result_.epochs.size() + 1, options_.epochs);
+    const int64_t refreshed_before = loader.stats().refreshed_rows;
     const TierStats disk_before = data_.features->stats().tiers.back();
     const Stopwatch clock;
     EpochResult epoch;
     for (const Batch& batch : loader) {
       consume(batch);
+      if (result_.updating) epoch.updated_rows += update(batch);
       ++epoch.batches;
       epoch.rows += batch.input_nodes.size();
       for (const Graph& block : batch.blocks) epoch.edges += block.num_edges();
       result_.max_batch_rows = std::max(result_.max_batch_rows, batch.input_nodes.size());
-      progress.show(std::ssize(result_.epochs), epoch.batches, static_cast<double>(epoch.rows) / clock.seconds());
+      progress.show(title, epoch.batches, loader.num_batches(), static_cast<double>(epoch.rows) / clock.seconds());
     }
+    if (result_.updating) {
+      const Stopwatch flush_clock;
+      features_->flush();
+      result_.update_seconds += flush_clock.seconds();
+    }
+    epoch.refreshed_rows = loader.stats().refreshed_rows - refreshed_before;
     epoch.seconds = clock.seconds();
     const TierStats disk = data_.features->stats().tiers.back();
     epoch.disk_reads = disk.disk_reads - disk_before.disk_reads;
@@ -148,9 +169,28 @@ class Job {
     result_.verify_seconds += clock.lap();
   }
 
+  /// Reverses the rows of a random run of the batch's nodes, which gives valid new values whatever the dtype. The lease
+  /// is still held, as in a trainer. Returns their number.
+  int64_t update(const Batch& batch) {
+    const Stopwatch clock;
+    const Array& nodes = batch.input_nodes;
+    const auto count = static_cast<int64_t>(std::ceil(options_.update_fraction * static_cast<double>(nodes.size())));
+    const auto first = static_cast<int64_t>(scale_to(random_word(options_.seed, updates_++), nodes.size() - count + 1));
+    const int64_t stride = nodes.strides()[0];
+    const Array reversed = relaid(nodes, (first + count - 1) * stride, nodes.dtype(), {count}, {-stride});
+    // A failure is reported by the epoch's flush.
+    static_cast<void>(features_->update_async(reversed, slice(batch.lease.gather(), first, first + count)));
+    result_.update_seconds += clock.seconds();
+    if (verifier_) verifier_->note_update(reversed, slice(nodes, first, first + count));
+    return count;
+  }
+
   const JobOptions& options_;
   JobResult result_;
+  std::optional<ScratchFolder> update_folder_;
+  uint64_t updates_ = 0;
   Dataset data_;
+  std::shared_ptr<Feature> features_;
   std::optional<Verifier> verifier_;
   bool aggregating_ = false;
 };

@@ -24,6 +24,8 @@ struct JobOptions {
   int64_t epochs = 3;
   std::optional<int64_t> batches;
   uint64_t seed = 0;
+  /// Of each batch's rows.
+  double update_fraction = 0;
   bool verify = false;
 };
 inline constexpr const char* kDefaultGpuCache = "5%";
@@ -33,6 +35,8 @@ struct EpochResult {
   int64_t batches = 0;
   int64_t rows = 0;
   int64_t edges = 0;
+  int64_t updated_rows = 0;
+  int64_t refreshed_rows = 0;
   int64_t disk_reads = 0;
   int64_t disk_bytes = 0;
 };
@@ -51,6 +55,8 @@ struct JobResult {
   std::vector<TierStats> tiers;
   LoaderStats loader;
   double aggregate_seconds = 0;
+  double update_seconds = 0;
+  bool updating = false;
   double verify_seconds = 0;
   bool verified = false;
   int64_t peak_rss_bytes = 0;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <map>
 
 #include "bench/job.h"
@@ -24,6 +25,14 @@ std::vector<int64_t> parse_fanouts(std::string_view text) {
     begin = end + 1;
   }
   return fanouts;
+}
+
+double parse_fraction(const std::string& text) {
+  double fraction = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, fraction).ptr != end || !(fraction >= 0 && fraction <= 1))
+    fail<ValueError>("{:?} is not a number from 0 to 1, such as 0.1", text);
+  return fraction;
 }
 
 template <class Value>
@@ -68,6 +77,10 @@ void describe(Command& command, JobOptions& job, bool& json) {
     if (count > INT32_MAX) fail<ValueError>("{} threads are too many", count);
     set_num_threads(static_cast<int>(count));
   });
+  command.option(
+      "--update-fraction", "F",
+      "Update this share of each batch's rows, in a temporary folder; the dataset is not changed. Default: 0",
+      [&job](Text text) { job.update_fraction = parse_fraction(text); });
   command.flag("--verify", job.verify, "Compare every batch with a plain recomputation from the files");
   command.flag("--json", json, "Print JSON in place of tables");
   command.action([&job, &json] {

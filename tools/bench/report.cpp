@@ -21,6 +21,7 @@ std::vector<Stage> stages_of(const JobResult& result) {
                             {"request", "loader", result.loader.request_seconds},
                             {"wait", "consumer", result.loader.wait_seconds},
                             {"aggregate", "consumer", result.aggregate_seconds}};
+  if (result.updating) stages.push_back({"update", "consumer", result.update_seconds});
   if (result.verified) stages.push_back({"verify", "consumer", result.verify_seconds});
   return stages;
 }
@@ -31,11 +32,14 @@ std::string size_text(int64_t bytes) { return bytes_text(static_cast<double>(byt
 
 Table epoch_table(const JobResult& result) {
   Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "disk reads", "disk bytes"}};
+  if (result.updating) table.back().insert(table.back().end(), {"updated", "read again"});
   for (const EpochResult& epoch : result.epochs) {
     table.push_back({std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
                      fmt::format("{:.3f}", epoch.seconds),
                      count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))), count_text(epoch.disk_reads),
                      size_text(epoch.disk_bytes)});
+    if (result.updating)
+      table.back().insert(table.back().end(), {count_text(epoch.updated_rows), count_text(epoch.refreshed_rows)});
   }
   return table;
 }
@@ -92,6 +96,7 @@ void print_json_report(const JobResult& result) {
             {"io_backend", disk.io_backend},
             {"direct_io", disk.direct_io},
             {"merge_gap_bytes", disk.merge_gap_bytes},
+            {"key_lookups", disk.key_lookups},
             {"verified", result.verified},
             {"peak_rss_bytes", result.peak_rss_bytes},
             {"num_nodes", result.num_nodes},
@@ -113,6 +118,8 @@ void print_json_report(const JobResult& result) {
                               {"batches", epoch.batches},
                               {"rows", epoch.rows},
                               {"edges", epoch.edges},
+                              {"updated_rows", epoch.updated_rows},
+                              {"refreshed_rows", epoch.refreshed_rows},
                               {"disk_reads", epoch.disk_reads},
                               {"disk_bytes", epoch.disk_bytes}});
   }

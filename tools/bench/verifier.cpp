@@ -17,7 +17,7 @@ template <class... Args>
 }
 
 std::vector<int64_t> host_ids(const Array& ids) {
-  const Array host = ids.to(Placement::cpu());
+  const Array host = readable_on_host(ids, {});
   std::vector<int64_t> values(host.size());
   const IdSpan span = id_span(host);
   for (size_t i = 0; i < values.size(); ++i) values[i] = span[static_cast<int64_t>(i)];
@@ -108,7 +108,8 @@ void Verifier::check(const Batch& batch, const std::vector<Array>& layers) const
   const int64_t row_bytes = row_bytes_of(rows);
   for (int64_t i = 0; i < std::ssize(nodes); ++i) {
     if (std::memcmp(rows_of(served)[i], rows_of(rows)[i], row_bytes) != 0)
-      mismatch("the row of node {} is not the file's", nodes[i]);
+      mismatch("the row of node {} is not {}", nodes[i],
+               origins_.contains(nodes[i]) ? "its last update" : "the file's");
   }
 
   int64_t sources = std::ssize(nodes);
@@ -124,6 +125,18 @@ void Verifier::check(const Batch& batch, const std::vector<Array>& layers) const
     rows = mean.values;
   }
   if (sources != std::ssize(seeds)) mismatch("the last block has {} destinations for {} seeds", sources, seeds.size());
+}
+
+void Verifier::note_update(const Array& nodes, const Array& sources) {
+  const std::vector<int64_t> targets = host_ids(nodes);
+  std::vector<int64_t> origins = host_ids(sources);
+  for (int64_t& origin : origins) origin = origin_of(origin);
+  for (size_t i = 0; i < targets.size(); ++i) origins_[targets[i]] = origins[i];
+}
+
+int64_t Verifier::origin_of(int64_t node) const {
+  const auto found = origins_.find(node);
+  return found != origins_.end() ? found->second : node;
 }
 
 void Verifier::check_block(const Graph& block, std::span<const int64_t> nodes, int64_t fanout) const {
@@ -171,7 +184,7 @@ Array Verifier::read_rows(std::span<const int64_t> nodes) const {
   const int64_t row_bytes = row_bytes_of(rows);
   for (int64_t i = 0; i < std::ssize(nodes); ++i) {
     if (!in_range(nodes[i], graph_.num_nodes())) mismatch("there is no node {}", nodes[i]);
-    file_.read(rows_of(rows)[i], row_bytes, header_.data_offset + nodes[i] * row_bytes);
+    file_.read(rows_of(rows)[i], row_bytes, header_.data_offset + origin_of(nodes[i]) * row_bytes);
   }
   return rows;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "featcache/dataset.h"
@@ -15,8 +16,12 @@ class Verifier {
 
   /// Throws an Error that names the first difference. `layers` holds the mean over each block, or nothing.
   void check(const Batch& batch, const std::vector<Array>& layers) const;
+  /// From now on nodes[i] should have the row that sources[i] has now.
+  void note_update(const Array& nodes, const Array& sources);
 
  private:
+  /// The row of the file that the node should have.
+  [[nodiscard]] int64_t origin_of(int64_t node) const;
   void check_block(const Graph& block, std::span<const int64_t> nodes, int64_t fanout) const;
   void check_labels(const Batch& batch, std::span<const int64_t> seeds) const;
   [[nodiscard]] Array read_rows(std::span<const int64_t> nodes) const;
@@ -26,6 +31,7 @@ class Verifier {
   std::vector<int64_t> fanouts_;
   File file_;
   NpyHeader header_;
+  std::unordered_map<int64_t, int64_t> origins_;
 };
 
 }  // namespace featcache::tools

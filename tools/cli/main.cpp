@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "cli/compact.h"
 #include "cli/doctor.h"
 #include "cli/info.h"
 #include "common/command_line.h"
@@ -18,6 +19,8 @@ struct Arguments {
   std::filesystem::path folder;
   ImportOptions import;
   GenerateOptions generate;
+  std::filesystem::path file;
+  std::filesystem::path out;
   bool json = false;
 };
 
@@ -66,6 +69,13 @@ void describe_info(Command command, Arguments& arguments) {
   command.action([&arguments] { print_info(arguments.folder, arguments.json); });
 }
 
+void describe_compact(Command command, Arguments& arguments) {
+  command.path("FILE", arguments.file, "The .npy file", kRequired);
+  command.path("UPDATES", arguments.folder, "Its update folder, which no one may have open for writing", kRequired);
+  command.path("OUT", arguments.out, "The new .npy file", kRequired);
+  command.action([&arguments] { run_compact(arguments.file, arguments.folder, arguments.out); });
+}
+
 void describe_doctor(Command command, Arguments& arguments) {
   command.path("FOLDER", arguments.folder, "A folder on the disk to examine. Default: the current one");
   command.flag("--json", arguments.json, "Print JSON");
@@ -79,10 +89,12 @@ int main(int argc, char** argv) {
   using namespace featcache::tools;
   Arguments arguments;
   return Command::run(
-      "featcache", "Makes and inspects datasets, and examines the machine.", argc, argv, [&](Command& program) {
+      "featcache", "Makes and inspects datasets, merges updates, and examines the machine.", argc, argv,
+      [&](Command& program) {
         describe_import(program.subcommand("import", "Make a dataset from .npy files"), arguments);
         describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
         describe_info(program.subcommand("info", "Check and describe a dataset"), arguments);
+        describe_compact(program.subcommand("compact", "Merge a .npy file and its updates into a new file"), arguments);
         describe_doctor(program.subcommand("doctor", "Examine the GPUs, the memory and a disk"), arguments);
       });
 }

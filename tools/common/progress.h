@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "core/stopwatch.h"
 
@@ -9,17 +10,15 @@ namespace featcache::tools {
 /// A bar on standard error, if that is a terminal. It is erased at the end.
 class Progress {
  public:
-  Progress(int64_t epochs, int64_t batches_per_epoch);
+  Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// `epoch` counts from 0.
-  void show(int64_t epoch, int64_t batches_done, double rows_per_second);
+  /// Such as "epoch 1/3 [###...] 5/10  1,000 rows/s". Calls that come too soon after another are left out.
+  void show(std::string_view title, int64_t done, int64_t total, double rows_per_second);
 
  private:
-  int64_t epochs_;
-  int64_t batches_;
   bool enabled_;
   bool shown_ = false;
   Stopwatch since_shown_;

@@ -1,0 +1,25 @@
+#include "cli/compact.h"
+
+#include <fmt/core.h>
+
+#include "common/progress.h"
+#include "common/text.h"
+#include "store/compact.h"
+
+namespace featcache::tools {
+
+void run_compact(const std::filesystem::path& file, const std::filesystem::path& updates,
+                 const std::filesystem::path& out) {
+  CompactResult result;
+  {
+    Progress progress;
+    const Stopwatch clock;
+    result = compact(file, updates, out, [&](int64_t done, int64_t rows) {
+      progress.show("compacting", done, rows, static_cast<double>(done) / clock.seconds());
+    });
+  }
+  fmt::print("Wrote {}: {} rows, {} of them updated. Open it with a new update folder.\n", printable(out.string()),
+             count_text(result.rows), count_text(result.updated_rows));
+}
+
+}  // namespace featcache::tools
