@@ -1,23 +1,26 @@
 test_headers = include_directories('.', '../tools')
-test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system')]
+rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h')
+test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system'), rapidcheck]
 # Tests spend their time in the library, and compile much faster like this.
 quick = ['optimization=0']
 test_settings = {'protocol': 'gtest', 'timeout': 900}
 
 test_support = static_library('test_support',
-  'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp', 'support/tables.cpp',
-  include_directories: test_headers, dependencies: test_deps, override_options: ['optimization=1'])
+  'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp', 'support/tables.cpp',
+  include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
-  'store/cache_test.cpp', 'store/conformance_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp',
-  'ops/spmm_test.cpp', 'loader/loader_test.cpp',
+  'support/stacks.cpp', 'store/cache_test.cpp', 'store/coherence_test.cpp', 'store/conformance_test.cpp',
+  'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/model_test.cpp', 'store/update_test.cpp',
+  'graph/graph_test.cpp', 'graph/sample_test.cpp', 'ops/spmm_test.cpp', 'loader/loader_test.cpp',
+  'loader/refresh_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick)
 
 host_tests = executable('host_tests',
   'host_main.cpp', 'core/array_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp', 'io/sweep_test.cpp',
-  'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/fork_test.cpp', 'dataset/dataset_test.cpp',
-  'tools/verifier_test.cpp',
+  'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
+  'store/update_folder_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: test_deps, override_options: quick)
 test('host', host_tests, kwargs: test_settings)
@@ -42,6 +45,7 @@ configure_file(output: 'test_paths.h', configuration: {
   'FEATCACHE_PATH': '"@0@"'.format(featcache_cli.full_path()),
   'BENCH_PATH': '"@0@"'.format(featcache_bench.full_path()),
   'EXAMPLE_PATH': '"@0@"'.format(aggregate_example.full_path()),
+  'EMBEDDING_PATH': '"@0@"'.format(have_cuda ? embedding_example.full_path() : ''),
   'GPU_ARCHS': ','.join(archs),
   'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
 })
@@ -49,12 +53,14 @@ configure_file(output: 'test_paths.h', configuration: {
 program_tests = executable('program_tests', 'tools/program_test.cpp',
   link_with: test_support, include_directories: test_headers, override_options: quick,
   dependencies: [test_deps, json, dependency('gtest', main: true, include_type: 'system')])
-test('programs', program_tests, depends: [featcache_cli, featcache_bench, aggregate_example, simulator], kwargs: test_settings)
+test('programs', program_tests, kwargs: test_settings,
+  depends: [featcache_cli, featcache_bench, aggregate_example, embedding_example, simulator])
+test('update_bench_runs', update_bench, args: ['--rows', '2000', '--repeats', '1'], timeout: 300)
 
 if have_cuda
   gpu_tests = executable('gpu_tests',
-    'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/lease_kernel_test.cu', 'ops/parity_test.cpp',
-    simulator_tests,
+    'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/gpu_update_test.cpp',
+    'store/lease_kernel_test.cu', 'ops/parity_test.cpp', simulator_tests,
     objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
     cuda_args: cuda_args, link_language: 'cpp',
     include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)

@@ -1,41 +1,26 @@
 // What every tier, and every stack of tiers, must do.
 #include <algorithm>
 #include <cstring>
+#include <list>
 #include <thread>
 
 #include "core/arrays.h"
 #include "support/graphs.h"
-#include "support/target.h"
+#include "support/stacks.h"
 
 namespace featcache::test {
 namespace {
 
 class Conformance : public testing::TestWithParam<std::string> {
  protected:
-  std::shared_ptr<Feature> serve(const Array& table) { return build(GetParam(), table); }
+  std::shared_ptr<Feature> serve(const Array& table) {
+    return stacks_.emplace_back(GetParam(), table, Stack::Access::kReadOnly).take_top();
+  }
 
   const Array table_ = make_table({1000, 6});
 
  private:
-  std::shared_ptr<Feature> build(const std::string& stack, const Array& table) {
-    if (stack == "pageable") return MemoryFeature::create(table);
-    if (stack == "pinned") return MemoryFeature::create(table.to("pinned"));
-    if (stack == "device") return MemoryFeature::create(table.to("cuda:0"));
-    if (stack == "managed") return MemoryFeature::create(managed_copy(table));
-    if (stack == "disk") return DiskFeature::open(folder_.save(table));
-    if (stack == "pread") return DiskFeature::open(folder_.save(table), {.io_backend = IoBackend::kPread});
-    if (stack == "buffered") return DiskFeature::open(folder_.save(table), {.direct_io = false});
-
-    const std::string top = stack.substr(0, stack.find('/'));
-    const std::shared_ptr<Feature> fallback = build(stack.substr(top.size() + 1), table);
-    const size_t size_start = top.find(':') + 1;
-    const Capacity capacity = top.substr(size_start, top.find(':', size_start) - size_start);
-    const Policy policy = top.ends_with(":lru") ? Policy::kLru : Policy::kLfu;
-    if (top.starts_with("gpu")) return GpuCache::create(fallback, capacity, {.policy = policy});
-    return HostCache::create(fallback, capacity, {policy, top.starts_with("host")});
-  }
-
-  TempFolder folder_;
+  std::list<Stack> stacks_;
 };
 
 /// Through each of the five ways to read.
@@ -229,11 +214,7 @@ TEST_P(Conformance, CountsEachIdOnceAndPassesOnlyMissesDown) {
   EXPECT_EQ(asked, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Stacks, Conformance, testing::ValuesIn(stacks_under_test()), [](const auto& stack) {
-  std::string name = stack.param;
-  std::ranges::replace_if(name, [](char letter) { return std::isalnum(letter) == 0; }, '_');
-  return name;
-});
+INSTANTIATE_TEST_SUITE_P(Stacks, Conformance, testing::ValuesIn(stacks_under_test()), stack_name);
 
 }  // namespace
 }  // namespace featcache::test

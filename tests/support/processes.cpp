@@ -9,6 +9,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <optional>
+#include <thread>
 
 #include "core/completion.h"
 #include "support/tables.h"
@@ -28,6 +31,34 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   std::ranges::transform(texts, pointers.begin(),
                          [](const std::string& text) { return const_cast<char*>(text.c_str()); });
   return pointers;
+}
+
+testing::AssertionResult ends_in_child(const std::function<void()>& body,
+                                       std::optional<std::chrono::microseconds> kill_after) {
+#ifdef __SANITIZE_THREAD__
+  [] { GTEST_SKIP() << "ThreadSanitizer cannot start threads in the child of a process that has some"; }();
+  return testing::AssertionSuccess();
+#endif
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child < 0) return testing::AssertionFailure() << "cannot fork";
+  if (child == 0) {
+    alarm(60);
+    try {
+      body();
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << "the child threw: " << error.what();
+    }
+    std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? 1 : 0);
+  }
+  if (kill_after) {
+    std::this_thread::sleep_for(*kill_after);
+    kill(child, SIGKILL);
+  }
+  const int status = wait_for(child);
+  return status == (kill_after ? 128 + SIGKILL : 0) ? testing::AssertionSuccess()
+                                                    : testing::AssertionFailure() << "the child ended with " << status;
 }
 
 }  // namespace
@@ -55,25 +86,11 @@ Outcome run_program(const std::vector<std::string>& arguments, const std::vector
 }
 
 testing::AssertionResult passes_in_child(const std::function<void()>& body) {
-#ifdef __SANITIZE_THREAD__
-  [] { GTEST_SKIP() << "ThreadSanitizer cannot start threads in the child of a process that has some"; }();
-  return testing::AssertionSuccess();
-#endif
-  std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child < 0) return testing::AssertionFailure() << "cannot fork";
-  if (child == 0) {
-    alarm(60);
-    try {
-      body();
-    } catch (const std::exception& error) {
-      ADD_FAILURE() << "the child threw: " << error.what();
-    }
-    std::fflush(nullptr);
-    _exit(testing::Test::HasFailure() ? 1 : 0);
-  }
-  const int status = wait_for(child);
-  return status == 0 ? testing::AssertionSuccess() : testing::AssertionFailure() << "the child ended with " << status;
+  return ends_in_child(body, std::nullopt);
+}
+
+testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay) {
+  return ends_in_child(body, delay);
 }
 
 void deny_system_call(long number, int error_number, uint32_t flag) {

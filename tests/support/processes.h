@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <functional>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ Outcome run_program(const std::vector<std::string>& arguments, const std::vector
 
 /// Runs `body`, which may use EXPECT, in a forked child that is killed after a minute.
 testing::AssertionResult passes_in_child(const std::function<void()>& body);
+
+/// Runs `body`, which must not end by itself, in a forked child that gets SIGKILL after the delay.
+testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay);
 
 /// Makes a system call of this process fail from now on, as a sandbox would. With `flag`, only the calls that have that
 /// bit set in their third argument.

@@ -54,7 +54,7 @@ std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, Di
   return open_disk_feature(
       path, options,
       [this](std::unique_ptr<Reader> inner) { return std::make_unique<ControlledReader>(*this, std::move(inner)); },
-      nullptr);
+      database_.files());
 }
 
 void DiskControl::release() {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "store/disk_feature.h"
+#include "support/file_faults.h"
 
 namespace featcache::test {
 
@@ -27,6 +28,9 @@ class DiskControl {
   void fail_with(int error_number);
   void heal() { inject({}); }
 
+  /// The same for its update folder.
+  FileFaults& database() { return database_; }
+
  private:
   class ControlledReader;
 
@@ -34,6 +38,7 @@ class DiskControl {
   std::atomic<int64_t> held_ = 0;
   std::mutex mutex_;
   Fault fault_;
+  FileFaults database_;
   Reader* reader_ = nullptr;
 };
 

@@ -15,6 +15,7 @@ std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Ca
 ///
 ///     pageable, pinned, device, managed   a MemoryFeature
 ///     disk, pread, buffered               a DiskFeature: by default, by pread, and through the page cache
+///     kv                                  a KvFeature
 ///     host:SIZE, gpu:SIZE                 a cache; with ":lru" after the size, of that policy
 ///     unpinned:SIZE                       a HostCache in pageable memory
 std::vector<std::string> stacks_under_test();

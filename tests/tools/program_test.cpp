@@ -115,6 +115,57 @@ TEST_F(Programs, TheExampleRuns) {
   }
 }
 
+TEST_F(Programs, TheEmbeddingExampleLearnsThroughEveryTierAndResumes) {
+  if (!have_simulator()) GTEST_SKIP() << "the simulator was not built";
+  const auto loss_at = [](const std::string& out, const std::string& step) {
+    const std::string label = "step " + step + " loss ";
+    return std::stod(out.substr(out.find(label) + label.size()));
+  };
+  const Outcome first = run(EMBEDDING_PATH, {folder_ / "users"}, kSimulated);
+  ASSERT_EQ(first.status, 0) << first.err;
+  EXPECT_LT(loss_at(first.out, "60"), loss_at(first.out, "0") / 4);
+  for (const char* tier : {"gpu_cache", "host_cache", "kv"})
+    EXPECT_THAT(first.out, testing::ContainsRegex(std::string(tier) + ": [1-9]"));
+  EXPECT_LT(loss_at(run(EMBEDDING_PATH, {folder_ / "users"}, kSimulated).out, "0"), loss_at(first.out, "60"));
+}
+
+TEST_F(Programs, BenchVerifiesUpdatesAndLeavesNothingBehind) {
+  const std::string features = read_file(data_ / "features.npy");
+  const fs::path scratch = folder_ / "scratch";
+  fs::create_directory(scratch);
+  for (const bool on_gpu : {false, true}) {
+    if (on_gpu && !have_simulator()) continue;
+    Words environment = on_gpu ? kSimulated : Words{};
+    environment.push_back("TMPDIR=" + scratch.string());
+    const Json report = json_of(run(BENCH_PATH,
+                                    {data_, "--update-fraction", "0.25", "--batch-size", "50", "--verify", "--json",
+                                     "--device", on_gpu ? "cuda:0" : "cpu"},
+                                    environment));
+    EXPECT_EQ(report["verified"], true);
+    EXPECT_GT(report["key_lookups"], 0);
+    for (const Json& epoch : report["epochs"])
+      EXPECT_NEAR(epoch["updated_rows"].get<double>(), epoch["rows"].get<double>() / 4, epoch["batches"].get<double>());
+  }
+  EXPECT_TRUE(mentions(run(BENCH_PATH, {data_, "--update-fraction", "1", "--verify"}).out, {"read again", "Verified"}));
+  EXPECT_TRUE(fs::is_empty(scratch));
+  EXPECT_TRUE(read_file(data_ / "features.npy") == features);
+  for (const char* bad : {"1.5", "-0.1", "nan", "10%", "0,1"})
+    expect_one_message(run(BENCH_PATH, {"--update-fraction", bad}), 2, {"--update-fraction", bad, "0 to 1"});
+}
+
+TEST_F(Programs, CompactMergesUpdatesIntoANewFile) {
+  const fs::path file = data_ / "features.npy";
+  const Words arguments{"compact", file, folder_ / "updates", folder_ / "merged.npy"};
+  const auto table = DiskFeature::open(file, {.updates = folder_ / "updates"});
+  table->update(Ids{5, 2999}, make_table({2, 12}));
+  const Array expected = table->read();
+  expect_one_message(run(FEATCACHE_PATH, arguments), 1, {"open for writing"});
+  table->close();
+  EXPECT_TRUE(mentions(run(FEATCACHE_PATH, arguments).out, {"merged.npy", "3,000 rows, 2 of them updated"}));
+  EXPECT_TRUE(are_rows(DiskFeature::open(folder_ / "merged.npy")->read(), expected, ids_from(0, 3000)));
+  expect_one_message(run(FEATCACHE_PATH, arguments), 1, {"merged.npy exists"});
+}
+
 TEST_F(Programs, BenchServesOtherDtypes) {
   const fs::path edges = folder_.save(reshaped(random_ids(4000, 300), {2, 2000}));
   for (const Array& features :
