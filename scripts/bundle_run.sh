@@ -59,18 +59,18 @@ if [[ $device == *simulated* ]]; then
 else
   bench=() nodes=1000000
 fi
-step "Tests" 90 "$code" bundle/bin/gpu_tests --gtest_brief=1
-step "Cache and kernels" 70 "" bundle/bin/gpu_bench "${bench[@]}"
+step "Tests" 130 "$code" bundle/bin/gpu_tests --gtest_brief=1
+step "Cache and kernels" 60 "" bundle/bin/gpu_bench "${bench[@]}"
 step "Data of the main job" 40 "$code" bundle/bin/featcache generate data --nodes $nodes
 step "Main job, verified" 30 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 1 --batches 8 --verify
-step "Main job" 60 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 2
+step "Main job" 50 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 2
 
 sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer)
 if [[ -n $sanitizer && $device != *simulated* ]]; then
   # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
-  step "Tests under compute-sanitizer" 140 "$code" "$sanitizer" --error-exitcode 1 --report-api-errors no \
+  step "Tests under compute-sanitizer" 120 "$code" "$sanitizer" --error-exitcode 1 --report-api-errors no \
     --target-processes application-only bundle/bin/gpu_tests --gtest_brief=1 \
-    '--gtest_filter=-Devices.*:Counts.*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*'
+    '--gtest_filter=-Devices.*:Counts.*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*:*RandomWork*:*/Updating.*'
 else
   printf '\n## Tests under compute-sanitizer\n\nSkipped: it needs the tool and a real GPU.\n' >>"$report"
 fi

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# ./dev test [--full]. The last line of the output counts the tests.
+# ./dev test [--full | --asan]. The last line of the output counts the tests.
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "$0")")")
 # shellcheck source=scripts/setup.sh
 source "$root/scripts/setup.sh"
 
 reports=()
+targets=()
 status=0
 bundle_failed=0
 
@@ -15,10 +16,20 @@ run_tests() {
   # Meson would take an earlier run's report for that of a program that crashed.
   rm -f "$report" "$1"/*.xml
   reports+=("$report")
-  build "$1" && meson test -C "$1" --print-errorlogs --quiet "${@:2}" >&2 || status=1
+  build "$1" "${targets[@]}" && meson test -C "$1" --print-errorlogs --quiet "${@:2}" >&2 || status=1
 }
 
-if [[ ${1:-} != --full ]]; then
+# configure_sanitised SANITISERS sets `folder`. These builds also check that the project works without CUDA.
+configure_sanitised() {
+  folder=$root/build-${1%,*}
+  configure "$folder" -Dcuda=disabled "-Db_sanitize=$1" -Db_lundef=false -Doptimization=1 -Dcpp_args=-g1
+}
+
+if [[ ${1:-} == --asan ]]; then
+  configure_sanitised address,undefined
+  targets=(tests/host_tests)
+  run_tests "$folder" --no-rebuild host
+elif [[ ${1:-} != --full ]]; then
   run_tests "$root/build" --no-suite full
 else
   run_tests "$root/build"
@@ -27,14 +38,12 @@ else
     run_tests "$release" --no-suite full
     "$root/scripts/test_bundle.sh" || bundle_failed=1
   fi
-  # These two are also the check that the project works without CUDA.
   for sanitiser in address,undefined thread; do
-    folder=$root/build-${sanitiser%,*}
-    configure "$folder" -Dcuda=disabled "-Db_sanitize=$sanitiser" -Db_lundef=false -Doptimization=1 -Ddebug=true
+    configure_sanitised $sanitiser
     TSAN_OPTIONS="suppressions='$root/tests/tsan_suppressions.txt'" run_tests "$folder"
   done
 fi
 
-grep -hE '^(No real GPU|GPU tests run on)' "$root/build/meson-logs/testlog.txt" | sort -ru || echo "No GPU tests ran."
+grep -hE '^(No real GPU|GPU tests run on)' "${reports[0]%.junit.xml}.txt" | sort -ru || echo "No GPU tests ran."
 python3 "$root/scripts/count_tests.py" --failed $bundle_failed "${reports[@]}" || status=1
 exit $status

@@ -25,6 +25,7 @@ sources = files(
   'io/uring_reader.cpp',
   'store/cache_layout.cpp',
   'store/capacity.cpp',
+  'store/close_at_exit.cpp',
   'store/compact.cpp',
   'store/device_tier.cpp',
   'store/disk_feature.cpp',

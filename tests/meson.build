@@ -20,7 +20,7 @@ on_every_device = static_library('on_every_device',
 host_tests = executable('host_tests',
   'host_main.cpp', 'core/array_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp', 'io/sweep_test.cpp',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
-  'store/update_folder_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
+  'store/update_folder_test.cpp', 'store/update_queue_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: test_deps, override_options: quick)
 test('host', host_tests, kwargs: test_settings)
@@ -71,7 +71,8 @@ if simulator_path != ''
   # A seed makes the simulator pre-empt warps at random, which shows races between them.
   foreach seed : range(1, 7)
     test(f'gpu_seed_@seed@', gpu_tests, args: '--gtest_brief=1', depends: simulator, timeout: 900,
-      env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string()}, suite: seed > 2 ? 'full' : [])
+      env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string(), 'RC_PARAMS': f'seed=1@seed@ max_success=5'},
+      suite: seed > 2 ? 'full' : [])
   endforeach
   test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)
 endif

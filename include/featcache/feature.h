@@ -88,7 +88,8 @@ class Feature {
   /// future has not thrown it; those of later ones are forgotten.
   virtual void flush() = 0;
   /// Flushes, and frees the table's folder for others even if that throws. Every tier of the table then refuses reads
-  /// and updates; leases stay valid. Dropping the last tier does the same, but cannot report an error.
+  /// and updates; leases stay valid. Dropping the last tier does the same, as does a normal exit, but neither can
+  /// report an error.
   virtual void close() = 0;
 
   [[nodiscard]] virtual int64_t num_rows() const = 0;

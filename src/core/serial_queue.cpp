@@ -45,6 +45,11 @@ void SerialQueue::cancel(const void* owner) {
   front_changed_.wait(lock, [&] { return entries_.empty() || entries_.front().owner != owner; });
 }
 
+bool SerialQueue::is_own_thread() {
+  const std::lock_guard lock(mutex_);
+  return thread_.get_id() == std::this_thread::get_id();
+}
+
 void SerialQueue::work() {
   cuda::adopt_thread();
   std::unique_lock lock(mutex_);

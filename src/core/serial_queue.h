@@ -26,6 +26,8 @@ class SerialQueue {
   void run(const Task& task);
   /// Drops the owner's tasks that have not started, and waits for one that has.
   void cancel(const void* owner);
+  /// That thread must not call `run` or `cancel`, nor destroy the queue.
+  [[nodiscard]] bool is_own_thread();
 
  private:
   struct Entry {

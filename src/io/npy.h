@@ -38,6 +38,10 @@ Array load_npy(const std::filesystem::path& path);
 /// so that rows straddle as few disk blocks as they can.
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype);
 
+/// The header of a changed copy of `file`. It says the same, and its elements start as `create_npy`'s do, but its
+/// spacing differs from the file's and follows from `salt`. A checksum of the header thus tells the copies apart.
+std::string header_for_copy(const File& file, const NpyHeader& header, uint64_t salt);
+
 /// Writes a packed host array to a new file, and syncs it.
 void save_npy(const std::filesystem::path& path, const ArrayView& array);
 

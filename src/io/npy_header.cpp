@@ -123,6 +123,21 @@ std::string type_string(DType dtype) {
   return fmt::format("{}{}{}", dtype.bytes == 1 || code == 'V' ? '|' : '<', code, dtype.bytes);
 }
 
+/// The dict with what goes before and after it, in at least that version of the format.
+std::string framed(const std::string& dict, char version) {
+  constexpr int64_t kDataAlignment = 4096;
+  const int64_t bytes = round_up(std::ssize(dict) + 13, kDataAlignment);
+  if (version == 1 && bytes > UINT16_MAX) version = 2;
+  const int64_t length_bytes = version == 1 ? 2 : 4;
+  const int64_t length = bytes - std::ssize(kMagic) - 2 - length_bytes;
+  std::string header(kMagic);
+  header += {version, 0};
+  header.append(reinterpret_cast<const char*>(&length), length_bytes);
+  header += dict;
+  header.resize(bytes - 1, ' ');
+  return header + '\n';
+}
+
 }  // namespace
 
 NpyHeader read_npy_header(const File& file) {
@@ -163,18 +178,25 @@ NpyHeader read_table_header(const File& file) {
 }
 
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype) {
-  constexpr int64_t kDataOffset = 4096;
-  constexpr int64_t kLength = kDataOffset - 10;
   std::string extents;
   for (const int64_t extent : shape) extents += fmt::format("{}, ", extent);
-  const std::string dict =
-      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type_string(dtype), extents);
-  std::string header(kMagic);
-  header += {1, 0, static_cast<char>(kLength & 0xff), static_cast<char>(kLength >> 8)};
-  header += fmt::format("{:<{}}\n", dict, kLength - 1);
+  const std::string header =
+      framed(fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type_string(dtype), extents), 1);
   File file = File::create(path);
   file.append(header.data(), std::ssize(header));
   return file;
+}
+
+std::string header_for_copy(const File& file, const NpyHeader& header, uint64_t salt) {
+  constexpr uint64_t kSpacings = 3800;  // They fit one block beside any but a record's type.
+  const std::string original = file.read_text(header.data_offset, 0);
+  const char version = original[kMagic.size()];
+  const size_t start = kMagic.size() + (version == 1 ? 4 : 6);
+  const size_t brace = original.rfind('}');
+  const size_t end = original.find_last_not_of(' ', brace - 1) + 1;
+  const uint64_t step = 1 + mix(checksum(salt, original.data(), header.data_offset)) % (kSpacings - 1);
+  return framed(original.substr(start, end - start) + std::string((brace - end + step) % kSpacings, ' ') + "}",
+                version);
 }
 
 }  // namespace featcache

@@ -16,7 +16,7 @@ class BatchWatch {
  public:
   /// The ids are packed int64 on the host. The queue must outlive the watch.
   BatchWatch(UpdateQueue& updates, Array ids) : updates_(updates), watch_(std::move(ids)) {
-    updates.add_listener(watch_);
+    updates.add_listener_after_pending(watch_);
   }
   BatchWatch(const BatchWatch&) = delete;
   BatchWatch& operator=(const BatchWatch&) = delete;

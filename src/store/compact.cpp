@@ -22,10 +22,7 @@ class Merger {
         rows_(header.shape[0]),
         row_bytes_(byte_size(row_shape_of(header.shape), header.dtype)),
         step_(row_bytes_ == 0 ? rows_ : std::min(rows_, ceil_div(kPieceBytes, row_bytes_))),
-        piece_(Array::empty({step_, row_bytes_}, kUInt8)) {
-    // As it is, since the header may describe records in more detail than a DType does.
-    to.append(from.read_text(header.data_offset, 0).data(), header.data_offset);
-  }
+        piece_(Array::empty({step_, row_bytes_}, kUInt8)) {}
 
   /// The ids ascend.
   void replace(int64_t id, const std::byte* row) {
@@ -76,6 +73,10 @@ CompactResult compact(const std::filesystem::path& file, const std::filesystem::
   File target = File::create_unpublished(out);
   require_space(out.has_parent_path() ? out.parent_path() : ".", header.data_end, out);
 
+  // A few updated rows would escape the sampled checksum, and the copy would pass for the original.
+  const std::string new_header =
+      header_for_copy(source, header, mix(folder.database().num_updates()) + folder.num_rows());
+  target.append(new_header.data(), std::ssize(new_header));
   Merger merger(source, header, target, progress);
   CompactResult result{.rows = header.shape[0]};
   folder.database().scan([&](uint64_t key, const std::byte* row) {

@@ -7,6 +7,7 @@
 #include "io/disk_speed.h"
 #include "io/npy.h"
 #include "io/row_reader.h"
+#include "store/close_at_exit.h"
 #include "store/host_tier.h"
 #include "store/update_folder.h"
 
@@ -162,11 +163,13 @@ std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, co
   }
   File file = File::open(path);
   const NpyHeader header = read_table_header(file);
-  std::unique_ptr<UpdateFolder> folder;
-  if (!options.updates.empty())
-    folder = std::make_unique<UpdateFolder>(file, header, options.updates, options.read_only, files);
-  const IfInherited policy = folder ? IfInherited::kAbandon : IfInherited::kDestroy;
-  return make_tier<NpyFeature>(policy, std::move(file), header, options, wrap, std::move(folder));
+  if (options.updates.empty())
+    return make_tier<NpyFeature>(IfInherited::kDestroy, std::move(file), header, options, wrap, nullptr);
+  auto folder = std::make_unique<UpdateFolder>(file, header, options.updates, options.read_only, files);
+  std::shared_ptr<Feature> feature =
+      make_tier<NpyFeature>(IfInherited::kAbandon, std::move(file), header, options, wrap, std::move(folder));
+  close_at_exit(feature, options.read_only);
+  return feature;
 }
 
 std::shared_ptr<Feature> DiskFeature::open(const std::filesystem::path& file, const DiskOptions& options) {

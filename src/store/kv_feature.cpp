@@ -2,6 +2,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "store/close_at_exit.h"
 #include "store/host_tier.h"
 #include "store/rocks/key_reader.h"
 
@@ -78,7 +79,10 @@ std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, co
   } else if (!options.read_only && !rocks::Folder::exists(folder)) {
     fail<ValueError>("there is no KvFeature at {}; give a row shape and a dtype to create one", folder.string());
   }
-  return make_tier<KvTier>(IfInherited::kAbandon, std::make_unique<rocks::Database>(database), options);
+  std::shared_ptr<Feature> feature =
+      make_tier<KvTier>(IfInherited::kAbandon, std::make_unique<rocks::Database>(database), options);
+  close_at_exit(feature, options.read_only);
+  return feature;
 }
 
 std::shared_ptr<Feature> KvFeature::open(const std::filesystem::path& folder, const KvOptions& options) {

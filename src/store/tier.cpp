@@ -1,5 +1,7 @@
 #include "store/tier.h"
 
+#include <thread>
+
 #include "core/arrays.h"
 #include "core/fail.h"
 
@@ -25,9 +27,16 @@ void Tier::attach() {
   if (listener_ != nullptr) updates().add_listener(*listener_);
 }
 
-void Tier::detach() noexcept {
-  updates().cancel(this);
-  listener_ != nullptr ? updates().remove_listener(*listener_) : updates().drain();
+void Tier::destroy(Tier* tier) noexcept {
+  UpdateQueue& updates = tier->updates();
+  // The owner of an update's arrays may have been the last to hold the tier.
+  if (updates.is_own_thread()) {
+    error_of([tier] { std::thread(destroy, tier).detach(); });
+    return;
+  }
+  updates.cancel(tier);
+  tier->listener_ != nullptr ? updates.remove_listener(*tier->listener_) : updates.drain();
+  delete tier;
 }
 
 void Tier::require_usable() const {
@@ -62,14 +71,15 @@ void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
 
 void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {
   check_update(ids, values);
-  updates().apply({Array::borrow(ids), Array::borrow(values), id_range(), stream});
+  updates().apply({Array::borrow(ids), Array::borrow(values), id_range(), updates().table_place(), stream});
 }
 
 void Tier::update(const ArrayView& values, Stream stream) { update(every_id(), values, stream); }
 
 Future<void> Tier::update_async(Array ids, Array values, Stream stream) {
   check_update(ids, values);
-  return {updates().apply_async({ids, std::move(values), id_range(), stream}), shared_from_this()};
+  return {updates().apply_async({ids, std::move(values), id_range(), updates().table_place(), stream}),
+          shared_from_this()};
 }
 
 void Tier::flush() {

@@ -51,10 +51,10 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   /// The same for all tiers of a table.
   [[nodiscard]] UpdateQueue& updates() const { return *updates_; }
 
-  /// The first thing after construction, and the last before destruction: background work may call virtual methods
-  /// only in between.
+  /// The first thing after construction.
   void attach();
-  void detach() noexcept;
+  /// Ends the background work that calls the tier's virtual methods, and then deletes it.
+  static void destroy(Tier* tier) noexcept;
 
  protected:
   /// The bottom of a stack.
@@ -99,9 +99,7 @@ enum class IfInherited { kDestroy, kAbandon };
 template <class T, class... Args>
 std::shared_ptr<T> make_tier(IfInherited policy, Args&&... args) {
   std::shared_ptr<T> tier(new T(std::forward<Args>(args)...), [policy, mark = ProcessMark()](T* object) {
-    if (policy == IfInherited::kAbandon && mark.inherited()) return;
-    object->detach();
-    delete object;
+    if (policy == IfInherited::kDestroy || !mark.inherited()) Tier::destroy(object);
   });
   tier->attach();
   return tier;

@@ -42,11 +42,12 @@ RowCopy Update::copy_to(const RowMap& to) const {
   return {rows_of(values), id_span(positions), to, size(), byte_size(row_shape_of(values.shape()), values.dtype())};
 }
 
-UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& range, Stream stream)
+UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream)
     : range_(range),
       ids_(ids.placement().on_device() ? ids : checked_ids(ids, range, kInt64, Placement::cpu(), stream)),
       values_(std::move(values)),
-      device_(device_of_inputs(ids.placement(), values_.placement())) {
+      table_on_device_(table_place.on_device()),
+      device_(std::max(table_place.device, device_of_inputs(ids.placement(), values_.placement()))) {
   if (device_ < 0) return;
   const cuda::DeviceScope scope(device_, stream);
   ready_ = cuda::Event(stream);
@@ -54,14 +55,13 @@ UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& rang
 
 int64_t UpdateRequest::bytes() const { return byte_size(values_.shape(), values_.dtype()) + 8 * ids_.size(); }
 
-Update UpdateRequest::resolve(Placement table_place) const {
-  const int device = table_place.on_device() ? table_place.device : device_;
+Update UpdateRequest::resolve() const {
   std::optional<cuda::DeviceScope> scope;
   std::optional<cuda::OwnedStream> own_stream;
   Stream stream;
-  if (device >= 0) {
-    scope.emplace(device);
-    stream = own_stream.emplace(device);
+  if (device_ >= 0) {
+    scope.emplace(device_);
+    stream = own_stream.emplace(device_);
     // Not a wait on the device: the table's kernels use another stream, and the host may use the values as they lie.
     ready_.wait();
   }
@@ -69,10 +69,10 @@ Update UpdateRequest::resolve(Placement table_place) const {
       ids_.placement().on_device() ? checked_ids(ids_, range_, kInt64, Placement::cpu(), stream) : ids_);
 
   const bool from_device = values_.placement().on_device();
-  if (from_device == table_place.on_device() && has_packed_rows(values_)) {
+  if (from_device == table_on_device_ && has_packed_rows(values_)) {
     update.values = values_;
-  } else if (table_place.on_device()) {
-    update.values = Array::copy_of(values_, Placement::cuda(device), stream);
+  } else if (table_on_device_) {
+    update.values = Array::copy_of(values_, Placement::cuda(device_), stream);
   } else {
     update.values = Array::copy_of(values_, from_device ? Placement::pinned() : Placement::cpu(), stream);
     update.values_stay = from_device;

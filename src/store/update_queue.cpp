@@ -55,9 +55,11 @@ class UpdateQueue::State {
 
   /// Only from a task, like `take_unseen_failure`.
   void note_failure(const std::shared_ptr<Outcome>& outcome) {
+    // One whose future was dropped unseen stays so, and then no later one can be the first.
+    const auto is_abandoned = [](const auto& failure) { return failure.use_count() == 1 && !failure->was_seen(); };
+    if (std::ranges::any_of(failures_, is_abandoned)) return;
     std::erase_if(failures_, [](const auto& failure) { return failure->was_seen(); });
-    // One whose future was dropped will never be seen, so no later one can be the first.
-    if (failures_.empty() || failures_.back().use_count() > 1) failures_.push_back(outcome);
+    failures_.push_back(outcome);
   }
 
   std::shared_ptr<Outcome> take_unseen_failure() {
@@ -116,7 +118,7 @@ void UpdateQueue::require_open() const {
 
 void UpdateQueue::write(State& state, const UpdateRequest& request) {
   require_open();
-  Update update = request.resolve(place_);
+  Update update = request.resolve();
   if (update.size() == 0) return;
   target_.write(update);
   state.announce(update);
@@ -163,8 +165,7 @@ void UpdateQueue::settle(const std::function<void()>& work) {
 
 void UpdateQueue::flush() {
   settle([this] {
-    require_open();
-    target_.sync();
+    if (!closed_) target_.sync();
   });
 }
 
@@ -194,7 +195,14 @@ void UpdateQueue::cancel(const void* owner) noexcept {
   if (State* own = state_.find()) own->tasks().cancel(owner);
 }
 
-void UpdateQueue::add_listener(UpdateListener& listener) {
+bool UpdateQueue::is_own_thread() noexcept {
+  State* own = state_.find();
+  return own != nullptr && own->tasks().is_own_thread();
+}
+
+void UpdateQueue::add_listener(UpdateListener& listener) { state().add(listener); }
+
+void UpdateQueue::add_listener_after_pending(UpdateListener& listener) {
   State& own = state();
   if (!has_pending()) return own.add(listener);
   own.tasks().post([&own, &listener] { own.add(listener); }, &listener);

@@ -68,8 +68,13 @@ class UpdateQueue {
   /// Drops the owner's tasks that have not started, and waits for one that has.
   void cancel(const void* owner) noexcept;
 
-  /// The listener hears of the updates that are issued from now on.
+  [[nodiscard]] bool is_own_thread() noexcept;
+  [[nodiscard]] Placement table_place() const { return place_; }
+
+  /// Listeners hear of each update in the order in which they were added, so a cache does after its fallback.
   void add_listener(UpdateListener& listener);
+  /// For one that needs no place in that order, and must hear only of the updates that are issued from now on.
+  void add_listener_after_pending(UpdateListener& listener);
   void remove_listener(UpdateListener& listener) noexcept;
 
  private:

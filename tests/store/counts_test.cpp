@@ -114,6 +114,23 @@ TEST_F(Counts, ReadsOverPinnedMemoryNeitherSynchroniseNorAllocate) {
   }
 }
 
+TEST_F(Counts, AnAsyncUpdateFromTheDeviceNeitherAllocatesNorSynchronisesItsCaller) {
+  if (!enter_simulation({})) return;
+  const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");
+  const Array ids = Array(random_ids(kBatch, kRows)).to("cuda:0");
+  const Array values = cache->read(ids);
+  for (int step = -5; step < 5; ++step) {
+    reset();
+    const Future<void> done = cache->update_async(ids, values);
+    done.wait();
+    if (step < 0) continue;
+    const PtxsimCallCounts all = FROM_SIMULATOR(ptxsim_process_counts)();
+    EXPECT_EQ(all.device_allocations + all.pinned_allocations, 0);
+    EXPECT_EQ(all.launches, 4);
+    EXPECT_EQ(FROM_SIMULATOR(ptxsim_thread_counts)().synchronisations, 0);
+  }
+}
+
 TEST_F(Counts, ANewLoaderReusesTheMemoryOfTheLast) {
   if (!enter_simulation({})) return;
   const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");

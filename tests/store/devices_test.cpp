@@ -173,5 +173,36 @@ TEST_F(Devices, RunningOutOfMemoryAtAnyStepLeavesEverythingUsable) {
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 }
 
+TEST_F(Devices, CachesOnTwoOfThemStayCoherentAndTheCurrentOneStays) {
+  if (!enter_simulation({"PTXSIM_DEVICES=80,90"})) return;
+  const Ids all = ids_from(0, 50);
+  const auto table = MemoryFeature::create(make_table({50, 8}).to("pinned"));
+  const std::array caches{GpuCache::create(table, "1MiB", {.device = 0}),
+                          GpuCache::create(table, "1MiB", {.device = 1})};
+  for (int round = 0; round < 4; ++round) {
+    const Array values = make_table({50, 8}, kFloat32, round + 1);
+    const Array placed = values.to(Placement::cuda(round % 2));
+    round < 2 ? caches[round % 2]->update(all, placed) : static_cast<void>(table->update_async(all, placed));
+    for (const auto& cache : caches) EXPECT_TRUE(are_rows(cache->read(all), values, all));
+    int current = -1;
+    check_cuda(cudaGetDevice(&current));
+    EXPECT_EQ(current, 0);
+  }
+  const Array elsewhere = make_table({50, 8}).to("cuda:1");
+  EXPECT_RAISES(PlacementError, caches[0]->update(all, elsewhere), "the values are on cuda:1");
+  EXPECT_RAISES(PlacementError, table->update(Array(all).to("cuda:0"), elsewhere), "cuda:0", "cuda:1");
+}
+
+TEST_F(Devices, ACacheThatHasNoMemoryToFollowAnUpdateForgetsItsRows) {
+  if (!enter_simulation({"PTXSIM_PINNED_MEMORY=3M"})) return;
+  const auto table = MemoryFeature::create(make_table({4, 1 << 20}, kUInt8));
+  const auto cache = GpuCache::create(table, "110%");
+  static_cast<void>(cache->read(Ids{2}));
+  const Array values = make_table({4, 1 << 20}, kUInt8, 1);
+  table->update(values);
+  EXPECT_TRUE(are_rows(cache->read(Ids{2}), values, {2}));
+  EXPECT_EQ(cache->stats().tiers[0].hits, 0);
+}
+
 }  // namespace
 }  // namespace featcache::test

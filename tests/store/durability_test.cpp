@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/arrays.h"
+#include "core/completion.h"
 #include "core/stopwatch.h"
 #include "store/compact.h"
 #include "support/processes.h"
@@ -20,6 +21,8 @@ int64_t kills() {
   const char* text = std::getenv("FEATCACHE_TEST_KILLS");
   return text != nullptr ? std::stoll(text) : 20;
 }
+
+std::shared_ptr<Feature> in_static_storage;
 
 /// Updates are numbered from 1, and each one's ids and rows follow from its number.
 class Durability : public testing::Test {
@@ -48,12 +51,13 @@ class Durability : public testing::Test {
     return control_.open(file_, {.merge_gap_bytes = 0, .updates = updates_, .read_only = read_only});
   }
 
-  /// Leaves the updates up to `last` in the log, as a crash does.
-  void crash_after(int64_t last, bool flush = false) {
+  /// Leaves the updates up to `last` in the log, and `more` after the flush, as a crash does.
+  void crash_after(int64_t last, bool flush = false, int64_t more = 0) {
     ASSERT_TRUE(passes_in_child([&] {
       const auto table = open();
       for (int64_t number = expected_number_ + 1; number <= last; ++number) write(*table, number);
       if (flush) table->flush();
+      for (int64_t number = last + 1; number <= last + more; ++number) write(*table, number);
       _exit(0);
     }));
   }
@@ -65,6 +69,7 @@ class Durability : public testing::Test {
           entry.path().filename().string().find(part) != std::string::npos)
         files.push_back(entry.path());
     }
+    std::ranges::sort(files);
     return files;
   }
 
@@ -91,6 +96,14 @@ class Durability : public testing::Test {
     }
     write_file(path, intact);
     return errors;
+  }
+
+  /// Makes the progress record one of an earlier run of the machine.
+  void restart_machine() const {
+    std::string record = read_file(updates_ / "store.progress");
+    record[32] ^= 1;
+    const uint64_t sum = checksum(0, record.data(), 40);
+    write_file(updates_ / "store.progress", record.replace(40, 8, reinterpret_cast<const char*>(&sum), 8));
   }
 
   /// A test that forks has been skipped, or has failed, by the time that its child should have run.
@@ -160,7 +173,7 @@ TEST_F(Durability, AKilledCompactionLeavesAWholeFileOrNone) {
     if (gave_up()) return;
     for (const fs::directory_entry& entry : fs::directory_iterator(outputs)) {
       if (entry.path().filename().string().starts_with(".featcache-partial")) continue;
-      ASSERT_TRUE(read_file(entry.path()).substr(128) == bytes_of(expected_)) << entry.path();
+      ASSERT_TRUE(read_file(entry.path()).substr(4096) == bytes_of(expected_)) << entry.path();
     }
     ASSERT_TRUE(is_expected(*open()));
   }
@@ -274,26 +287,99 @@ TEST_F(Durability, ATornLastRecordIsDroppedWhole) {
   }
 }
 
-TEST_F(Durability, AfterAPowerCutOnlyFlushedUpdatesMustBeThere) {
+TEST_F(Durability, AfterAPowerCutWhatWasNotFlushedMayBeAnything) {
   most_ids_ = 1;
-  crash_after(2, true);
-  if (gave_up()) return;
-  const fs::path log = stored_files(".log").at(0);
-  const std::string flushed = read_file(log);
-  write_file(log, flushed.substr(0, flushed.size() - 1));
-  EXPECT_RAISES(IoError, open(), "damaged", "2 updates were made, but only 1");
-  write_file(log, flushed);
-  expect_up_to(2);
+  for (const char garbage : {'\0', '\x55'}) {
+    crash_after(expected_number_ + 2, true, 5);
+    if (gave_up()) return;
+    const fs::path log = stored_files(".log").at(0);
+    const std::string intact = read_file(log);
+    const size_t third_record = intact.size() * 5 / 14;
+    restart_machine();
+    write_file(log, std::string(intact).replace(20, 9, 9, garbage));
+    EXPECT_RAISES(IoError, open(), "damaged", "updates were made, but only");
 
-  crash_after(9);
-  fs::resize_file(stored_files(".log").at(0), 0);
-  EXPECT_RAISES(IoError, open(), "damaged");
-  // The record as another run of the machine would have saved it.
-  std::string record = read_file(updates_ / "store.progress");
-  record[32] ^= 1;
-  const uint64_t sum = checksum(0, record.data(), 40);
-  write_file(updates_ / "store.progress", record.replace(40, 8, reinterpret_cast<const char*>(&sum), 8));
+    write_file(log, std::string(intact).replace(third_record, 200, 200, garbage));
+    expect_up_to(expected_number_ + 2);
+    EXPECT_TRUE(is_expected(*open(true)));
+    faults_.free_bytes = 0;
+    EXPECT_RAISES(IoError, open(), "No space");
+    faults_.free_bytes = FileFaults::kEndless;
+    write(*open(), expected_number_ + 1);
+    expect_up_to(expected_number_ + 1);
+    EXPECT_TRUE(is_expected(*open()));
+  }
+}
+
+TEST_F(Durability, AfterAPowerCutNoUpdateShowsWithoutThoseBeforeIt) {
+  const Array large = make_table({2, 20 << 20}, kFloat16);  // It fills RocksDB's buffer, so the next has a new log.
+  const fs::path file = folder_.save(large);
+  ASSERT_TRUE(passes_in_child([&] {
+    const auto table = control_.open(file, {.merge_gap_bytes = 0, .updates = updates_});
+    faults_.fail_syncs = true;  // No table gets finished.
+    table->update(Ids{1, 0}, large);
+    table->update(Ids{0}, slice(large, 1, 2));
+    _exit(0);
+  }));
+  if (gave_up()) return;
+  ASSERT_EQ(stored_files(".log").size(), 2);
+  fs::resize_file(stored_files(".log")[0], 0);
+  restart_machine();
+  for (const bool read_only : {true, false, false}) {
+    const auto table = DiskFeature::open(file, {.merge_gap_bytes = 0, .updates = updates_, .read_only = read_only});
+    EXPECT_TRUE(are_rows(table->read(), large, {0, 1}));
+    if (!read_only) table->update(Ids{0}, slice(large, 0, 1));
+  }
+}
+
+TEST_F(Durability, EmptyingTheProgressFileAcceptsALoss) {
+  crash_after(3, true);
+  if (gave_up()) return;
+  fs::resize_file(stored_files(".log").at(0), fs::file_size(stored_files(".log").at(0)) - 1);
+  EXPECT_RAISES(IoError, open(), "3 updates were made, but only 2", "empty the file", "store.progress");
+  fs::resize_file(updates_ / "store.progress", 0);
+  expect_up_to(2);
   EXPECT_TRUE(is_expected(*open()));
+}
+
+TEST_F(Durability, AFailureInTheBackgroundDoesNotFailALaterUpdate) {
+  const Array large = make_table({2, 20 << 20}, kFloat16);
+  const auto table = control_.open(folder_.save(large), {.merge_gap_bytes = 0, .updates = updates_});
+  table->update(Ids{1, 0}, large);
+  faults_.fail_syncs = true;
+  table->update(Ids{0}, slice(large, 0, 1));
+  ASSERT_TRUE(eventually([&] { return faults_.failed_syncs > 0; }));
+  faults_.fail_syncs = false;
+  for (int round = 0; round < 2; ++round) table->update(Ids{1}, slice(large, 1, 2));
+  EXPECT_TRUE(are_rows(table->read(), large, {0, 1}));
+}
+
+TEST_F(Durability, AFeatureInStaticStorageFinishesItsUpdatesAtExit) {
+  ASSERT_TRUE(passes_in_child([&] {
+    in_static_storage = HostCache::create(DiskFeature::open(file_, {.updates = updates_}), "10%");
+    for (int64_t number = 1; number <= 50; ++number)
+      static_cast<void>(in_static_storage->update_async(ids_for(number), rows_for(number)));
+    std::exit(0);
+  }));
+  if (gave_up()) return;
+  expect_up_to(50);
+  EXPECT_TRUE(is_expected(*open()));
+}
+
+TEST_F(Durability, TheOwnerOfAnUpdatesValuesMayBeTheLastToHoldTheFeature) {
+  struct Model {
+    Array values;
+    std::shared_ptr<Feature> table;
+  };
+  auto model = std::make_shared<Model>(Model{rows_for(1), HostCache::create(open(), "10%")});
+  faults_.hold_writes = true;
+  static_cast<void>(model->table->update_async(ids_for(1), Array::borrow(model->values, model)));
+  model.reset();
+  faults_.hold_writes = false;
+  expect_up_to(1);
+  const DiskOptions options{.updates = updates_};
+  ASSERT_TRUE(eventually([&] { return !error_of([&] { DiskFeature::open(file_, options); }); }));
+  EXPECT_TRUE(is_expected(*DiskFeature::open(file_, options)));
 }
 
 TEST_F(Durability, NoDamagedOrMissingFileGivesAnOlderRow) {

@@ -1,6 +1,7 @@
 // Updates and streams.
 #include "core/arrays.h"
 #include "support/gpu.h"
+#include "support/graphs.h"
 #include "support/stacks.h"
 
 namespace featcache::test {
@@ -50,6 +51,22 @@ TEST_P(StreamedUpdates, LeaveAloneWhatQueuedKernelsStillHaveToRead) {
   for (const auto& [rows, then] : gathered) EXPECT_TRUE(are_rows(Array::copy_of(rows, "cpu", stream), then, all_));
 }
 
+TEST_P(StreamedUpdates, TheRefreshedRowsOfADroppedBatchStayForItsKernels) {
+  const UserStream stream;
+  const auto update_all = [&](uint64_t seed) { stack_.top()->update(make_table({100, 8}, kFloat32, seed)); };
+  Loader loader(skewed_graph(100, 500).to("cuda:0"), stack_.top(), ids_from(0, 10), {.fanouts = {1}});
+  loader.start_epoch();
+  ASSERT_TRUE(eventually([&] { return loader.stats().request_seconds > 0; }));
+  update_all(1);
+  Batch batch = loader.next(stream).value_or(Batch());
+  const Ids nodes = ids_of(Array::copy_of(batch.input_nodes, "cpu", stream));
+  const Array rows = batch.lease.gather(stream);
+  batch = {};
+  update_all(2);
+  static_cast<void>(stack_.top()->read());
+  EXPECT_TRUE(are_rows(Array::copy_of(rows, "cpu", stream), make_table({100, 8}, kFloat32, 1), nodes));
+}
+
 TEST_P(StreamedUpdates, FlushReportsABadIdOnTheDeviceWhoseFutureWasDropped) {
   static_cast<void>(stack_.top()->update_async(Array(Ids{1, 100}).to("cuda:0"), make_table({2, 8}, kFloat32, 1)));
   EXPECT_RAISES(IndexError, stack_.top()->flush(), "id 100");
@@ -60,6 +77,15 @@ TEST_P(StreamedUpdates, FlushReportsABadIdOnTheDeviceWhoseFutureWasDropped) {
 INSTANTIATE_TEST_SUITE_P(Stacks, StreamedUpdates,
                          testing::Values("device", "gpu:50%/pinned", "gpu:1GiB/pinned", "gpu:50%/host:80%/disk"),
                          stack_name);
+
+TEST(DeviceTable, AnUpdateFromTheHostComesAfterTheWorkOnItsStream) {
+  const UserStream stream;
+  const Array table = Array::empty({10, 8}, kFloat32, "cuda:0", stream);
+  check_cuda(cudaMemsetAsync(table.mutable_view().data(), 0, 320, stream.handle()));
+  const Array row = make_table({1, 8});
+  MemoryFeature::create(table)->update(Ids{3}, row, stream);
+  EXPECT_TRUE(are_rows(Array::copy_of(slice(table, 3, 4), "cpu", stream), row, {0}));
+}
 
 TEST(SmallCache, ShowsAnUpdatedRowOverPinnedMemoryAndOverTheDisk) {
   for (const std::string layers : {"gpu:5/pinned", "gpu:1MiB/pinned", "gpu:5/host:5/disk", "gpu:1MiB/host:1MiB/disk"}) {

@@ -96,6 +96,7 @@ class Model {
   void finish() {
     while (!reads_.empty()) finish_read();
     while (!leases_.empty()) release();
+    tiers_.back()->flush();
     const Ids all = ids_from(0, kRows);
     for (const auto& tier : tiers_) RC_ASSERT(versions_in(tier->read(all), all) == current(all));
   }
@@ -142,6 +143,7 @@ class Model {
 
   void reopen() {
     while (!reads_.empty()) finish_read();
+    if (next_version_ % 2 == 0) tiers_.back()->close();  // Or they are just dropped.
     tiers_.clear();
     stack_.reopen();
     tiers_ = with_sibling(stack_);

@@ -167,9 +167,28 @@ TEST_F(UpdateFolders, CompactingWritesTheMergedTableAndChangesNoInput) {
       compact(file_, updates_, folder_ / "out.npy", [&](int64_t done, int64_t) { progress.push_back(done); });
   EXPECT_EQ(result.updated_rows, 5);
   EXPECT_EQ(progress.back(), 1000);
-  EXPECT_EQ(read_file(folder_ / "out.npy"), original_.substr(0, 128) + bytes_of(expected_));
+  EXPECT_TRUE(read_file(folder_ / "out.npy").substr(4096) == bytes_of(expected_));
+  EXPECT_TRUE(is_current(*DiskFeature::open(folder_ / "out.npy")));
   EXPECT_EQ(read_file(file_), original_);
   EXPECT_TRUE(snapshot(updates_) == before);
+}
+
+TEST_F(UpdateFolders, EachCompactedFileIsAnotherFileAndKeepsTheTypeOfItsRecords) {
+  const std::string fields =
+      "{'descr': [('a}', '<f4'), ('b', '<i4', (99,))], 'fortran_order': False, 'shape': (1000,),";
+  write_file(folder_ / "0.npy", npy_bytes(fields + " }\n", bytes_of(expected_), 3));
+  const auto name = [&](int generation, const char* ending) { return folder_ / (std::to_string(generation) + ending); };
+  for (int generation = 0; generation < 4; ++generation) {
+    const auto table = DiskFeature::open(name(generation, ".npy"), {.updates = name(generation, "")});
+    table->update(Ids{12}, make_table({1}, table->dtype(), generation));  // A row between two samples.
+    table->close();
+    compact(name(generation, ".npy"), name(generation, ""), name(generation + 1, ".npy"));
+    EXPECT_EQ(read_file(name(generation + 1, ".npy")).substr(12, fields.size()), fields);
+    for (int older = 0; older <= generation; ++older) {
+      EXPECT_RAISES(ValueError, DiskFeature::open(name(generation + 1, ".npy"), {.updates = name(older, "")}),
+                    "another file");
+    }
+  }
 }
 
 TEST_F(UpdateFolders, CompactingReplacesNothingAndWaitsForNoWriter) {

@@ -179,7 +179,7 @@ TEST_P(Updating, TheCallerMayReuseItsArraysOnceTheFutureIsReady) {
   }
 }
 
-TEST_P(Updating, AClosedTableRefusesEverythingButKeepsItsLeases) {
+TEST_P(Updating, AClosedTableRefusesReadsAndUpdatesButKeepsItsLeases) {
   const RowLease lease = top()->acquire(all_);
   const Array before = Array::copy_of(expected_);
   const Array values = new_rows(kRows);
@@ -191,7 +191,7 @@ TEST_P(Updating, AClosedTableRefusesEverythingButKeepsItsLeases) {
     EXPECT_RAISES(ValueError, tier->read(all_), "closed");
     EXPECT_RAISES(ValueError, tier->acquire_async(all_), "closed");
     EXPECT_RAISES(ValueError, tier->update(all_, values), "closed");
-    EXPECT_RAISES(ValueError, tier->flush(), "closed");
+    tier->flush();
     tier->close();
   }
   EXPECT_TRUE(are_rows(lease, before, all_));
@@ -209,6 +209,20 @@ TEST(MemoryUpdates, AreWrittenIntoTheArrayEvenFromAViewOfIt) {
   std::ranges::reverse(reversed);
   feature->update(reversed, table);
   EXPECT_TRUE(are_rows(table, original, reversed));
+}
+
+TEST(MemoryUpdates, DoNotTearALongRowThatIsBeingRead) {
+  constexpr int64_t kBytes = 1 << 20;
+  const auto filled = [](int value) { return reshaped(std::vector<uint8_t>(kBytes, value), {1, kBytes}); };
+  const std::array rows{filled(0), filled(1)};
+  const auto feature = MemoryFeature::create(Array::copy_of(rows[0]));
+  for (int round = 1; round < 100; ++round) {
+    const Future<Array> reading = feature->read_async(Ids(4, 0));
+    feature->update(Ids{0}, rows[round % 2]);
+    const std::string bytes = bytes_of(reading.wait());
+    for (int64_t at = 0; at < 4 * kBytes; at += kBytes)
+      ASSERT_EQ(bytes.substr(at, kBytes).find(static_cast<char>(bytes[at] ^ 1)), std::string::npos);
+  }
 }
 
 TEST(MemoryUpdates, NeedAnArrayWhoseRowsCanBeWritten) {

@@ -38,7 +38,10 @@ class FaultyWriter final : public rocksdb::FSWritableFileOwnerWrapper {
   }
 
   IOStatus Sync(const IOOptions& options, IODebugContext* debug) override {
-    if (faults_.fail_syncs) return IOStatus::IOError("injected");
+    if (faults_.fail_syncs) {
+      ++faults_.failed_syncs;
+      return IOStatus::IOError("injected");
+    }
     if (is_log_) faults_.unsynced_log_bytes = 0;
     return target()->Sync(options, debug);
   }

@@ -26,6 +26,7 @@ struct FileFaults {
   std::atomic<bool> hold_writes = false;
 
   std::atomic<int64_t> held_writes = 0;
+  std::atomic<int64_t> failed_syncs = 0;
   /// Written to the log since it was last synced: what a power cut may take.
   std::atomic<int64_t> unsynced_log_bytes = 0;
 };

@@ -7,6 +7,7 @@
 #include "core/completion.h"
 #include "core/fail.h"
 #include "core/process.h"
+#include "store/rocks/gapless_replay.h"
 #include "store/rocks/settings.h"
 
 namespace featcache::rocks {
@@ -56,10 +57,14 @@ Database::Database(const DatabaseOptions& options)
 
   // A writer would make a loss final, so a reader looks first.
   progress_ = Progress::load(folder_->progress_file());
+  after_restart_ = !progress_.is_from_this_boot();
+  if (after_restart_) updates_in_tables_ = count_updates(*open(folder_->database_path(), Access::kRead));
   db_ = open(folder_->database_path(), Access::kRead);
   const uint64_t found = count_updates(*db_);
   if (const uint64_t least = progress_.least_updates(folder_->database_path()); found < least) {
-    fail<IoError>("{} is damaged: {} updates were made, but only {} can be read", name_, least, found);
+    fail<IoError>(
+        "{} is damaged: {} updates were made, but only {} can be read; to go on with those, empty the file {}", name_,
+        least, found, folder_->progress_file().path().string());
   }
   progress_ = {.written = found, .synced = progress_.synced};
   if (!options.read_only) require_writer();
@@ -78,11 +83,17 @@ void Database::check(const rocksdb::Status& status, const char* doing) const {
 Database::Handle Database::open(const std::filesystem::path& path, Access access) const {
   rocksdb::Options options = database_options(*environment_);
   options.create_if_missing = access == Access::kCreate;
+  // What was not synced before a power cut may be anything. Progress then vouches for the rest.
+  const auto replay = std::make_shared<GaplessReplay>(updates_in_tables_);
+  if (after_restart_) {
+    options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+    options.wal_filter = replay.get();
+  }
   rocksdb::DB* db = nullptr;
   check(access == Access::kRead ? rocksdb::DB::OpenForReadOnly(options, path, &db)
                                 : rocksdb::DB::Open(options, path, &db),
         access == Access::kRead ? "open" : "write to");
-  return Handle(db);
+  return {db, [replay](rocksdb::DB* opened) { delete opened; }};
 }
 
 uint64_t Database::count_updates(rocksdb::DB& db) const {
@@ -122,16 +133,18 @@ uint64_t Database::fall_back_to_reading(uint64_t most_updates) {
 void Database::require_writer() {
   if (state_ == State::kFailed) fall_back_to_reading(progress_.written);
   if (state_ == State::kWriting) return;
-  progress_.save(folder_->progress_file());
+  if (!after_restart_) progress_.save(folder_->progress_file());  // It may name a torn record, whose log now goes.
   // It moves what the logs hold into synced tables.
   replace(open(folder_->database_path(), Access::kWrite));
+  if (std::exchange(after_restart_, false)) progress_.save(folder_->progress_file());
   state_ = State::kWriting;
 }
 
-void Database::write(const Update& update, std::span<const int64_t> new_ids) {
+void Database::write(const Update& update, std::span<const int64_t> new_ids) try {
   constexpr int64_t kBytesPerEntry = 16;
   constexpr uint64_t kOne = 1;
   rocksdb::WriteBatch batch((update.size() + 4) * (row_bytes_ + kBytesPerEntry) + new_ids.size_bytes());
+  check(GaplessReplay::add_number(batch, progress_.written + 1), "write to");
   check(batch.Merge(Key(Key::kCount, 0).slice(), slice_of(&kOne, sizeof kOne)), "write to");
   if (!new_ids.empty())
     check(batch.Put(Key(Key::kNewIds, new_ids[0]).slice(), slice_of(new_ids.data(), new_ids.size_bytes())), "write to");
@@ -141,14 +154,22 @@ void Database::write(const Update& update, std::span<const int64_t> new_ids) {
   for (int64_t i = 0, count = update.size(); i < count; ++i)
     check(batch.Put(Key(Key::kRow, ids[i]).slice(), slice_of(rows[positions[i]], row_bytes_)), "write to");
 
-  require_writer();
-  if (const rocksdb::Status status = db_->Write({}, &batch); !status.ok()) {
-    // The log may have got the whole record all the same. The update has then happened.
-    uint64_t found = 0;
-    error_of([&] { found = fall_back_to_reading(progress_.written + 1); });
-    if (found <= progress_.written) check(status, "write to");
-  }
+  // RocksDB also refuses a write for an earlier failure of its background work, whose cause may be gone.
+  const std::exception_ptr error = error_of([&] { write_once(batch); });
+  if (error && (state_ == State::kFailed || error_of([&] { write_once(batch); }))) std::rethrow_exception(error);
   note_written();
+} catch (const std::bad_alloc&) {
+  fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", update.size(), name_);
+}
+
+void Database::write_once(rocksdb::WriteBatch& batch) {
+  require_writer();
+  const std::exception_ptr error = error_of([&] { check(db_->Write({}, &batch), "write to"); });
+  if (!error) return;
+  // The log may have got the whole record all the same. The update has then happened.
+  uint64_t found = 0;
+  error_of([&] { found = fall_back_to_reading(progress_.written + 1); });
+  if (found <= progress_.written) std::rethrow_exception(error);
 }
 
 void Database::note_written() {
@@ -171,17 +192,17 @@ void Database::sync() {
   if (!status.ok()) state_ = State::kFailed;
   check(status, "write to");
   progress_.synced = progress_.written;
-  error_of([this] { progress_.save(folder_->progress_file()); });
+  error_of([this] {
+    progress_.save(folder_->progress_file());
+    folder_->progress_file().sync();
+  });
 }
 
 void Database::close() {
   if (!db_) return;
   const std::exception_ptr error = error_of([this] { sync(); });
-  if (state_ == State::kWriting) {
-    // Both only serve the next opening, which then has no log to replay and knows how many updates to expect.
-    db_->Flush({}).PermitUncheckedError();
-    error_of([this] { folder_->progress_file().sync(); });
-  }
+  // So that the next opening has no log to replay.
+  if (state_ == State::kWriting) error_of([this] { check(db_->Flush({}), "write to"); });
   replace(nullptr);
   folder_.reset();
   environment_.reset();

@@ -15,6 +15,7 @@ class DB;
 class Env;
 class FileSystem;
 class Status;
+class WriteBatch;
 }  // namespace rocksdb
 
 namespace featcache::rocks {
@@ -45,6 +46,8 @@ class Database {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Description& description() const { return description_; }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
+  /// Not beside a write.
+  [[nodiscard]] uint64_t num_updates() const { return progress_.written; }
 
   /// Visits the rows of distinct, ascending keys, in order.
   void look_up(std::span<const uint64_t> keys, const Visit& visit) const;
@@ -61,7 +64,7 @@ class Database {
 
  private:
   class WriterMark;
-  using Handle = std::unique_ptr<rocksdb::DB>;
+  using Handle = std::shared_ptr<rocksdb::DB>;
   enum class Access { kRead, kWrite, kCreate };
 
   [[nodiscard]] Handle open(const std::filesystem::path& path, Access access) const;
@@ -69,6 +72,7 @@ class Database {
   /// Replaces a writer that has failed with a reader of what its files hold. Returns the number of updates in those.
   uint64_t fall_back_to_reading(uint64_t most_updates);
   void require_writer();
+  void write_once(rocksdb::WriteBatch& batch);
   void note_written();
   void replace(Handle db);
   /// With `mutex_` held.
@@ -84,6 +88,9 @@ class Database {
   Description description_;
   int64_t row_bytes_ = 0;
   Progress progress_;
+  /// Until a writer has opened them, the logs may be as a power cut left them.
+  bool after_restart_ = false;
+  std::optional<uint64_t> updates_in_tables_;
   /// kFailed is a writer that takes no more writes. It still serves reads.
   enum class State { kReading, kWriting, kFailed } state_ = State::kReading;
 

@@ -61,8 +61,7 @@ bool Folder::exists(const fs::path& path) {
 fs::path Folder::database_path() const { return path_ / kDatabaseName; }
 
 void Folder::set_up(const Creation& creation) const {
-  // The progress file is empty until the database is made, and only then can there be updates.
-  if (progress_.size() > 0 && Progress::load(progress_).written > 0)
+  if (Progress::load(progress_).written > 0)
     fail<IoError>("{} is damaged: it holds updates, but has no {}", path_.string(), kDescriptionName);
   // Nothing is deleted: an interrupted creation is finished, and any rows that are there already stay.
   creation.create_database(database_path());

@@ -29,6 +29,7 @@ uint64_t this_boot() {
 }  // namespace
 
 Progress Progress::load(const File& file) {
+  if (file.size() == 0) return {};
   Record record;
   file.read(&record, sizeof record, 0);
   if (record.sum != record.expected_sum()) fail<IoError>("{} is damaged: its checksum is wrong", file.path().string());
@@ -42,8 +43,10 @@ void Progress::save(const File& file) const {
   file.write(&record, sizeof record, 0);
 }
 
+bool Progress::is_from_this_boot() const { return boot != 0 && boot == this_boot(); }
+
 uint64_t Progress::least_updates(const std::filesystem::path& folder) const {
-  if (boot == 0 || boot != this_boot()) return synced;
+  if (!is_from_this_boot()) return synced;
   // A log that is cut short may lack its last record, as after a write that did not finish.
   std::error_code missing;
   const bool torn = std::filesystem::file_size(folder / fmt::format("{:06}.log", log_number), missing) < log_bytes;

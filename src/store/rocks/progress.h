@@ -21,11 +21,12 @@ struct Progress {
   /// Of the machine's run in which the record was saved; 0 if unknown.
   uint64_t boot = 0;
 
-  /// Throws an IoError if the file is damaged.
+  /// Throws an IoError if the file is damaged. An empty one asks for nothing.
   static Progress load(const File& file);
   /// It is one sector, so it is never torn. One that a power cut leaves behind only asks for less.
   void save(const File& file) const;
 
+  [[nodiscard]] bool is_from_this_boot() const;
   /// The fewest updates that the intact database in `folder` can hold.
   [[nodiscard]] uint64_t least_updates(const std::filesystem::path& folder) const;
 };

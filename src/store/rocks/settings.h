@@ -41,8 +41,7 @@ class Key {
   std::array<char, 9> bytes_ = {};
 };
 
-/// RocksDB's background threads, for one database. Those of its default environment would be dead in a forked child,
-/// and are stopped at exit before features in static storage are.
+/// RocksDB's background threads, for one database. Those of its default environment would be dead in a forked child.
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files);
 
 /// The environment must outlive the database.
