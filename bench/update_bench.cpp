@@ -104,11 +104,12 @@ class UpdateBench {
 
  private:
   /// In turns, so that both meet the same noise.
-  void compare(const std::string& work, const Contender& ours, const std::string& name, const Contender& baseline) {
+  void compare(const std::string& work, const Contender& ours, const std::string& name, const Contender& baseline,
+               int64_t times = 1) {
     std::vector<double> our_rates;
     std::vector<double> base_rates;
     std::vector<double> ratios;
-    for (int64_t repeat = 0; repeat < repeats_; ++repeat) {
+    for (int64_t repeat = 0; repeat < times * repeats_; ++repeat) {
       if (repeat % 2 == 0) our_rates.push_back(ours());
       base_rates.push_back(baseline());
       if (repeat % 2 != 0) our_rates.push_back(ours());
@@ -166,7 +167,7 @@ class UpdateBench {
   }
 
   template <class Read>
-  double read_rate(Ids ids, const Read& read) {
+  double read_rate(const Ids& ids, const Read& read) {
     const Stopwatch clock;
     read(ids);
     return static_cast<double>(ids.size()) / clock.seconds();
@@ -210,7 +211,8 @@ class UpdateBench {
     table = DiskFeature::open(table_, options);
 
     const std::string title = fmt::format("{}% updated, ", percent);
-    if (percent == 0) return compare(title + "any rows", reading(*table, rows_), "no folder", reading(plain, rows_));
+    // More often, as the difference to be seen is smaller than the disk's noise.
+    if (percent == 0) return compare(title + "any rows", reading(*table, rows_), "no folder", reading(plain, rows_), 9);
     const fs::path database = options.updates / "rocksdb";
     BareDatabase bare(database, true);
     for (const bool cold : {false, true}) {

@@ -50,6 +50,7 @@ class ProcessLocal {
     Entry* entry = entry_.load();
     while (entry == nullptr || entry->mark.inherited()) {
       auto fresh = std::make_unique<Entry>();
+      fresh->abandoned = entry;
       if (entry_.compare_exchange_strong(entry, fresh.get())) entry = fresh.release();
     }
     const std::lock_guard lock(entry->mutex);
@@ -70,6 +71,8 @@ class ProcessLocal {
     ProcessMark mark;
     std::mutex mutex;
     std::unique_ptr<T> value;
+    /// The parent's, kept within sight of leak checkers.
+    const Entry* abandoned = nullptr;
   };
   std::atomic<Entry*> entry_ = nullptr;
 };

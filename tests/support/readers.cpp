@@ -50,7 +50,7 @@ class DiskControl::ControlledReader final : public Reader {
   std::vector<ReadOp> held_;
 };
 
-std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, DiskOptions options) {
+std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, const DiskOptions& options) {
   return open_disk_feature(
       path, options,
       [this](std::unique_ptr<Reader> inner) { return std::make_unique<ControlledReader>(*this, std::move(inner)); },

@@ -17,7 +17,7 @@ class DiskControl {
   using Fault = std::function<int64_t(const ReadOp&, int64_t)>;
 
   /// Only one feature per control, which must be dropped first.
-  std::shared_ptr<Feature> open(const std::filesystem::path& path, DiskOptions options = {});
+  std::shared_ptr<Feature> open(const std::filesystem::path& path, const DiskOptions& options = {});
 
   /// New reads are accepted, but do not start until `release`.
   void hold() { holding_ = true; }
