@@ -79,6 +79,8 @@ class NpyFeature final : private UpdateTarget, public HostTier {
     if (error) part_done(error);
   }
 
+  [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return folder_ && folder_->holds(id); }
+
   [[nodiscard]] Stats stats() const override {
     return {{{.name = "disk",
               .placement = placement(),

@@ -49,7 +49,7 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, Policy policy, Placement where)
       : HostTier(*fallback, where, *this),
         fallback_(fallback),
-        slots_(make_process_bound<SlotTable>(layout, policy, where, !table().ids_can_fail)) {}
+        slots_(make_process_bound<SlotTable>(layout, policy, where)) {}
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
@@ -65,6 +65,8 @@ class HostCacheTier final : private UpdateListener, public HostTier {
       done(error ? RowLease() : rows->into_lease(shape), error);
     });
   }
+
+  [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return fallback_->is_best_fetched_alone(id); }
 
   [[nodiscard]] Stats stats() const override {
     Stats stats = fallback_->stats();
@@ -112,7 +114,8 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
     const auto rows = std::make_shared<Resolved>();
     rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
-    const std::shared_ptr<Claim> claim = slots_->claim(ids.values<int64_t>());
+    const std::shared_ptr<Claim> claim =
+        slots_->claim(ids.values<int64_t>(), [this](int64_t id) { return is_best_fetched_alone(id); });
     rows->table = slots_;
     rows->slots = claim->slots;
     misses_ += std::ssize(claim->misses);

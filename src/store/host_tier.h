@@ -31,6 +31,9 @@ class HostTier : public Tier {
   virtual void fetch(const Array& ids, const RowMap& out, Completion done) = 0;
   /// The lease lies in `where`, which is pageable or pinned memory, or else in pinned memory.
   virtual void lease(const Array& ids, Placement where, LeaseCompletion done);
+  /// Whether a cache should fetch the row again, and not wait for another batch that is fetching it. That batch may
+  /// take far longer than the row does, or fail for a key that is missing.
+  [[nodiscard]] virtual bool is_best_fetched_alone(int64_t /*id*/) const { return false; }
   /// Evenly spaced rows that a device can read in place, with the null pointer as their base if there are none.
   [[nodiscard]] virtual RowMap pinned_rows() const { return {}; }
   /// Calls `queue`, which queues work that reads the `pinned_rows` and returns its end. Updates wait for that work.

@@ -11,13 +11,14 @@ namespace {
 
 TableShape table_of(const rocks::Description& description, const KvOptions& options) {
   return {Feature::kNoRowCount, description.row_shape, description.dtype,
-          options.read_only ? "it was opened read-only" : "", options.missing == MissingKeys::kError};
+          options.read_only ? "it was opened read-only" : ""};
 }
 
 class KvTier final : private UpdateTarget, public HostTier {
  public:
   KvTier(std::unique_ptr<rocks::Database> database, const KvOptions& options)
       : HostTier(table_of(database->description(), options), Placement(Placement::Kind::kDisk), *this),
+        missing_(options.missing),
         database_(std::move(database)),
         reader_(*database_, [this](uint64_t key) { on_missing(key); }) {}
 
@@ -25,6 +26,8 @@ class KvTier final : private UpdateTarget, public HostTier {
     rows_read_ += ids.size();
     reader_.read(ids.values<int64_t>(), out, std::move(done));
   }
+
+  [[nodiscard]] bool is_best_fetched_alone(int64_t /*id*/) const override { return true; }
 
   [[nodiscard]] Stats stats() const override {
     TierStats stats;
@@ -37,7 +40,7 @@ class KvTier final : private UpdateTarget, public HostTier {
 
  private:
   void on_missing(uint64_t key) const {
-    if (!table().ids_can_fail) return;
+    if (missing_ == MissingKeys::kZeros) return;
     const auto as_signed = static_cast<int64_t>(key);
     fail<IndexError>("key {}{} is not in {}", key, as_signed < 0 ? fmt::format(" ({} as int64)", as_signed) : "",
                      database_->name());
@@ -49,6 +52,7 @@ class KvTier final : private UpdateTarget, public HostTier {
   void release_files() override { database_->close(); }
 
   ProcessMark mark_;
+  MissingKeys missing_;
   std::unique_ptr<rocks::Database> database_;
   std::atomic<int64_t> rows_read_ = 0;
   rocks::KeyReader reader_;

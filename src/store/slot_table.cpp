@@ -24,11 +24,10 @@ std::shared_ptr<Claim> make_claim(int64_t count) {
 
 }  // namespace
 
-SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where, bool share_fetches)
+SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
     : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
       rows_(allocate_exact(layout.slots() * layout.row_bytes, where)),
       view_(layout, metadata_.get(), rows_.get()),
-      share_fetches_(share_fetches),
       ageing_(policy, layout.slots()) {
   std::memset(metadata_.get(), 0, layout.metadata_bytes());
 }
@@ -39,7 +38,7 @@ Array SlotTable::homes_of(std::span<const int64_t> ids) const {
   return storage;
 }
 
-std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
+std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids, const std::function<bool(int64_t)>& fetch_alone) {
   constexpr int64_t kAhead = 8;
   const int64_t count = std::ssize(ids);
   // All memory is taken first, so that nothing throws while slots are half claimed.
@@ -63,7 +62,7 @@ std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids) {
   // Hits come first, so that no miss evicts a row that this batch needs.
   for (int64_t i = 0; i < count; ++i) {
     if (slots[i] == kNoSlot) continue;
-    const bool unshared = !share_fetches_ && (view_.all_slots[slots[i]].pins & kFilling) != 0;
+    const bool unshared = (view_.all_slots[slots[i]].pins & kFilling) != 0 && fetch_alone(ids[i]);
     if (unshared || !pin(slots[i], *claim)) slots[i] = kUnshared;
   }
   for (int64_t i = 0; i < count; ++i) {

@@ -27,15 +27,14 @@ struct Claim {
 /// Any thread may call any method.
 class SlotTable {
  public:
-  /// With `share_fetches`, a claim waits for a row that another is fetching, and shares that one's error. Without, it
-  /// fetches the row for itself.
-  SlotTable(const CacheLayout& layout, Policy policy, Placement where, bool share_fetches);
+  SlotTable(const CacheLayout& layout, Policy policy, Placement where);
 
   [[nodiscard]] const CacheView& view() const { return view_; }
 
   /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
+  /// A row that another claim is fetching is awaited, unless `fetch_alone` says otherwise of its id.
   /// The caller must go on to call `filled`, and then `release`.
-  std::shared_ptr<Claim> claim(std::span<const int64_t> ids);
+  std::shared_ptr<Claim> claim(std::span<const int64_t> ids, const std::function<bool(int64_t)>& fetch_alone);
   /// Finds a slot for the new row of each of the distinct ids that is cached: its own, or if that is in use another,
   /// for which the old one is retired. The caller must fill those slots and go on as after `claim`.
   std::shared_ptr<Claim> claim_for_update(std::span<const int64_t> ids);
@@ -79,7 +78,6 @@ class SlotTable {
   std::shared_ptr<std::byte> metadata_;
   std::shared_ptr<std::byte> rows_;
   CacheView view_;
-  bool share_fetches_;
   std::mutex mutex_;
   Ageing ageing_;
   std::list<Waiter> waiters_;

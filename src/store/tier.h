@@ -17,8 +17,6 @@ struct TableShape {
   DType dtype;
   /// Why the table accepts no updates. Empty if it does.
   std::string read_only_reason = {};
-  /// One id of a valid batch can fail the whole fetch, as a missing key does.
-  bool ids_can_fail = false;
 
   [[nodiscard]] bool updatable() const { return read_only_reason.empty(); }
   /// Negative if there is no row count.

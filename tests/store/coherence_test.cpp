@@ -105,6 +105,20 @@ TEST_F(Coherence, ARowThatIsUpdatedOnItsWayFromTheDiskIsNotCachedStale) {
   EXPECT_EQ(hits_of(*cache, updated), 10);
 }
 
+TEST_F(Coherence, AnUpdatedRowDoesNotWaitForAnotherBatchsReadOfTheFile) {
+  const Ids updated{100, 101};
+  const auto cache = make_cache(HostCache::create(disk_, "50%"), "50%");
+  cache->update(updated, new_rows_for(updated));
+  control_.hold();
+  const Future<Array> prefetch = cache->read_async(some_);
+  ASSERT_TRUE(eventually([&] { return control_.held() > 0; }));
+  const Future<Array> refresh = cache->read_async(updated);
+  EXPECT_TRUE(eventually([&] { return refresh.ready(); }));
+  control_.release();
+  EXPECT_TRUE(are_rows(refresh.wait(), expected_, updated));
+  EXPECT_TRUE(are_rows(prefetch.wait(), expected_, some_));
+}
+
 TEST_F(Coherence, AsyncCallsReturnWhileAnUpdateIsBeingWritten) {
   FileFaults& faults = control_.database();
   auto cache = make_cache(disk_, "50%");
