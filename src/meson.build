@@ -4,9 +4,11 @@ sources = files(
   'core/copy.cpp',
   'core/device.cpp',
   'core/dtype.cpp',
+  'core/float_arrays.cpp',
   'core/ids.cpp',
   'core/layout.cpp',
   'core/lease.cpp',
+  'core/operation.cpp',
   'core/pages.cpp',
   'core/process.cpp',
   'core/rows_cpu.cpp',
@@ -48,9 +50,28 @@ sources = files(
   'store/update_folder.cpp',
   'store/update_queue.cpp',
   'store/update_watch.cpp',
+  'graph/adjacency.cpp',
+  'graph/batching.cpp',
+  'graph/edge_list.cpp',
   'graph/graph.cpp',
+  'graph/grouping.cpp',
+  'graph/number_sources_cpu.cpp',
   'graph/sample.cpp',
+  'graph/sample_checks.cpp',
   'graph/sample_cpu.cpp',
+  'graph/self_loops.cpp',
+  'ops/aggregation.cpp',
+  'ops/edge_softmax.cpp',
+  'ops/edge_softmax_cpu.cpp',
+  'ops/gcn_norm.cpp',
+  'ops/knn.cpp',
+  'ops/knn_cpu.cpp',
+  'ops/knn_pairs_cpu.cpp',
+  'ops/operands.cpp',
+  'ops/readout.cpp',
+  'ops/sddmm.cpp',
+  'ops/sddmm_cpu.cpp',
+  'ops/sparse_bmm.cpp',
   'ops/spmm.cpp',
   'ops/spmm_cpu.cpp',
   'loader/batch_maker.cpp',
@@ -67,9 +88,16 @@ if have_cuda
     'core/cuda_error.cpp',
     'core/cuda_probe.cu',
     'core/rows_cuda.cu',
+    'core/scan_sort.cu',
     'store/device_slot_table.cpp',
     'store/gpu_cache_kernels.cu',
+    'graph/graph_steps.cu',
+    'graph/number_sources_cuda.cu',
     'graph/sample_cuda.cu',
+    'ops/edge_softmax_cuda.cu',
+    'ops/knn_cuda.cu',
+    'ops/ops_steps.cu',
+    'ops/sddmm_cuda.cu',
     'ops/spmm_cuda.cu',
   )
 else
@@ -83,8 +111,9 @@ configure_file(output: 'build_config.h', configuration: {
   'FEATCACHE_CUDA_CODE': '"@0@"'.format(', '.join(cuda_code)),
 })
 
-# The kernels keep vectors in arrays, which needs a size that is known when compiling. SSSE3 alone is not worth a copy.
-highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
+# The kernels keep vectors in arrays, which needs a size that is known when compiling. x86 without AVX2 gets scalar
+# code, as each further copy costs build time.
+highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
 
 public_headers = include_directories('../include')
 internal_headers = include_directories('.')
@@ -92,13 +121,15 @@ threads = dependency('threads')
 
 featcache_lib = library('featcache', sources,
   include_directories: [public_headers, internal_headers],
-  cpp_args: [highway_targets, '-fno-semantic-interposition'],
-  cuda_args: cuda_args,
+  # Samples and distances must have the same bits everywhere, so multiply-adds are fused only where the code says so.
+  cpp_args: [highway_targets, '-fno-semantic-interposition', '-ffp-contract=off'],
+  cuda_args: [cuda_args, '--fmad=false'],
   # nvcc would link its static runtime, and knows no sanitisers.
   link_language: 'cpp',
   dependencies: [
     cudart, fmt, json, rocksdb, threads,
     dependency('liburing', version: '>=2.2', include_type: 'system'),
+    dependency('nanoflann', include_type: 'system'),
     dependency('libhwy', include_type: 'system'),
     dependency('libhwy-contrib', include_type: 'system'),
   ],

@@ -17,7 +17,7 @@ struct Batch : Sample {
   RowLease lease;
   /// The rows of `input_nodes`, if the loader gathers.
   Array features;
-  /// The labels of `seeds`, if the loader has labels.
+  /// If the loader has labels: those of `seeds`, or of the seed edges.
   Array labels;
 };
 
@@ -25,7 +25,7 @@ struct LoaderOptions {
   /// As for `sample`.
   std::vector<int64_t> fanouts;
   int64_t batch_size = 1024;
-  /// One row per node of the graph.
+  /// One row per node of the graph or, if the seeds are edges, per seed.
   std::optional<Array> labels = std::nullopt;
   /// Deliver a packed copy of the rows in place of a lease.
   bool gather = false;
@@ -39,6 +39,8 @@ struct LoaderOptions {
   int64_t batches_in_flight = 4;
   /// With the epoch's number, it decides the order of the seeds and every sample.
   uint64_t seed = 0;
+  /// As for `sample`. Batches are numbered on from one epoch to the next.
+  Sampling sampling = {};
 };
 
 /// Since the loader was made. The first two times are spent in the background.
@@ -52,8 +54,9 @@ struct LoaderStats {
   int64_t refreshed_rows = 0;
 };
 
-/// Samples and reads batches in the background while the caller consumes earlier ones. Sampling runs where the graph
-/// lies. Any thread may call any method, and a loader may be dropped in the middle of an epoch.
+/// Samples and reads batches in the background while the caller consumes earlier ones. The seeds are nodes or edges, as
+/// for `sample`. Sampling runs where the graph lies, but for one in pinned memory where the rows are delivered. Any
+/// thread may call any method, and a loader may be dropped in the middle of an epoch.
 ///
 ///     for (const Batch& batch : loader) ...   // one epoch, with new samples each time
 class Loader {

@@ -115,6 +115,14 @@ void note_use(const ArrayView& array, Stream stream) {
   if (detail::Buffer* buffer = detail::Access::buffer_of(array)) buffer->used_on(stream);
 }
 
+const std::byte* mapped_address(const ArrayView& array) {
+  // Only its start may be pinned, or it may be in pieces that the device sees at unrelated addresses.
+  const auto [low, high] = address_range(array);
+  const std::byte* first = cuda::device_address(low);
+  if (first == nullptr || cuda::device_address(high - 1) != first + (high - 1 - low)) return nullptr;
+  return first + (static_cast<const std::byte*>(array.data()) - low);
+}
+
 Placement result_placement(Placement where) {
   return where.on_device() ? Placement::cuda(where.device) : Placement::cpu();
 }

@@ -53,6 +53,9 @@ Array make_records(int64_t count, Placement where = {}, Stream stream = {}) {
 /// Tells the array's pool, if it has one, about work on the stream. See Buffer::used_on.
 void note_use(const ArrayView& array, Stream stream);
 
+/// The address by which the current device reads the elements of a pinned array. Null unless it sees all of them.
+const std::byte* mapped_address(const ArrayView& array);
+
 /// Where results go for input that lies in `where`: managed memory counts as its device's, and the rest as the CPU's.
 Placement result_placement(Placement where);
 /// Throws in a forked child, unless the array is pageable.

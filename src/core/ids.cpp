@@ -37,6 +37,16 @@ void check_id_array(const ArrayView& ids, const IdRange& range) {
   check_id_layout(ids, range.what);
 }
 
+Array id_row(const ArrayView& ids, int64_t rows, int64_t row, std::string_view what) {
+  if (ids.shape().size() != 2 || ids.shape()[0] != rows)
+    fail<ValueError>("{}s must have the shape ({}, N), not {}", what, rows, shape_text(ids.shape()));
+  const int64_t count = ids.shape()[1];
+  Array result =
+      relaid(Array::borrow(ids), count > 0 ? row * ids.strides()[0] : 0, ids.dtype(), {count}, {ids.strides()[1]});
+  check_id_array(result, what);
+  return result;
+}
+
 Array readable_on_host(const ArrayView& ids, Stream stream) {
   return ids.placement().on_device() ? Array::copy_of(ids, Placement::cpu(), stream) : Array::borrow(ids);
 }

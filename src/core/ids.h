@@ -32,6 +32,15 @@ inline IdSpan id_span(const ArrayView& ids) {
   return {static_cast<const std::byte*>(ids.data()), ids.strides()[0], ids.dtype().bytes == 8};
 }
 
+/// For a packed array of ids that the library allocated.
+inline IdSink id_sink(const Array& ids) { return {const_cast<void*>(ids.data()), ids.dtype().bytes == 8}; }
+
+/// The narrower type that holds every id below `bound`.
+inline DType id_type_for(int64_t bound) { return bound <= int64_t{INT32_MAX} + 1 ? kInt32 : kInt64; }
+
+/// Row `row` of an array of ids that must have the shape (`rows`, N), checked as `check_id_array` does.
+Array id_row(const ArrayView& ids, int64_t rows, int64_t row, std::string_view what);
+
 /// The ids where the host can read them. Ids on a device are waited for and copied.
 Array readable_on_host(const ArrayView& ids, Stream stream);
 

@@ -42,6 +42,9 @@ void launch(void (*kernel)(Parameters...), int64_t threads, Stream stream, const
 
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * kBlockSize + threadIdx.x; }
 __device__ inline int64_t thread_count() { return int64_t{gridDim.x} * kBlockSize; }
+__device__ inline int warp_lane() { return static_cast<int>(threadIdx.x) % kWarpSize; }
+__device__ inline int64_t warp_index() { return thread_index() / kWarpSize; }
+__device__ inline int64_t warp_count() { return thread_count() / kWarpSize; }
 
 /// Rows that a thread loads before it uses one, to keep enough bytes in flight.
 inline constexpr int kRowsAtOnce = 4;
@@ -67,6 +70,17 @@ struct RowGroup {
   template <class T>
   __device__ T* from_lane(T* own, int source) const {
     return reinterpret_cast<T*>(__shfl_sync(mask, reinterpret_cast<uintptr_t>(own), source, size));
+  }
+
+  /// Combines a value from each lane, in a fixed order. The whole group must call it, and gets the result.
+  template <class T, class Combine>
+  __device__ T reduce(T own, const Combine& combine) const {
+    for (int distance = size / 2; distance > 0; distance /= 2) own = combine(own, __shfl_xor_sync(mask, own, distance));
+    return own;
+  }
+  template <class T>
+  __device__ T sum(T own) const {
+    return reduce(own, [](T a, T b) { return a + b; });
   }
 
   int size;

@@ -49,6 +49,24 @@ struct IdSpan {
     const std::byte* id = data + position * stride;
     return wide ? *reinterpret_cast<const int64_t*>(id) : *reinterpret_cast<const int32_t*>(id);
   }
+  /// Without data, a span stands for 0, 1, 2, ...
+  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t or_position(int64_t position) const {
+    return data != nullptr ? (*this)[position] : position;
+  }
+};
+
+/// Packed int32 or int64 ids to write.
+struct IdSink {
+  void* data = nullptr;
+  bool wide = true;
+
+  FEATCACHE_HOST_DEVICE void set(int64_t position, int64_t id) const {
+    if (wide) {
+      static_cast<int64_t*>(data)[position] = id;
+    } else {
+      static_cast<int32_t*>(data)[position] = static_cast<int32_t>(id);
+    }
+  }
 };
 
 /// Where a kernel reports one of the ids that it found out of range. It starts as zeros.

@@ -8,6 +8,7 @@
 #include "core/ids.h"
 #include "core/threads.h"
 #include "dataset/dataset_writer.h"
+#include "graph/graph_access.h"
 #include "graph/shuffle.h"
 #include "io/npy.h"
 
@@ -46,7 +47,7 @@ Graph power_law_graph(const GenerateOptions& options, int64_t edges) {
       elements<Id>(ends)[i] = elements<Id>(by_rank)[std::min(rank, options.nodes - 1)];
     }
   });
-  return Graph::from_edges(slice(ends, 0, edges), slice(ends, edges, 2 * edges), options.nodes);
+  return unnumbered_graph(slice(ends, 0, edges), slice(ends, edges, 2 * edges), options.nodes);
 }
 
 /// Writes value(key, i) for every element i, a chunk at a time.

@@ -108,7 +108,7 @@ Graph build_graph(const IdFile& edges, int64_t nodes, bool undirected) {
     ids[count + edge] = static_cast<Id>(edges.at(edge_per_column ? count + edge : 2 * edge + 1, nodes));
   }
   if (undirected) std::copy_n(ids, count, ids + 2 * count);
-  const Graph graph = Graph::from_edges(slice(ends, 0, ends.size() - count), slice(ends, count, ends.size()), nodes);
+  const Graph graph = unnumbered_graph(slice(ends, 0, ends.size() - count), slice(ends, count, ends.size()), nodes);
   return undirected ? without_repeats<Id>(graph) : graph;
 }
 

@@ -1,7 +1,8 @@
-// Which of a node's edges are sampled. The CPU and the GPU both run this code, and it is all integer arithmetic.
+// Which of a node's edges are sampled. The CPU and the GPU both run this code. Uniform draws are integer arithmetic.
 #pragma once
 
 #include "core/portable.h"
+#include "graph/race.h"
 
 namespace featcache {
 
@@ -9,11 +10,22 @@ namespace featcache {
 inline constexpr int64_t kMaxJointFanout = 64;
 
 struct HopDraws {
-  HopDraws(uint64_t seed, int64_t hop, int64_t hop_fanout)
-      : key(random_word(mix(seed), hop)), fanout(hop_fanout < 0 ? INT64_MAX : hop_fanout) {}
+  uint64_t key = 0;
+  int64_t fanout = 0;
+  bool replace = false;
+  /// If it `is_used`, it takes the place of the uniform draws.
+  Race race;
 
-  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t count(int64_t degree) const { return degree < fanout ? degree : fanout; }
-  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_joint() const { return fanout <= kMaxJointFanout; }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE uint64_t key_of(int64_t node) const { return random_word(key, node); }
+  /// For a node with this many edges that can be drawn.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t count(int64_t degree) const {
+    return degree >= fanout || (replace && degree > 0) ? fanout : degree;
+  }
+  /// Whether a node that gets `drawn` edges needs no race, and takes all that can be drawn in their stored order.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool takes_all(int64_t drawn, int64_t degree) const {
+    return !replace && (drawn < fanout || drawn == degree);
+  }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_joint() const { return !replace && fanout <= kMaxJointFanout; }
 
   /// Floyd's algorithm, under which every subset is equally likely. Writes numbers below `degree`, and returns
   /// how many: `count(degree)`.
@@ -22,7 +34,7 @@ struct HopDraws {
       for (int64_t i = 0; i < degree; ++i) picks[i] = i;
       return degree;
     }
-    const uint64_t node_key = random_word(key, node);
+    const uint64_t node_key = key_of(node);
     for (int64_t i = 0; i < fanout; ++i) {
       const int64_t last = degree - fanout + i;
       const auto pick = static_cast<int64_t>(scale_to(random_word(node_key, i), last + 1));
@@ -33,12 +45,13 @@ struct HopDraws {
     return fanout;
   }
 
-  /// Number `index` of a random permutation of the node's edges: a Feistel network over the next power of four, applied
-  /// until it lands below `degree`.
+  /// Without replacement, number `index` of a random permutation of the node's edges: a Feistel network over the next
+  /// power of four, applied until it lands below `degree`.
   [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t draw_one(int64_t node, int64_t degree, int64_t index) const {
     constexpr int kRounds = 8;
-    if (degree <= fanout) return index;
-    const uint64_t node_key = random_word(key, node);
+    if (!replace && degree <= fanout) return index;
+    const uint64_t node_key = key_of(node);
+    if (replace) return static_cast<int64_t>(scale_to(random_word(node_key, index), degree));
     int half_bits = 1;
     while (half_bits < 32 && (uint64_t{1} << (2 * half_bits)) < static_cast<uint64_t>(degree)) ++half_bits;
     const uint64_t mask = (uint64_t{1} << half_bits) - 1;
@@ -51,9 +64,6 @@ struct HopDraws {
     } while (value >= static_cast<uint64_t>(degree));
     return static_cast<int64_t>(value);
   }
-
-  uint64_t key;
-  int64_t fanout;
 };
 
 }  // namespace featcache

@@ -1,74 +1,215 @@
 #include "featcache/sample.h"
 
 #include <algorithm>
-#include <optional>
 
-#include "core/arrays.h"
-#include "core/cuda.h"
+#include "core/completion.h"
 #include "core/fail.h"
+#include "core/float_arrays.h"
 #include "graph/graph_access.h"
+#include "graph/grouping.h"
 #include "graph/sample_hop.h"
+#include "graph/sample_steps.h"
+#include "graph/sampler.h"
 
 namespace featcache {
+namespace {
 
-void check_block_size(int64_t destinations, int64_t edges, int64_t most) {
-  if (edges > most - destinations) {
-    fail<ValueError>(
-        "a block of {} nodes and {} edges is too large, as together they may number {}; use fewer seeds or smaller "
-        "fanouts",
-        destinations, edges, most);
+/// In place of a hop's number, in the key of the negatives.
+constexpr uint64_t kNegativesStream = ~uint64_t{1};
+
+/// The work of one call of `sample`.
+class Sampler {
+ public:
+  Sampler(const Operation& op, const Graph& graph, const SampleOptions& options)
+      : op_(op),
+        options_(options),
+        how_(options.sampling),
+        graph_(arrays_of(graph)),
+        id_type_(graph.indices().dtype()),
+        batch_key_(mix(options.seed + mix(options.batch_number))) {
+    graph_.nodes.offsets = reinterpret_cast<const int64_t*>(address_of(graph.indptr()));
+    graph_.indices.data = address_of(graph.indices());
+    if (const std::optional<Array>& edge_ids = graph.edge_ids()) graph_.edge_ids.data = address_of(*edge_ids);
+    if (!how_.weights) return;
+    weights_ = float_table(*how_.weights, "the weights");
+    weights_.data = const_cast<std::byte*>(address_of(*how_.weights));
+    weights_.order = graph_.edge_ids;
+    bad_weight_ = op.zeroed(op.records<FirstItem>(1));
   }
+
+  Sample run(const ArrayView& seeds) {
+    if (are_edges(seeds)) {
+      start_from_edges(seeds);
+    } else {
+      result_.seeds = placed(seeds);
+    }
+    result_.input_nodes = result_.seeds;
+    for (int64_t hop = 0; hop < std::ssize(options_.fanouts); ++hop) add_block(draws_of(hop));
+    std::ranges::reverse(result_.blocks);
+    std::ranges::reverse(result_.edge_ids);
+    return std::move(result_);
+  }
+
+ private:
+  /// A device reads pinned memory in place.
+  [[nodiscard]] const std::byte* address_of(const Array& array) const {
+    if (!op_.on_device() || array.size() == 0) return static_cast<const std::byte*>(array.data());
+    if (array.placement().on_device()) {
+      note_use(array, op_.stream());
+      return static_cast<const std::byte*>(array.data());
+    }
+    const std::byte* address = mapped_address(array);
+    if (address == nullptr) {
+      fail<PlacementError>("a pinned array of the graph or its weights is not wholly mapped for {}; use Array::copy_of",
+                           op_.where().name());
+    }
+    return address;
+  }
+
+  [[nodiscard]] IdRange seed_range() const { return {graph_.nodes.count, "seed", "nodes"}; }
+
+  [[nodiscard]] Array placed(const ArrayView& ids) const {
+    return op_.on_device() ? upload_ids(ids, seed_range(), id_type_, op_.where().device, op_.stream())
+                           : checked_ids(ids, seed_range(), id_type_, Placement::cpu(), op_.stream());
+  }
+
+  void start_from_edges(const ArrayView& edges) {
+    const Array on_host = readable_on_host(edges, op_.stream());
+    const Array sources = id_row(on_host, 2, 0, "seed edge");
+    const Array destinations = id_row(on_host, 2, 1, "seed edge");
+    const Array placed_sources = placed(sources);
+    const Array placed_destinations = placed(destinations);
+    const int64_t count = sources.size() * (1 + how_.negatives);
+    result_.pairs = op_.empty({2, count}, id_type_);
+    op_.for_each(count,
+                 MakePairs{id_span(placed_sources), id_span(placed_destinations), sources.size(), how_.negatives,
+                           graph_.nodes.count, random_word(batch_key_, kNegativesStream), id_sink(result_.pairs)});
+    result_.seeds = number_sources(op_.empty({0}, id_type_), relaid(result_.pairs, 0, id_type_, {2 * count}, {}));
+    if (how_.exclude != Exclude::kNothing) list_excluded(id_span(sources), id_span(destinations), sources.size());
+  }
+
+  void list_excluded(const IdSpan& sources, const IdSpan& destinations, int64_t count) {
+    std::vector<EdgeEnds> ends;
+    for (int64_t i = 0; i < count; ++i) {
+      ends.push_back({destinations[i], sources[i]});
+      if (how_.exclude == Exclude::kSeedEdgesAndReverses) ends.push_back({sources[i], destinations[i]});
+    }
+    std::sort(ends.begin(), ends.end());
+    excluded_ = op_.upload(ends);
+  }
+
+  [[nodiscard]] HopDraws draws_of(int64_t hop) const {
+    const int64_t fanout = options_.fanouts[hop];
+    const bool replace = how_.replace && fanout >= 0;
+    const auto dependency = static_cast<uint64_t>(how_.batch_dependency);
+    return {.key = random_word(batch_key_, hop),
+            .fanout = fanout < 0 ? INT64_MAX : fanout,
+            .replace = replace,
+            .race = {.weights = weights_,
+                     .labor = how_.labor && fanout >= 0,
+                     .timed = replace || weights_.data != nullptr,
+                     .neighbour_key = random_word(~mix(options_.seed), hop),
+                     .dependency = dependency,
+                     .era = options_.batch_number / dependency,
+                     .batches_into_era = options_.batch_number % dependency}};
+  }
+
+  void add_block(const HopDraws& draws) {
+    const Hop hop{graph_, result_.input_nodes, draws, how_.edge_ids, elements<FirstItem>(bad_weight_)};
+    DrawnEdges edges;
+    if (!op_.on_device()) {
+      edges = draw_edges_cpu(op_, hop);
+    } else if constexpr (cuda::kBuilt) {
+      edges = draw_edges_cuda(op_, hop);
+    }
+    if (how_.weights && edges.indptr.size() == 0) reject(*how_.weights);
+    if (excluded_.size() > 0) edges = without_excluded(hop.frontier, edges);
+    if (how_.edge_ids) {
+      result_.edge_ids.push_back(
+          graph_.edge_ids.data == nullptr
+              ? edges.positions
+              : gather_ids(op_, graph_.edge_ids, id_span(edges.positions), edges.sources.size(), kInt64));
+    }
+    result_.input_nodes = number_sources(hop.frontier, edges.sources);
+    result_.blocks.push_back(GraphAccess::make(std::move(edges.indptr), std::move(edges.sources),
+                                               result_.input_nodes.size(), draws.count(graph_.degree_bound)));
+  }
+
+  [[noreturn]] void reject(const Array& weights) const {
+    const FirstItem bad = op_.fetch(elements<FirstItem>(bad_weight_));
+    const Array weight = Array::copy_of(slice(weights, bad.item(), bad.item() + 1), Placement::cpu(), op_.stream());
+    fail<ValueError>("edge {} has the weight {}, but weights must be finite and not negative", bad.item(),
+                     float_table(weight, "the weights").load(0));
+  }
+
+  [[nodiscard]] DrawnEdges without_excluded(const Array& frontier, const DrawnEdges& edges) const {
+    const int64_t before = edges.sources.size();
+    const Array kept_before = op_.zeroed(op_.empty({before + 1}, kInt64));
+    op_.for_each(Groups{elements<int64_t>(edges.indptr), frontier.size(), before},
+                 FlagKeptEdges{id_span(frontier), id_span(edges.sources), elements<EdgeEnds>(excluded_),
+                               excluded_.size(), elements<int64_t>(kept_before)});
+    const int64_t after = op_.scan(kept_before);
+    if (after == before) return edges;
+    const Array kept = op_.empty({after}, kInt64);
+    op_.for_each(before, KeepEdges{elements<int64_t>(kept_before), elements<int64_t>(kept)});
+    return {gather_ids(op_, id_span(kept_before), id_span(edges.indptr), edges.indptr.size(), kInt64),
+            gather_ids(op_, id_span(edges.sources), id_span(kept), after, id_type_),
+            how_.edge_ids ? gather_ids(op_, id_span(edges.positions), id_span(kept), after, kInt64) : Array()};
+  }
+
+  [[nodiscard]] Array number_sources(const Array& frontier, const Array& sources) const {
+    if constexpr (cuda::kBuilt) {
+      if (op_.on_device()) return number_sources_cuda(op_, frontier, sources);
+    }
+    return number_sources_cpu(frontier, sources, graph_.nodes.count);
+  }
+
+  const Operation& op_;
+  const SampleOptions& options_;
+  const Sampling& how_;
+  Adjacency graph_;
+  DType id_type_;
+  uint64_t batch_key_;
+  FloatTable weights_;
+  Array bad_weight_;
+  Array excluded_;
+  Sample result_;
+};
+
+}  // namespace
+
+Array draw_repeats(const Operation& op, const Hop& hop, const Array& indptr, const Array& firsts) {
+  Array positions = op.empty(firsts.shape(), kInt64);
+  op.for_each(hop.frontier.size(),
+              DrawRepeats{hop.graph, hop.draws, id_span(hop.frontier), elements<int64_t>(indptr),
+                          elements<int64_t>(firsts), elements<int64_t>(positions)},
+              8 * hop.draws.fanout);
+  return positions;
 }
 
-void check_sampling(const Graph& graph, const std::vector<int64_t>& fanouts) {
-  for (const int64_t fanout : fanouts) {
-    if (fanout < -1) fail<ValueError>("the fanout {} is not valid; give a count, or -1 for every neighbour", fanout);
+Placement sampling_place(const Graph& graph, Placement wanted) {
+  return result_placement(graph.placement() == Placement::pinned() ? wanted : graph.placement());
+}
+
+Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, const SampleOptions& options,
+                 Stream stream) {
+  check_sampling(where, graph, options, are_edges(seeds));
+  if (where.on_device() && seeds.placement().on_device() && seeds.placement().device != where.device) {
+    fail<PlacementError>("the graph is on {0}, but the seeds are on {1}; use {0} or the host", where.name(),
+                         seeds.placement().name());
   }
-  if (graph.num_sources() != graph.num_nodes()) {
-    fail<ValueError>("cannot sample a block: it has {} sources but {} destinations", graph.num_sources(),
-                     graph.num_nodes());
+  const Operation op(where, "sampling runs", stream);
+  try {
+    return Sampler(op, graph, options).run(seeds);
+  } catch (...) {
+    // Only a hop that ends has waited for its kernels, and the caller may now free the pinned memory that they read.
+    if (op.on_device()) static_cast<void>(error_of([&] { cuda::synchronize(stream); }));
+    throw;
   }
-  require_reachable(graph.placement());
 }
 
 Sample sample(const Graph& graph, const ArrayView& seeds, const SampleOptions& options, Stream stream) {
-  check_sampling(graph, options.fanouts);
-  const Placement where = graph.placement();
-  const IdRange range{graph.num_nodes(), "seed", "nodes"};
-  const DType id_type = graph.indices().dtype();
-
-  Sample result;
-  std::optional<cuda::DeviceScope> scope;
-  if (where.on_device()) {
-    if (seeds.placement().on_device() && seeds.placement().device != where.device) {
-      fail<PlacementError>("the graph is on {0}, but the seeds are on {1}; use {0} or the host", where.name(),
-                           seeds.placement().name());
-    }
-    cuda::require_device(where.device);
-    scope.emplace(where.device, stream);
-    note_use(graph.indptr(), stream);
-    note_use(graph.indices(), stream);
-    result.seeds = upload_ids(seeds, range, id_type, where.device, stream);
-  } else {
-    result.seeds = checked_ids(seeds, range, id_type, Placement::cpu(), stream);
-  }
-
-  result.input_nodes = result.seeds;
-  for (int64_t number = 0; number < std::ssize(options.fanouts); ++number) {
-    const HopDraws draws(options.seed, number, options.fanouts[number]);
-    Hop hop;
-    if (!where.on_device()) {
-      hop = sample_hop_cpu(graph, result.input_nodes, draws);
-    } else if constexpr (cuda::kBuilt) {
-      hop = sample_hop_cuda(graph, result.input_nodes, draws, stream);
-    }
-    result.blocks.push_back(
-        GraphAccess::make(std::move(hop.indptr), std::move(hop.indices), hop.nodes.size(),
-                          std::min(draws.fanout, GraphAccess::degree_bound(graph).value_or(INT64_MAX))));
-    result.input_nodes = std::move(hop.nodes);
-  }
-  std::ranges::reverse(result.blocks);
-  return result;
+  return sample_at(sampling_place(graph, seeds.placement()), graph, seeds, options, stream);
 }
 
 }  // namespace featcache

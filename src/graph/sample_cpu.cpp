@@ -1,19 +1,18 @@
 // Sampling waits for memory, not for arithmetic. So each pass asks for many independent addresses before it uses one.
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <limits>
 #include <numeric>
 
 #include "core/arrays.h"
 #include "core/threads.h"
 #include "graph/graph_access.h"
+#include "graph/grouping.h"
 #include "graph/sample_hop.h"
 
 namespace featcache {
 namespace {
 
 constexpr int64_t kAhead = 16;
+constexpr int64_t kRacesPerTask = 128;
 
 /// A destination's edges in the graph.
 struct Neighbourhood {
@@ -21,39 +20,48 @@ struct Neighbourhood {
   int64_t degree;
 };
 
+int64_t count_admitted(const Hop& hop, int64_t first, int64_t last) {
+  const Race race = hop.draws.race;
+  int64_t count = 0;
+  for (int64_t edge = first; edge < last; ++edge) count += race.admits(edge, hop.bad_weight) ? 1 : 0;
+  return count;
+}
+
 /// Fills `found`, and `offsets` with the block's indptr. Offsets are checked here, as a mapped graph's are not yet.
 template <class Id>
-void find_neighbourhoods(const Graph& graph, std::span<const Id> frontier, const HopDraws& draws, Neighbourhood* found,
-                         int64_t* offsets) {
-  const int64_t* indptr = elements<int64_t>(graph.indptr());
-  const int64_t num_edges = graph.num_edges();
-  parallel_for(std::ssize(frontier), 8192, [&](int64_t begin, int64_t end) {
+void find_neighbourhoods(const Hop& hop, std::span<const Id> frontier, Neighbourhood* found, int64_t* offsets) {
+  const int64_t* indptr = hop.graph.nodes.offsets;
+  const int64_t num_edges = hop.graph.edges();
+  const bool weighted = hop.draws.race.is_weighted();
+  parallel_for(std::ssize(frontier), weighted ? kRacesPerTask : 8192, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (i + kAhead < end) __builtin_prefetch(indptr + frontier[i + kAhead]);
       const int64_t first = indptr[frontier[i]];
       const int64_t last = indptr[int64_t{frontier[i]} + 1];
       if (first < 0 || first > last || last > num_edges) reject_offsets(frontier[i], first, last, num_edges);
       found[i] = {first, last - first};
-      offsets[i + 1] = draws.count(last - first);
+      offsets[i + 1] = hop.draws.count(weighted ? count_admitted(hop, first, last) : last - first);
     }
   });
   offsets[0] = 0;
   std::partial_sum(offsets, offsets + frontier.size() + 1, offsets);
 }
 
-/// Sets `sources` to the graph's node for each sampled edge.
+/// Uniform draws. `positions` may be null.
 template <class Id>
-void draw_sources(const Graph& graph, std::span<const Id> frontier, const HopDraws& draws, const Neighbourhood* found,
-                  const int64_t* offsets, Id* sources) {
+void draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourhood* found, const int64_t* offsets,
+                  Id* sources, int64_t* positions) {
   constexpr int64_t kPending = 256;
-  const Id* indices = elements<Id>(graph.indices());
-  const IdRange range = source_range(graph);
+  const Id* indices = reinterpret_cast<const Id*>(hop.graph.indices.data);
+  const IdRange range = source_range(hop.graph.sources);
   parallel_for(std::ssize(frontier), 1024, [&](int64_t begin, int64_t end) {
+    const HopDraws draws = hop.draws;
     // Edges that are drawn and prefetched, but not yet read.
     int64_t edges[kPending + kMaxJointFanout] = {};
     int64_t pending = 0;
     Id* next = sources + offsets[begin];
     const auto read_pending = [&] {
+      if (positions != nullptr) std::copy_n(edges, pending, positions + (next - sources));
       for (int64_t k = 0; k < pending; ++k) range.check(*next++ = indices[edges[k]]);
       pending = 0;
     };
@@ -71,72 +79,66 @@ void draw_sources(const Graph& graph, std::span<const Id> frontier, const HopDra
   });
 }
 
-/// Replaces each source by its index in `nodes`, which becomes the frontier followed by the other sources in order of
-/// first appearance. Returns how many nodes there are. `nodes` needs room for one more.
-template <class Id>
-int64_t compact(std::span<const Id> frontier, std::span<Id> sources, int64_t max_distinct, Id* nodes) {
-  struct Entry {
-    Id node;
-    Id index;
-  };
-  const uint64_t size = std::bit_ceil(static_cast<uint64_t>(max_distinct + max_distinct / 2 + 2));
-  const int shift = 64 - std::countr_zero(size);
-  const Array storage = make_records<Entry>(static_cast<int64_t>(size));
-  auto* table = elements<Entry>(storage);
-  std::memset(table, 0xff, size * sizeof(Entry));
-  const auto start = [shift](Id node) { return static_cast<uint64_t>(node) * 0x9e3779b97f4a7c15ULL >> shift; };
-  const auto find = [&](Id node) -> Entry& {
-    uint64_t at = start(node);
-    // One test, which seldom fails, for "this node or empty": whether a node is new is too random to branch on.
-    while (((table[at].node ^ node) & ~(table[at].node >> (8 * sizeof(Id) - 1))) != 0) at = (at + 1) & (size - 1);
-    return table[at];
-  };
-
-  int64_t count = 0;
-  for (const Id node : frontier) {
-    if (Entry& entry = find(node); entry.node < 0) entry = {node, static_cast<Id>(count)};
-    nodes[count++] = node;
-  }
-  for (size_t edge = 0; edge < sources.size(); ++edge) {
-    if (edge + kAhead < sources.size()) __builtin_prefetch(table + start(sources[edge + kAhead]));
-    const Id node = sources[edge];
-    Entry& entry = find(node);
-    const Id is_new = entry.index >> (8 * sizeof(Id) - 1);  // All ones, or zero.
-    const Id index = (static_cast<Id>(count) & is_new) | (entry.index & ~is_new);
-    entry = {node, index};
-    sources[edge] = index;
-    nodes[count] = node;
-    count -= is_new;
-  }
-  return count;
+/// Writes the positions of each node's first edges to arrive, and -1 after them if they are fewer than its draws.
+void run_races(const Hop& hop, const Neighbourhood* found, const int64_t* offsets, int64_t* positions) {
+  const IdSpan frontier = id_span(hop.frontier);
+  parallel_for(hop.frontier.size(), kRacesPerTask, [&](int64_t begin, int64_t end) {
+    const Adjacency graph = hop.graph;
+    const Race race = hop.draws.race;
+    Smallest<Arrival> earliest;
+    for (int64_t i = begin; i < end; ++i) {
+      if (i + 4 < end) __builtin_prefetch(graph.indices.data + found[i + 4].first * graph.indices.stride);
+      const auto [first, degree] = found[i];
+      const int64_t count = offsets[i + 1] - offsets[i];
+      int64_t* next = positions + offsets[i];
+      if (count == 0) continue;
+      if (hop.draws.takes_all(count, degree)) {
+        for (int64_t edge = first; edge < first + degree; ++edge) {
+          if (race.weight(edge) > 0) *next++ = edge;
+        }
+        continue;
+      }
+      const uint64_t node_key = hop.draws.key_of(frontier[i]);
+      earliest.start(std::min(count, degree));
+      for (int64_t edge = first; edge < first + degree; ++edge)
+        earliest.offer(race.arrival(graph, node_key, edge, earliest.bar()));
+      for (const Arrival& arrival : earliest.finish()) *next++ = arrival.index;
+      if (next < positions + offsets[i + 1]) *next = -1;
+    }
+  });
 }
 
 template <class Id>
-Hop sample_hop(const Graph& graph, std::span<const Id> frontier, const HopDraws& draws) {
+DrawnEdges draw_edges(const Operation& op, const Hop& hop) {
+  const std::span<const Id> frontier = hop.frontier.values<Id>();
   const int64_t count = std::ssize(frontier);
-  Hop hop;
-  hop.indptr = Array::empty({count + 1}, kInt64);
-  auto* offsets = elements<int64_t>(hop.indptr);
+  DrawnEdges drawn;
+  drawn.indptr = Array::empty({count + 1}, kInt64);
+  auto* offsets = elements<int64_t>(drawn.indptr);
   const Array found = make_records<Neighbourhood>(count);
-  find_neighbourhoods(graph, frontier, draws, elements<Neighbourhood>(found), offsets);
+  find_neighbourhoods(hop, frontier, elements<Neighbourhood>(found), offsets);
+  if (hop.bad_weight != nullptr && hop.bad_weight->found()) return {};
 
   const int64_t edges = offsets[count];
-  const int64_t max_new = std::min(edges, graph.num_nodes());
-  check_block_size(count, max_new, std::numeric_limits<Id>::max());
-  hop.indices = Array::empty({edges}, dtype_of<Id>());
-  const std::span sources(elements<Id>(hop.indices), edges);
-  draw_sources(graph, frontier, draws, elements<Neighbourhood>(found), offsets, sources.data());
-
-  const Array nodes = Array::empty({count + max_new + 1}, dtype_of<Id>());
-  hop.nodes =
-      slice(nodes, 0, compact(frontier, sources, std::min(count + edges, graph.num_nodes()), elements<Id>(nodes)));
-  return hop;
+  const bool races = hop.draws.race.is_used();
+  if (races || hop.with_positions) drawn.positions = Array::empty({edges}, kInt64);
+  if (!races) {
+    drawn.sources = Array::empty({edges}, dtype_of<Id>());
+    draw_sources(hop, frontier, elements<Neighbourhood>(found), offsets, elements<Id>(drawn.sources),
+                 elements<int64_t>(drawn.positions));
+    return drawn;
+  }
+  run_races(hop, elements<Neighbourhood>(found), offsets, elements<int64_t>(drawn.positions));
+  if (hop.draws.replace) drawn.positions = draw_repeats(op, hop, drawn.indptr, drawn.positions);
+  drawn.sources = gather_ids(op, hop.graph.indices, id_span(drawn.positions), edges, dtype_of<Id>());
+  check_range(drawn.sources, source_range(hop.graph.sources));
+  return drawn;
 }
 
 }  // namespace
 
-Hop sample_hop_cpu(const Graph& graph, const Array& frontier, const HopDraws& draws) {
-  return with_id_type(frontier.dtype(), [&]<class Id>(Id) { return sample_hop(graph, frontier.values<Id>(), draws); });
+DrawnEdges draw_edges_cpu(const Operation& op, const Hop& hop) {
+  return with_id_type(hop.frontier.dtype(), [&]<class Id>(Id) { return draw_edges<Id>(op, hop); });
 }
 
 }  // namespace featcache

@@ -1,179 +1,128 @@
-// The candidates of a hop are its destinations followed by the source of each sampled edge. A hash table finds each
-// node's first position among them, and a scan over those first appearances numbers the new nodes, as the CPU does.
-#include <cub/device/device_scan.cuh>
-
-#include <bit>
-
-#include "core/arrays.h"
+// Drawing edges. The kernels choose only positions. A gather then reads their sources with a thread each, which keeps
+// enough loads in flight for a graph in pinned memory.
 #include "core/ids.h"
-#include "core/launch.cuh"
+#include "core/smallest.cuh"
+#include "graph/grouping.h"
 #include "graph/sample_hop.h"
 
 namespace featcache {
 namespace {
 
-using cuda::thread_count;
-using cuda::thread_index;
+using cuda::kAllLanes;
+using cuda::kWarpSize;
 
-/// Positions are uint32, in a table of up to four entries for each.
-constexpr int64_t kMaxCandidates = int64_t{1} << 30;
-constexpr uint32_t kNoPosition = ~0U;
-
-template <class Id>
-struct HopView {
-  const int64_t* graph_indptr;
-  const Id* graph_indices;
-  const Id* frontier;
-  int64_t destinations;
-  const int64_t* indptr;
-  int64_t edges;
-  /// The graph's node for each edge, and at the end its index among the block's sources.
-  Id* sources;
-
-  [[nodiscard]] __device__ Id candidate(int64_t position) const {
-    return position < destinations ? frontier[position] : sources[position - destinations];
-  }
+struct DrawView {
+  Adjacency graph;
+  HopDraws draws;
+  IdSpan frontier;
+  /// The block's edges by destination. The first kernel writes their counts in place of the offsets.
+  Groups block;
+  int64_t* positions;
 };
 
 /// One entry more than there are destinations, for the scan to leave the total in.
-template <class Id>
-__global__ void count_edges_kernel(HopView<Id> hop, HopDraws draws, int64_t* counts) {
-  for (int64_t i = thread_index(); i <= hop.destinations; i += thread_count()) {
-    const int64_t* range = hop.graph_indptr + (i < hop.destinations ? hop.frontier[i] : 0);
-    counts[i] = i < hop.destinations ? draws.count(range[1] - range[0]) : 0;
+__global__ void count_edges_kernel(DrawView hop, int64_t* counts) {
+  for (int64_t i = cuda::thread_index(); i <= hop.block.count; i += cuda::thread_count())
+    counts[i] = i < hop.block.count ? hop.draws.count(hop.graph.degree(hop.frontier[i])) : 0;
+}
+
+/// The same with weights, by a warp per node.
+__global__ void count_admitted_kernel(DrawView hop, int64_t* counts, FirstItem* bad_weight) {
+  const cuda::RowGroup warp(5);
+  for (int64_t i = warp.index; i <= hop.block.count; i += warp.count) {
+    int64_t admitted = 0;
+    if (i < hop.block.count) {
+      const int64_t end = hop.graph.end(hop.frontier[i]);
+      for (int64_t edge = hop.graph.begin(hop.frontier[i]) + warp.lane; edge < end; edge += kWarpSize)
+        admitted += hop.draws.race.admits(edge, bad_weight) ? 1 : 0;
+    }
+    admitted = warp.sum(admitted);
+    if (warp.lane == 0) counts[i] = hop.draws.count(admitted);
   }
 }
 
-template <class Id>
-__global__ void draw_per_node_kernel(HopView<Id> hop, HopDraws draws) {
-  for (int64_t i = thread_index(); i < hop.destinations; i += thread_count()) {
+__global__ void draw_per_node_kernel(DrawView hop) {
+  for (int64_t i = cuda::thread_index(); i < hop.block.count; i += cuda::thread_count()) {
     const int64_t node = hop.frontier[i];
-    const int64_t first = hop.graph_indptr[node];
-    const int64_t degree = hop.graph_indptr[node + 1] - first;
+    const int64_t first = hop.graph.begin(node);
     int64_t picks[kMaxJointFanout];
-    const int64_t count = draws.draw_jointly(node, degree, picks);
-    Id* __restrict__ sources = hop.sources + hop.indptr[i];
-    const Id* __restrict__ neighbours = hop.graph_indices + first;
-    for (int64_t k = 0; k < count; ++k) sources[k] = neighbours[picks[k]];
+    const int64_t count = hop.draws.draw_jointly(node, hop.graph.end(node) - first, picks);
+    int64_t* positions = hop.positions + hop.block.offsets[i];
+    for (int64_t k = 0; k < count; ++k) positions[k] = first + picks[k];
   }
 }
 
 /// A thread per edge, so that a hub's edges are spread over the device.
-template <class Id>
-__global__ void draw_per_edge_kernel(HopView<Id> hop, HopDraws draws) {
-  for (int64_t edge = thread_index(); edge < hop.edges; edge += thread_count()) {
-    const int64_t owner = owner_of_edge(hop.indptr, hop.destinations, edge);
+__global__ void draw_per_edge_kernel(DrawView hop) {
+  for (int64_t edge = cuda::thread_index(); edge < hop.block.items; edge += cuda::thread_count()) {
+    const int64_t owner = owner_of_edge(hop.block.offsets, hop.block.count, edge);
     const int64_t node = hop.frontier[owner];
-    const int64_t first = hop.graph_indptr[node];
-    const int64_t pick = draws.draw_one(node, hop.graph_indptr[node + 1] - first, edge - hop.indptr[owner]);
-    hop.sources[edge] = hop.graph_indices[first + pick];
+    const int64_t first = hop.graph.begin(node);
+    hop.positions[edge] =
+        first + hop.draws.draw_one(node, hop.graph.end(node) - first, edge - hop.block.offsets[owner]);
   }
 }
 
-/// An entry holds the lowest position seen of one node. `entries` gets each edge's entry.
-template <class Id>
-__global__ void find_first_kernel(HopView<Id> hop, uint32_t* table, uint32_t mask, uint32_t* entries) {
-  for (int64_t position = thread_index(); position < hop.destinations + hop.edges; position += thread_count()) {
-    const Id node = hop.candidate(position);
-    uint32_t at = static_cast<uint32_t>(mix(node)) & mask;
-    for (;; at = (at + 1) & mask) {
-      const uint32_t other = atomicCAS(&table[at], kNoPosition, static_cast<uint32_t>(position));
-      if (other == kNoPosition) break;
-      if (hop.candidate(other) != node) continue;
-      if (position < other) atomicMin(&table[at], static_cast<uint32_t>(position));
-      break;
+/// A warp per node. It writes the positions of the first edges to arrive, and -1 if they are fewer than the draws.
+__global__ void FEATCACHE_KERNEL_BOUNDS race_kernel(DrawView hop) {
+  const int lane = cuda::warp_lane();
+  const Race& race = hop.draws.race;
+  for (int64_t i = cuda::warp_index(); i < hop.block.count; i += cuda::warp_count()) {
+    const int64_t node = hop.frontier[i];
+    const int64_t begin = hop.graph.begin(node);
+    const int64_t end = hop.graph.end(node);
+    const int64_t count = hop.block.offsets[i + 1] - hop.block.offsets[i];
+    int64_t* next = hop.positions + hop.block.offsets[i];
+    if (hop.draws.takes_all(count, end - begin)) {
+      for (int64_t edge = begin + lane; edge - lane < end; edge += kWarpSize) {
+        const bool taken = edge < end && race.weight(edge) > 0;
+        const unsigned takers = __ballot_sync(kAllLanes, taken);
+        if (taken) next[__popc(takers & ((1U << lane) - 1))] = edge;
+        next += __popc(takers);
+      }
+      continue;
     }
-    if (position >= hop.destinations) entries[position - hop.destinations] = at;
+    const uint64_t node_key = hop.draws.key_of(node);
+    cuda::WarpSmallest<Arrival> earliest;
+    for (int64_t done = 0; done < count && done <= end - begin; done += kWarpSize) {
+      earliest.start_round(done == 0, count - done);
+      for (int64_t edge = begin + lane; edge - lane < end; edge += kWarpSize)
+        earliest.offer(edge < end ? race.arrival(hop.graph, node_key, edge, earliest.bar()) : Arrival::last());
+      if (done + lane < count) next[done + lane] = earliest.has_result() ? earliest.result().index : -1;
+    }
   }
-}
-
-/// Turns each edge's entry into its node's first position, and flags the edges that are that position.
-__global__ void flag_new_kernel(int64_t destinations, int64_t edges, const uint32_t* table, uint32_t* firsts,
-                                int64_t* flags) {
-  for (int64_t edge = thread_index(); edge <= edges; edge += thread_count()) {
-    if (edge < edges) firsts[edge] = table[firsts[edge]];
-    flags[edge] = edge < edges && firsts[edge] == destinations + edge ? 1 : 0;
-  }
-}
-
-template <class Id>
-__global__ void renumber_kernel(HopView<Id> hop, const uint32_t* firsts, const int64_t* new_before, Id* nodes) {
-  for (int64_t position = thread_index(); position < hop.destinations + hop.edges; position += thread_count()) {
-    const int64_t edge = position - hop.destinations;
-    const int64_t first = edge < 0 ? position : firsts[edge];
-    const int64_t index = first < hop.destinations ? first : hop.destinations + new_before[first - hop.destinations];
-    if (first == position) nodes[index] = hop.candidate(position);
-    if (edge >= 0) hop.sources[edge] = static_cast<Id>(index);
-  }
-}
-
-/// An exclusive sum in place. Waits for it, and returns its last entry.
-int64_t scan_and_total(const Array& counts, Stream stream) {
-  auto* values = elements<int64_t>(counts);
-  const int64_t size = counts.size();
-  size_t bytes = 0;
-  cudaGetLastError();  // CUB would report an earlier error of the caller's as its own.
-  cuda::check(cub::DeviceScan::ExclusiveSum(nullptr, bytes, values, values, size, stream.handle()), "sample");
-  const Array scratch = Array::empty({static_cast<int64_t>(bytes)}, kUInt8, counts.placement(), stream);
-  cuda::check(cub::DeviceScan::ExclusiveSum(elements<void>(scratch), bytes, values, values, size, stream.handle()),
-              "sample");
-  int64_t total = 0;
-  cuda::copy(&total, values + size - 1, sizeof total, stream);
-  cuda::synchronize(stream);
-  return total;
-}
-
-template <class Id>
-Array compact(const HopView<Id>& hop, Placement where, Stream stream) {
-  const int64_t candidates = hop.destinations + hop.edges;
-  const uint32_t size = std::bit_ceil(static_cast<uint32_t>(2 * candidates));
-  const Array table = make_records<uint32_t>(size, where, stream);
-  const Array firsts = make_records<uint32_t>(hop.edges, where, stream);
-  const Array new_before = Array::empty({hop.edges + 1}, kInt64, where, stream);
-  cuda::fill(elements<void>(table), 0xff, size * int64_t{sizeof(uint32_t)}, stream);
-  cuda::launch(find_first_kernel<Id>, candidates, stream, hop, elements<uint32_t>(table), size - 1,
-               elements<uint32_t>(firsts));
-  cuda::launch(flag_new_kernel, hop.edges + 1, stream, hop.destinations, hop.edges, elements<uint32_t>(table),
-               elements<uint32_t>(firsts), elements<int64_t>(new_before));
-  Array nodes = Array::empty({hop.destinations + scan_and_total(new_before, stream)}, dtype_of<Id>(), where, stream);
-  cuda::launch(renumber_kernel<Id>, candidates, stream, hop, elements<uint32_t>(firsts), elements<int64_t>(new_before),
-               elements<Id>(nodes));
-  return nodes;
-}
-
-template <class Id>
-Hop sample_hop(const Graph& graph, const Array& frontier, const HopDraws& draws, Stream stream) {
-  const Placement where = frontier.placement();
-  const int64_t destinations = frontier.size();
-  Hop result;
-  result.indptr = Array::empty({destinations + 1}, kInt64, where, stream);
-  HopView<Id> hop{elements<int64_t>(graph.indptr()),
-                  elements<Id>(graph.indices()),
-                  elements<Id>(frontier),
-                  destinations,
-                  elements<int64_t>(result.indptr),
-                  0,
-                  nullptr};
-  cuda::launch(count_edges_kernel<Id>, destinations + 1, stream, hop, draws, elements<int64_t>(result.indptr));
-  hop.edges = scan_and_total(result.indptr, stream);
-  check_block_size(destinations, hop.edges, kMaxCandidates);
-
-  result.indices = Array::empty({hop.edges}, dtype_of<Id>(), where, stream);
-  hop.sources = elements<Id>(result.indices);
-  if (draws.is_joint()) {
-    cuda::launch(draw_per_node_kernel<Id>, destinations, stream, hop, draws);
-  } else {
-    cuda::launch(draw_per_edge_kernel<Id>, hop.edges, stream, hop, draws);
-  }
-  result.nodes = compact(hop, where, stream);
-  return result;
 }
 
 }  // namespace
 
-Hop sample_hop_cuda(const Graph& graph, const Array& frontier, const HopDraws& draws, Stream stream) {
-  return frontier.dtype() == kInt32 ? sample_hop<int32_t>(graph, frontier, draws, stream)
-                                    : sample_hop<int64_t>(graph, frontier, draws, stream);
+DrawnEdges draw_edges_cuda(const Operation& op, const Hop& hop) {
+  const int64_t destinations = hop.frontier.size();
+  const Stream stream = op.stream();
+  DrawnEdges drawn;
+  drawn.indptr = op.empty({destinations + 1}, kInt64);
+  auto* offsets = elements<int64_t>(drawn.indptr);
+  DrawView view{hop.graph, hop.draws, id_span(hop.frontier), {offsets, destinations, 0}, nullptr};
+  if (hop.draws.race.is_weighted()) {
+    cuda::launch(count_admitted_kernel, (destinations + 1) * kWarpSize, stream, view, offsets, hop.bad_weight);
+  } else {
+    cuda::launch(count_edges_kernel, destinations + 1, stream, view, offsets);
+  }
+  const int64_t edges = view.block.items = op.scan(drawn.indptr);
+  if (hop.bad_weight != nullptr && op.fetch(hop.bad_weight).found()) return {};
+  check_block_size(destinations, edges, kMaxGpuBlockSize);
+
+  drawn.positions = op.empty({edges}, kInt64);
+  view.positions = elements<int64_t>(drawn.positions);
+  if (hop.draws.race.is_used()) {
+    cuda::launch(race_kernel, destinations * kWarpSize, stream, view);
+    if (hop.draws.replace) drawn.positions = draw_repeats(op, hop, drawn.indptr, drawn.positions);
+  } else if (hop.draws.is_joint()) {
+    cuda::launch(draw_per_node_kernel, destinations, stream, view);
+  } else {
+    cuda::launch(draw_per_edge_kernel, edges, stream, view);
+  }
+  drawn.sources = gather_ids(op, hop.graph.indices, id_span(drawn.positions), edges, hop.frontier.dtype());
+  return drawn;
 }
 
 }  // namespace featcache

@@ -5,9 +5,10 @@
 #include "core/arrays.h"
 #include "core/completion.h"
 #include "core/fail.h"
+#include "core/ids.h"
 #include "core/stopwatch.h"
 #include "featcache/tiers.h"
-#include "graph/sample_hop.h"
+#include "graph/sampler.h"
 #include "store/tier.h"
 
 namespace featcache {
@@ -21,16 +22,25 @@ void require_row_per_node(const Feature& table, const Graph& graph, const char* 
 
 }  // namespace
 
-BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const LoaderOptions& options, Stream stream)
-    : graph_(std::move(graph)), features_(std::move(features)), fanouts_(options.fanouts), gather_(options.gather) {
+BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds,
+                       const LoaderOptions& options, Stream stream)
+    : graph_(std::move(graph)),
+      features_(std::move(features)),
+      sampling_{options.fanouts, options.seed, options.sampling},
+      gather_(options.gather) {
   if (!features_) fail<ValueError>("the loader's features are null");
-  check_sampling(graph_, fanouts_);
+  destination_ = result_placement(features_->placement());
+  sampled_at_ = sampling_place(graph_, destination_);
+  check_sampling(sampled_at_, graph_, sampling_, are_edges(seeds));
   require_row_per_node(*features_, graph_, "features");
   if (options.labels) {
     labels_ = MemoryFeature::create(*options.labels);
-    require_row_per_node(*labels_, graph_, "labels");
+    if (!are_edges(seeds)) {
+      require_row_per_node(*labels_, graph_, "labels");
+    } else if (labels_->num_rows() != seeds.shape()[1]) {
+      fail<ValueError>("there are {} seed edges, but {} rows of labels", seeds.shape()[1], labels_->num_rows());
+    }
   }
-  destination_ = result_placement(features_->placement());
 
   for (const Placement where : {destination_, graph_.placement(), labels_ ? labels_->placement() : Placement::cpu()}) {
     if (!where.on_device()) continue;
@@ -39,27 +49,54 @@ BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const Loa
     }
     device_ = where.device;
   }
-  if (device_ < 0) return;
-  const cuda::DeviceScope scope(device_, stream);
-  cuda::Event(stream).precede(stream_.emplace(device_));
+  if (device_ >= 0) {
+    const cuda::DeviceScope scope(device_, stream);
+    cuda::Event(stream).precede(stream_.emplace(device_));
+  }
+  take_seeds(seeds, stream);
 }
 
-PendingBatch BatchMaker::start(const Array& seeds, uint64_t seed) noexcept {
+void BatchMaker::take_seeds(const ArrayView& seeds, Stream stream) {
+  const auto checked = [&](const ArrayView& nodes) {
+    return checked_ids(nodes, {graph_.num_nodes(), "seed", "nodes"}, kInt64, Placement::cpu(), stream);
+  };
+  if (!are_edges(seeds)) {
+    items_ = checked(seeds);
+    return;
+  }
+  for (const int64_t row : {0, 1}) seed_ends_.push_back(checked(id_row(seeds, 2, row, "seed edge")));
+  items_ = all_ids(seeds.shape()[1], kInt64);
+}
+
+Array BatchMaker::seeds_of(const Array& items) const {
+  if (seed_ends_.empty()) return items;
+  Array edges = Array::empty({2, items.size()}, kInt64);
+  auto* next = elements<int64_t>(edges);
+  for (const Array& ends : seed_ends_) {
+    for (const int64_t item : items.values<int64_t>()) *next++ = elements<int64_t>(ends)[item];
+  }
+  return edges;
+}
+
+PendingBatch BatchMaker::start(const Array& items, uint64_t batch_number) noexcept {
   PendingBatch pending;
-  pending.error = error_of([&] { fill(pending, seeds, seed); });
+  pending.error = error_of([&] { fill(pending, items, batch_number); });
   return pending;
 }
 
-void BatchMaker::fill(PendingBatch& pending, const Array& seeds, uint64_t seed) {
+void BatchMaker::fill(PendingBatch& pending, const Array& items, uint64_t batch_number) {
   Stopwatch clock;
   const Stream stream = stream_ ? Stream(*stream_) : Stream();
   if (stream_) cuda::bind_thread(device_);
-  const Sample drawn = sample(graph_, seeds, {fanouts_, seed}, stream);
+  sampling_.batch_number = batch_number;
+  const Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, stream);
   Batch& batch = pending.batch;
   batch.seeds = drawn.seeds.to(destination_, stream);
   batch.input_nodes = drawn.input_nodes.to(destination_, stream);
   for (const Graph& block : drawn.blocks) batch.blocks.push_back(block.to(destination_, stream));
-  if (labels_) batch.labels = labels_->read(seeds, stream).to(destination_, stream);
+  for (const Array& ids : drawn.edge_ids) batch.edge_ids.push_back(ids.to(destination_, stream));
+  if (!seed_ends_.empty()) batch.pairs = drawn.pairs.to(destination_, stream);
+  if (labels_) batch.labels = labels_->read(items, stream).to(destination_, stream);
   if (destination_.on_device()) pending.sampled = cuda::Event(stream);
   sample_seconds_ += clock.lap();
 
@@ -102,6 +139,8 @@ int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) con
   int64_t extra = 1 + count * kBookkeepingPerRow;
   for (const Graph& block : batch.blocks)
     extra += 8 * block.num_nodes() + block.num_edges() * block.indices().dtype().bytes;
+  for (const Array& ids : batch.edge_ids) extra += 8 * ids.size();
+  extra += byte_size(batch.pairs.shape(), batch.pairs.dtype());
   const double held =
       ((static_cast<double>(wanted) + 1) * rows + kAllowanceBytes) / (rows + static_cast<double>(extra));
   return held - 1 >= static_cast<double>(wanted) ? wanted : std::max<int64_t>(static_cast<int64_t>(held) - 1, 1);
@@ -114,7 +153,8 @@ Batch BatchMaker::finish(PendingBatch pending, Stream stream) {
   if (destination_.on_device()) {
     scope.emplace(device_, stream);
     pending.sampled.precede(stream);
-    for (const Array* array : {&batch.seeds, &batch.input_nodes, &batch.labels}) note_use(*array, stream);
+    for (const Array* array : {&batch.seeds, &batch.input_nodes, &batch.pairs, &batch.labels}) note_use(*array, stream);
+    for (const Array& ids : batch.edge_ids) note_use(ids, stream);
     for (const Graph& block : batch.blocks) {
       note_use(block.indptr(), stream);
       note_use(block.indices(), stream);

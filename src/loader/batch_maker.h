@@ -50,12 +50,14 @@ struct PendingBatch {
 class BatchMaker {
  public:
   /// Throws unless the parts fit each other. Those on a device must be ready in the order of `stream`.
-  BatchMaker(Graph graph, std::shared_ptr<Feature> features, const LoaderOptions& options, Stream stream);
+  BatchMaker(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, const LoaderOptions& options,
+             Stream stream);
 
-  [[nodiscard]] const Graph& graph() const { return graph_; }
+  /// What batches are made of, as int64 on the host: the seed nodes, or the numbers of the seed edges.
+  [[nodiscard]] const Array& items() const { return items_; }
 
   /// Samples, and starts the read. Only for the loader's own thread. An error is kept for `finish`.
-  PendingBatch start(const Array& seeds, uint64_t seed) noexcept;
+  PendingBatch start(const Array& items, uint64_t batch_number) noexcept;
   /// Waits for the host's share of the read, and reads again the rows that were updated since it began. The batch is
   /// then ready in the order of `stream`.
   Batch finish(PendingBatch pending, Stream stream);
@@ -69,16 +71,22 @@ class BatchMaker {
   [[nodiscard]] int64_t refreshed_rows() const { return refreshed_rows_; }
 
  private:
-  void fill(PendingBatch& pending, const Array& seeds, uint64_t seed);
+  void take_seeds(const ArrayView& seeds, Stream stream);
+  [[nodiscard]] Array seeds_of(const Array& items) const;
+  void fill(PendingBatch& pending, const Array& items, uint64_t batch_number);
   void request_rows(PendingBatch& pending, Stream stream) const;
   void refresh(Batch& batch, UpdatedIds changed, Stream stream);
 
   Graph graph_;
   std::shared_ptr<Feature> features_;
   std::shared_ptr<Feature> labels_;
-  std::vector<int64_t> fanouts_;
+  Array items_;
+  /// The sources and the destinations of seed edges. Empty for seed nodes.
+  std::vector<Array> seed_ends_;
+  SampleOptions sampling_;
   bool gather_;
   Placement destination_;
+  Placement sampled_at_;
   /// The one device that the graph, the features or the labels are on, or -1.
   int device_ = -1;
   std::optional<cuda::OwnedStream> stream_;

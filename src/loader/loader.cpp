@@ -9,7 +9,6 @@
 #include "core/arrays.h"
 #include "core/completion.h"
 #include "core/fail.h"
-#include "core/ids.h"
 #include "core/process.h"
 #include "core/stopwatch.h"
 #include "graph/shuffle.h"
@@ -45,9 +44,8 @@ class Loader::Pipeline {
  public:
   Pipeline(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options, Stream stream)
       : options_(checked(std::move(options))),
-        maker_(std::move(graph), std::move(features), options_, stream),
-        seeds_(checked_ids(seeds, {maker_.graph().num_nodes(), "seed", "nodes"}, kInt64, Placement::cpu(), stream)),
-        num_batches_(count_batches(seeds_.size(), options_)),
+        maker_(std::move(graph), std::move(features), seeds, options_, stream),
+        num_batches_(count_batches(maker_.items().size(), options_)),
         producer_([this] { produce(); }) {}
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -98,8 +96,7 @@ class Loader::Pipeline {
  private:
   void advance_epoch() {
     const uint64_t key = random_word(mix(options_.seed), epoch_ + 1);
-    order_ = options_.shuffle ? shuffled(seeds_, random_word(key, 0)) : seeds_;
-    sample_key_ = random_word(key, 1);
+    order_ = options_.shuffle ? shuffled(maker_.items(), random_word(key, 0)) : maker_.items();
     ++epoch_;
     started_ = 0;
     taken_ = 0;
@@ -125,11 +122,11 @@ class Loader::Pipeline {
   void start_batch(std::unique_lock<std::mutex>& lock) {
     const int64_t epoch = epoch_;
     const int64_t begin = started_ * options_.batch_size;
-    const Array seeds = slice(order_, begin, begin + std::min(options_.batch_size, order_.size() - begin));
-    const uint64_t seed = random_word(sample_key_, started_++);
+    const Array items = slice(order_, begin, begin + std::min(options_.batch_size, order_.size() - begin));
+    const uint64_t batch_number = epoch * num_batches_ + started_++;
     ++in_flight_;
     lock.unlock();
-    PendingBatch pending = maker_.start(seeds, seed);
+    PendingBatch pending = maker_.start(items, batch_number);
     lock.lock();
     max_in_flight_ = std::min(max_in_flight_, maker_.affordable_in_flight(pending.batch, options_.batches_in_flight));
     (epoch == epoch_ ? queue_ : abandoned_).push_back(std::move(pending));
@@ -139,7 +136,6 @@ class Loader::Pipeline {
   ProcessMark mark_;
   LoaderOptions options_;
   BatchMaker maker_;
-  Array seeds_;
   int64_t num_batches_;
   std::atomic<double> wait_seconds_ = 0;
 
@@ -147,7 +143,6 @@ class Loader::Pipeline {
   std::condition_variable changed_;
   int64_t epoch_ = -1;
   Array order_;
-  uint64_t sample_key_ = 0;
   int64_t started_ = 0;
   int64_t taken_ = 0;
   int64_t in_flight_ = 0;

@@ -1,144 +1,130 @@
 #include "featcache/spmm.h"
 
-#include "core/arrays.h"
 #include "core/fail.h"
-#include "core/lease_state.h"
 #include "graph/graph_access.h"
-#include "ops/spmm_kernels.h"
+#include "ops/aggregation.h"
+#include "ops/sddmm_kernels.h"
 
 namespace featcache {
 namespace {
 
-/// The rows of an array or of a lease.
-struct Input {
-  RowMap rows;
-  Shape shape;
-  DType dtype;
-  Placement placement;
-};
+constexpr const char* kGraphIs = "the graph is";
 
-FloatType float_type(DType dtype) {
-  if (dtype == kFloat16) return FloatType::kFloat16;
-  if (dtype == kBFloat16) return FloatType::kBFloat16;
-  if (dtype == kFloat32) return FloatType::kFloat32;
-  if (dtype == kFloat64) return FloatType::kFloat64;
-  fail<ValueError>("spmm takes rows of float16, bfloat16, float32 or float64, not {}", dtype.name());
-}
-
-void check_aligned(const ArrayView& array, const char* what) {
-  if (common_alignment(rows_of(array), {}, 0) < array.dtype().bytes) {
-    fail<ValueError>("{} must be aligned to its {}-byte elements", what, array.dtype().bytes);
+EdgeWeights checked_weights(const Operation& op, const Adjacency& graph, const ArrayView& weights,
+                            const Shape& row_shape) {
+  use_floats(op, weights, "the weights", graph.edges(), "edges");
+  Shape heads = row_shape_of(weights.shape());
+  while (!heads.empty() && heads.back() == 1) heads.pop_back();
+  if (heads.size() > row_shape.size() || !std::equal(heads.begin(), heads.end(), row_shape.begin())) {
+    fail<ValueError>("weights of shape {} do not fit rows of shape {}; give (E), or (E, H) for rows of (H, ...)",
+                     shape_text(weights.shape()), shape_text(row_shape));
   }
+  return {by_position(weights, graph), byte_size(heads, kUInt8)};
 }
 
-void check_together(const Graph& graph, Placement where, const char* what) {
-  if (result_placement(where) != result_placement(graph.placement())) {
-    fail<PlacementError>("the graph is on {}, but {} on {}; move one of them with to()", graph.placement().name(), what,
-                         where.name());
-  }
+Aggregation aggregation_of(const Operation& op, const Graph& graph, const SpmmOptions& options,
+                           const Shape& row_shape) {
+  const Adjacency edges = adjacency_of(op, graph);
+  return {op, edges, checked_reduce(options.reduce),
+          options.weights ? checked_weights(op, edges, *options.weights, row_shape) : EdgeWeights()};
 }
 
-Input checked(const Graph& graph, Input input) {
-  float_type(input.dtype);
-  if (input.shape[0] != graph.num_sources()) {
-    fail<ValueError>("spmm needs a row for each of the graph's {} sources, but has {}", graph.num_sources(),
-                     input.shape[0]);
-  }
-  check_together(graph, input.placement, "the rows are");
-  require_reachable(input.placement);
-  require_reachable(graph.placement());
-  return input;
+FloatRows source_rows(const Operation& op, const Graph& graph, const Rows& rows) {
+  return {op, rows, "the rows", graph.num_sources(), "sources"};
 }
 
-Input input_of(const Graph& graph, const ArrayView& rows) {
-  if (!has_packed_rows(rows)) {
-    fail<ValueError>("spmm needs packed rows, not the shape {} with the strides {}; copy them with Array::copy_of",
-                     shape_text(rows.shape()), shape_text(rows.strides()));
-  }
-  Input input = checked(graph, {rows_of(rows), rows.shape(), rows.dtype(), rows.placement()});
-  check_aligned(rows, "the input");
-  return input;
+DType result_dtype(const FloatRows& rows, const SpmmOptions& options) {
+  const DType dtype = options.dtype.value_or(dtype_of(rows.type));
+  require_same_or_wide(dtype, "the result of spmm", rows.type, "the rows");
+  return dtype;
 }
 
-Input input_of(const Graph& graph, const RowLease& rows) {
-  return checked(graph, {rows_of(rows), with_rows(rows.num_rows(), rows.row_shape()), rows.dtype(), rows.placement()});
+void check_grad(const ArrayView& grad, const Graph& graph, const FloatRows& rows, const SpmmOptions& options) {
+  require_like(grad, "the gradients", with_rows(graph.num_nodes(), rows.row_shape), result_dtype(rows, options),
+               "the result of spmm");
 }
 
-Array empty_result(const Graph& graph, const Input& input, Stream stream) {
-  return Array::empty(with_rows(graph.num_nodes(), row_shape_of(input.shape)), input.dtype,
-                      result_placement(input.placement), stream);
+Array product(const Graph& graph, const Rows& rows, const MutableArrayView* out, const SpmmOptions& options,
+              Stream stream) {
+  const Operation op(graph.placement(), kGraphIs, stream);
+  const FloatRows input = source_rows(op, graph, rows);
+  const Aggregation how = aggregation_of(op, graph, options, input.row_shape);
+  Array result = result_array(op, out, with_rows(graph.num_nodes(), input.row_shape), result_dtype(input, options),
+                              {input.array, pointer_to(options.weights)});
+  how.forward(input, result);
+  return result;
 }
 
-[[maybe_unused]] void protect(const ArrayView& rows, Stream stream) { note_use(rows, stream); }
-[[maybe_unused]] void protect(const RowLease& rows, Stream stream) { rows.record(stream); }
-
-template <class Rows>
-void run(const Graph& graph, const Rows& rows, const MutableArrayView& out, const SpmmOptions& options, Stream stream) {
-  const Input input = input_of(graph, rows);
-  const Shape row_shape = row_shape_of(input.shape);
-  check_output(out, with_rows(graph.num_nodes(), row_shape), input.dtype);
-  check_aligned(out, "the output");
-  check_together(graph, out.placement(), "the output is");
-  const SpmmProblem problem{.indptr = elements<int64_t>(graph.indptr()),
-                            .indices = id_span(graph.indices()),
-                            .destinations = graph.num_nodes(),
-                            .edges = graph.num_edges(),
-                            .degree_bound = require_checked(graph),
-                            .rows = input.rows,
-                            .out = rows_of(out),
-                            .width = byte_size(row_shape, kUInt8),
-                            .type = float_type(input.dtype),
-                            .mean = options.reduce == Reduce::kMean};
-  if (out.size() == 0) return;
-  if (!input.placement.on_device()) {
-    spmm_cpu(problem);
-  } else if constexpr (cuda::kBuilt) {
-    cuda::require_device(input.placement.device);
-    const cuda::DeviceScope scope(input.placement.device, stream);
-    spmm_cuda(problem, input.placement.device, stream);
-    note_use(graph.indptr(), stream);
-    note_use(graph.indices(), stream);
-    note_use(out, stream);
-    protect(rows, stream);
-  }
+Array product_rows_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
+                        const SpmmOptions& options, Stream stream) {
+  const Operation op(graph.placement(), kGraphIs, stream);
+  use_floats(op, grad, "the gradients", graph.num_nodes(), "destinations");
+  const Shape row_shape = row_shape_of(grad.shape());
+  const Aggregation how = aggregation_of(op, graph, options, row_shape);
+  std::optional<FloatRows> input;
+  if (FloatRows::are_given(rows) || needs_winners(how.reduce))
+    check_grad(grad, graph, input.emplace(source_rows(op, graph, rows)), options);
+  Array result = result_array(op, out, with_rows(graph.num_sources(), row_shape), grad.dtype(),
+                              {&grad, pointer_to(options.weights), input ? input->array : nullptr});
+  how.backward(transposed_of(op, graph), grad, input ? how.winners(*input) : Array(), result);
+  return result;
 }
 
-/// Two column slices of one array interleave, but share no byte.
-bool overlap(const ArrayView& a, const ArrayView& b) {
-  const auto [a_low, a_high] = address_range(a);
-  const auto [b_low, b_high] = address_range(b);
-  if (a_high <= b_low || b_high <= a_low) return false;
-  const int64_t stride = a.strides()[0];
-  if (stride <= 0 || stride != b.strides()[0]) return true;
-  const int64_t row_bytes = byte_size(row_shape_of(a.shape()), a.dtype());
-  const int64_t distance = std::abs(a_low - b_low) % stride;
-  return distance < row_bytes || stride - distance < row_bytes;
+Array product_weights_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
+                           const SpmmOptions& options, Stream stream) {
+  if (!options.weights) fail<ValueError>("spmm_weights_grad needs the weights, in its options");
+  const Operation op(graph.placement(), kGraphIs, stream);
+  const FloatRows input = source_rows(op, graph, rows);
+  const FloatTable grads = use_floats(op, grad, "the gradients", graph.num_nodes(), "destinations");
+  check_grad(grad, graph, input, options);
+  const Aggregation how = aggregation_of(op, graph, options, input.row_shape);
+  Array result = result_array(op, out, options.weights->shape(), options.weights->dtype(),
+                              {&grad, &*options.weights, input.array});
+  if (result.size() == 0) return result;
+  const Array winners = how.winners(input);
+  run_sddmm(op, {.graph = how.graph,
+                 .sources = input.map,
+                 .type = input.type,
+                 .destinations = rows_of(grad),
+                 .wide_destinations = grads.type != input.type,
+                 .heads = how.weights.heads,
+                 .head_width = input.width / how.weights.heads,
+                 .out = by_position(result, how.graph),
+                 .mean = how.reduce == Reduce::kMean,
+                 .mask = winners.data()});
+  input.protect(op);
+  return result;
 }
 
 }  // namespace
 
-Array spmm(const Graph& graph, const ArrayView& rows, const SpmmOptions& options, Stream stream) {
-  Array out = empty_result(graph, input_of(graph, rows), stream);
-  run(graph, rows, out.mutable_view(), options, stream);
-  return out;
+Array spmm(const Graph& graph, const Rows& rows, const SpmmOptions& options, Stream stream) {
+  return product(graph, rows, nullptr, options, stream);
 }
 
-Array spmm(const Graph& graph, const RowLease& rows, const SpmmOptions& options, Stream stream) {
-  Array out = empty_result(graph, input_of(graph, rows), stream);
-  run(graph, rows, out.mutable_view(), options, stream);
-  return out;
-}
-
-void spmm_into(const Graph& graph, const ArrayView& rows, const MutableArrayView& out, const SpmmOptions& options,
+void spmm_into(const Graph& graph, const Rows& rows, const MutableArrayView& out, const SpmmOptions& options,
                Stream stream) {
-  if (has_packed_rows(rows) && has_packed_rows(out) && overlap(rows, out))
-    fail<ValueError>("the output of spmm overlaps its input");
-  run(graph, rows, out, options, stream);
+  product(graph, rows, &out, options, stream);
 }
 
-void spmm_into(const Graph& graph, const RowLease& rows, const MutableArrayView& out, const SpmmOptions& options,
-               Stream stream) {
-  run(graph, rows, out, options, stream);
+Array spmm_rows_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const SpmmOptions& options,
+                     Stream stream) {
+  return product_rows_grad(graph, rows, grad, nullptr, options, stream);
+}
+
+void spmm_rows_grad_into(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView& out,
+                         const SpmmOptions& options, Stream stream) {
+  product_rows_grad(graph, rows, grad, &out, options, stream);
+}
+
+Array spmm_weights_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const SpmmOptions& options,
+                        Stream stream) {
+  return product_weights_grad(graph, rows, grad, nullptr, options, stream);
+}
+
+void spmm_weights_grad_into(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView& out,
+                            const SpmmOptions& options, Stream stream) {
+  product_weights_grad(graph, rows, grad, &out, options, stream);
 }
 
 }  // namespace featcache

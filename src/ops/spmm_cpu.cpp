@@ -1,5 +1,6 @@
 #include <algorithm>
-#include <type_traits>
+#include <limits>
+#include <ranges>
 #include <vector>
 
 #include "core/threads.h"
@@ -11,109 +12,248 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "ops/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace featcache::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
-template <class Element>
-using Sum = std::conditional_t<std::is_same_v<Element, double>, double, float>;
+enum class Fold { kSum, kWeightedSum, kMaskedSum, kExtreme };
 
-template <class Tag, class Element>
-HWY_INLINE hn::Vec<Tag> load(Tag tag, const Element* from) {
-  if constexpr (std::is_floating_point_v<Element>) {
-    return hn::LoadU(tag, from);
-  } else {
-    return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<Element, Tag>(), from));
-  }
-}
+/// Rows are prefetched this many edges ahead.
+constexpr int64_t kAhead = 8;
 
-template <class Tag, class Element>
-HWY_INLINE void store(Tag tag, hn::Vec<Tag> sum, Element* to) {
-  if constexpr (std::is_floating_point_v<Element>) {
-    hn::StoreU(sum, tag, to);
-  } else {
-    if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
-      // Highway truncates, so round to nearest even first. Sums of bfloat16 never give a NaN that this would change.
-      const hn::RebindToUnsigned<Tag> bit_tag;
-      const auto bits = hn::BitCast(bit_tag, sum);
-      const auto half = hn::Add(hn::Set(bit_tag, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(bit_tag, 1)));
-      sum = hn::BitCast(tag, hn::And(hn::Add(bits, half), hn::Set(bit_tag, 0xffff0000U)));
-    }
-    const hn::Rebind<Element, Tag> narrow;
-    hn::StoreU(hn::DemoteTo(narrow, sum), narrow, to);
-  }
-}
-
-/// One destination. The rows of kAhead more edges follow its own.
-template <class Element>
-struct Node {
-  static constexpr int64_t kAhead = 8;
-
-  const std::byte* const* rows;
-  int64_t degree;
-  Element* out;
-  bool mean;
+/// Consecutive edges of one node, and where their result goes.
+template <class Sum>
+struct Piece {
+  /// The rows of kAhead more edges follow its own.
+  const std::byte* const* rows = nullptr;
+  int64_t first = 0;
+  int64_t count = 0;
+  /// If set, the result of the edges before. A minimum is carried as the maximum of the negated values.
+  const Sum* carry = nullptr;
+  const Winner<Sum>* carry_winners = nullptr;
+  /// Either may be null.
+  std::byte* out = nullptr;
+  Winner<Sum>* winners = nullptr;
+  bool wide_out = true;
+  /// The node's degree if this is its final result, and otherwise -1.
+  int64_t degree = -1;
 };
 
-/// kVectors sums stay in registers while all edges go by.
-template <int kVectors, class Tag, class Element>
-HWY_INLINE void reduce_tile(Tag tag, const Node<Element>& node, int64_t column) {
+/// kVectors results stay in registers while all edges go by.
+template <class Element, Fold kFold, int kVectors, class Tag, class Sum = SumOf<Element>>
+HWY_INLINE void fold_tile(Tag tag, const SpmmProblem& problem, const Piece<Sum>& piece, int64_t head, int64_t column) {
   constexpr int64_t kLanes = hn::MaxLanes(Tag());
+  constexpr bool kExtreme = kFold == Fold::kExtreme;
+  const hn::RebindToUnsigned<Tag> id_tag;
+  const Sum sign = kExtreme && problem.reduce == Reduce::kMin ? -1 : 1;
+  const auto start = hn::Set(tag, kExtreme ? -std::numeric_limits<Sum>::infinity() : 0);
   hn::Vec<Tag> sums[kVectors];
+  [[maybe_unused]] hn::Vec<decltype(id_tag)> winners[kVectors];
   HWY_UNROLL(8)
-  for (int k = 0; k < kVectors; ++k) sums[k] = hn::Zero(tag);
-  for (int64_t edge = 0; edge < node.degree; ++edge) {
-    const Element* ahead = reinterpret_cast<const Element*>(node.rows[edge + node.kAhead]) + column;
+  for (int k = 0; k < kVectors; ++k) {
+    sums[k] = piece.carry != nullptr ? hn::LoadU(tag, piece.carry + column + k * kLanes) : start;
+    if constexpr (kExtreme) {
+      winners[k] = piece.carry != nullptr ? hn::LoadU(id_tag, piece.carry_winners + column + k * kLanes)
+                                          : hn::Set(id_tag, static_cast<Winner<Sum>>(piece.first));
+    }
+  }
+  const Sum* weights = static_cast<const Sum*>(problem.weights);
+  for (int64_t i = 0; i < piece.count; ++i) {
+    const Element* ahead = reinterpret_cast<const Element*>(piece.rows[i + kAhead]) + column;
     HWY_UNROLL(8)
     for (int64_t at = 0; at < kVectors * kLanes; at += 64 / sizeof(Element)) __builtin_prefetch(ahead + at);
-    const Element* row = reinterpret_cast<const Element*>(node.rows[edge]) + column;
+    const int64_t edge = piece.first + i;
+    const Element* row = reinterpret_cast<const Element*>(piece.rows[i]) + column;
+    const bool weighted = kFold == Fold::kWeightedSum || (kFold != Fold::kSum && weights != nullptr);
+    const auto weight = hn::Set(tag, weighted ? sign * weights[edge * problem.heads + head] : sign);
+    [[maybe_unused]] const Winner<Sum>* mask = nullptr;
+    [[maybe_unused]] int64_t edge_id = 0;
+    if constexpr (kFold == Fold::kMaskedSum) {
+      mask = static_cast<const Winner<Sum>*>(problem.mask) + problem.graph.source(edge) * problem.width + column;
+      edge_id = problem.graph.edge_ids.or_position(edge);
+    }
     HWY_UNROLL(8)
-    for (int k = 0; k < kVectors; ++k) sums[k] = hn::Add(sums[k], load(tag, row + k * kLanes));
+    for (int k = 0; k < kVectors; ++k) {
+      const auto value = load(tag, row + k * kLanes);
+      if constexpr (kFold == Fold::kSum) {
+        sums[k] = hn::Add(sums[k], value);
+      } else if constexpr (kFold == Fold::kWeightedSum) {
+        sums[k] = hn::MulAdd(weight, value, sums[k]);
+      } else if constexpr (kFold == Fold::kMaskedSum) {
+        sums[k] = hn::IfThenElse(won_by(tag, mask + k * kLanes, edge_id), hn::MulAdd(weight, value, sums[k]), sums[k]);
+      } else {
+        const auto message = hn::Mul(weight, value);
+        const auto wins = hn::AndNot(hn::Le(message, sums[k]), hn::Eq(sums[k], sums[k]));
+        sums[k] = hn::IfThenElse(wins, message, sums[k]);
+        winners[k] =
+            hn::IfThenElse(hn::RebindMask(id_tag, wins), hn::Set(id_tag, static_cast<Winner<Sum>>(edge)), winners[k]);
+      }
+    }
   }
-  const bool divide = node.mean && node.degree > 1;
-  const auto divisor = hn::Set(tag, static_cast<Sum<Element>>(node.degree));
+  const bool divide = problem.reduce == Reduce::kMean && piece.degree > 1;
   HWY_UNROLL(8)
-  for (int k = 0; k < kVectors; ++k)
-    store(tag, divide ? hn::Div(sums[k], divisor) : sums[k], node.out + column + k * kLanes);
+  for (int k = 0; k < kVectors; ++k) {
+    const int64_t at = column + k * kLanes;
+    if constexpr (kExtreme) {
+      if (piece.winners != nullptr) hn::StoreU(winners[k], id_tag, piece.winners + at);
+      if (piece.out == nullptr) continue;
+      if (piece.degree >= 0) sums[k] = piece.degree > 0 ? hn::Mul(sums[k], hn::Set(tag, sign)) : hn::Zero(tag);
+    } else if (divide) {
+      sums[k] = hn::Div(sums[k], hn::Set(tag, static_cast<Sum>(piece.degree)));
+    }
+    if (std::is_same_v<Element, Sum> || piece.wide_out) {
+      hn::StoreU(sums[k], tag, reinterpret_cast<Sum*>(piece.out) + at);
+    } else {
+      store(tag, sums[k], reinterpret_cast<Element*>(piece.out) + at);
+    }
+  }
 }
 
-template <class Element>
-HWY_INLINE void reduce_node(const Node<Element>& node, int64_t width) {
-  const hn::ScalableTag<Sum<Element>> tag;
+/// Covers the columns with tiles. The last vector of a head may overlap the one before.
+template <class Element, Fold kFold, class Sum = SumOf<Element>>
+HWY_NOINLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& shared_piece) {
+  const Piece<Sum> piece = shared_piece;  // Stores cannot alias a copy.
+  const hn::ScalableTag<Sum> tag;
+  const hn::CappedTag<Sum, 4> short_tag;
   constexpr int64_t kLanes = hn::MaxLanes(tag);
-  int64_t column = 0;
-  if (width < kLanes) {
-    for (; column < width; ++column) reduce_tile<1>(hn::CappedTag<Sum<Element>, 1>(), node, column);
-    return;
-  }
-  for (; column + 8 * kLanes <= width; column += 8 * kLanes) reduce_tile<8>(tag, node, column);
-  for (; column + 4 * kLanes <= width; column += 4 * kLanes) reduce_tile<4>(tag, node, column);
-  for (; column + 2 * kLanes <= width; column += 2 * kLanes) reduce_tile<2>(tag, node, column);
-  // The last vector may overlap the one before.
-  for (; column < width; column += kLanes) reduce_tile<1>(tag, node, std::min(column, width - kLanes));
-}
-
-template <class Element>
-void reduce_nodes(const SpmmProblem& problem, int64_t begin, int64_t end) {
-  // Finding all addresses first overlaps a lease's cache misses, and keeps id types out of the kernels.
-  const int64_t first = problem.indptr[begin];
-  const int64_t edges = problem.indptr[end] - first;
-  std::vector<const std::byte*> rows(edges + Node<Element>::kAhead, problem.out[begin]);
-  for (int64_t edge = 0; edge < edges; ++edge) rows[edge] = problem.rows[problem.indices[first + edge]];
-  for (int64_t node = begin; node < end; ++node) {
-    reduce_node<Element>({rows.data() + (problem.indptr[node] - first), problem.indptr[node + 1] - problem.indptr[node],
-                          reinterpret_cast<Element*>(problem.out[node]), problem.mean},
-                         problem.width);
+  constexpr int64_t kShort = hn::MaxLanes(short_tag);
+  const int64_t heads = problem.heads;
+  const int64_t width = heads == 1 ? problem.width : problem.width / heads;
+  for (int64_t head = 0; head < heads; ++head) {
+    int64_t at = head * width;
+    const int64_t end = at + width;
+    if (width >= kLanes) {
+      if constexpr (kFold == Fold::kSum || kFold == Fold::kWeightedSum) {
+        for (; at + 8 * kLanes <= end; at += 8 * kLanes) fold_tile<Element, kFold, 8>(tag, problem, piece, head, at);
+      }
+      for (; at + 4 * kLanes <= end; at += 4 * kLanes) fold_tile<Element, kFold, 4>(tag, problem, piece, head, at);
+      for (; at + 2 * kLanes <= end; at += 2 * kLanes) fold_tile<Element, kFold, 2>(tag, problem, piece, head, at);
+      for (; at < end; at += kLanes)
+        fold_tile<Element, kFold, 1>(tag, problem, piece, head, std::min(at, end - kLanes));
+    } else if (kShort < kLanes && width >= kShort) {
+      for (; at < end; at += kShort)
+        fold_tile<Element, kFold, 1>(short_tag, problem, piece, head, std::min(at, end - kShort));
+    } else {
+      for (; at < end; ++at) fold_tile<Element, kFold, 1>(hn::CappedTag<Sum, 1>(), problem, piece, head, at);
+    }
   }
 }
 
-void reduce_range(const SpmmProblem& problem, int64_t begin, int64_t end) {
-  switch (problem.type) {
-    case FloatType::kFloat16: return reduce_nodes<hwy::float16_t>(problem, begin, end);
-    case FloatType::kBFloat16: return reduce_nodes<hwy::bfloat16_t>(problem, begin, end);
-    case FloatType::kFloat32: return reduce_nodes<float>(problem, begin, end);
-    case FloatType::kFloat64: return reduce_nodes<double>(problem, begin, end);
+/// One thread's share of a pass.
+template <class Sum>
+class Folder {
+ public:
+  using FoldPiece = void (*)(const SpmmProblem&, const Piece<Sum>&);
+
+  Folder(const SpmmWork& work, FoldPiece fold, int pass) : work_(work), graph_(work.graph), fold_(fold), pass_(pass) {}
+
+  void fold_runs(int64_t first_item, int64_t last_item) {
+    for (int64_t item = first_item, begin = 0, end = 0; item < last_item; ++item) {
+      if (!work_.runs.find(graph_, pass_, item, begin, end)) continue;
+      const int64_t slot = work_.runs.slot(pass_, begin);
+      fold_edges(begin, end, {.out = reinterpret_cast<std::byte*>(run_sums(slot)), .winners = run_winners(slot)});
+    }
   }
+
+  void fold_nodes(int64_t node, int64_t last_node) {
+    const auto has_runs = [&](int64_t v) {
+      return Runs::singles_end(graph_.begin(v), graph_.end(v), pass_) < graph_.end(v);
+    };
+    while (node < last_node) {
+      if (has_runs(node)) {
+        fold_edges(graph_.begin(node), graph_.end(node), result_of(node));
+        ++node;
+        continue;
+      }
+      int64_t stop = pass_ == 0 ? last_node : node + 1;
+      while (stop < last_node && !has_runs(stop)) ++stop;
+      const int64_t first = graph_.begin(node);
+      find_rows(first, graph_.begin(stop));
+      for (; node < stop; ++node) {
+        Piece<Sum> piece = result_of(node);
+        piece.first = graph_.begin(node);
+        piece.count = piece.degree;
+        piece.rows = rows_.data() + (piece.first - first);
+        fold_(work_, piece);
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] Sum* run_sums(int64_t slot) const { return static_cast<Sum*>(work_.run_sums) + slot * work_.width; }
+  [[nodiscard]] Winner<Sum>* run_winners(int64_t slot) const {
+    return work_.is_extreme() ? static_cast<Winner<Sum>*>(work_.run_winners) + slot * work_.width : nullptr;
+  }
+
+  [[nodiscard]] Piece<Sum> result_of(int64_t node) const {
+    auto* winners = static_cast<Winner<Sum>*>(work_.winners);
+    return {.out = winners == nullptr ? work_.out[node] : nullptr,
+            .winners = winners == nullptr ? nullptr : winners + node * work_.width,
+            .wide_out = work_.wide_out,
+            .degree = graph_.degree(node)};
+  }
+
+  /// Finding all addresses first overlaps a lease's cache misses, and keeps id types out of the tiles.
+  void find_rows(int64_t begin, int64_t end) {
+    if (begin == end) return;
+    const int64_t count = end - begin;
+    rows_.resize(count + kAhead);
+    const RowMap rows = work_.rows;
+    const IdSpan indices = graph_.indices;
+    for (int64_t i = 0; i < count; ++i) rows_[i] = rows[indices.or_position(begin + i)];
+    std::fill_n(rows_.begin() + count, kAhead, rows_[count - 1]);
+  }
+
+  void fold_singles(int64_t begin, int64_t end, Piece<Sum> piece) {
+    find_rows(begin, end);
+    piece.rows = rows_.data();
+    piece.first = begin;
+    piece.count = end - begin;
+    fold_(work_, piece);
+  }
+
+  /// Single edges, then whole runs, then single edges again.
+  void fold_edges(int64_t begin, int64_t end, Piece<Sum> result) {
+    int64_t edge = Runs::singles_end(begin, end, pass_);
+    if (edge == end) return fold_singles(begin, end, result);
+    std::vector<Sum> sums(work_.width);
+    std::vector<Winner<Sum>> winners(work_.width);
+    fold_singles(begin, edge, {.out = reinterpret_cast<std::byte*>(sums.data()), .winners = winners.data()});
+    for (int level = 0; (level = Runs::level_at(edge, end, pass_)) >= 0; edge += Runs::length(level)) {
+      const Sum* run = run_sums(work_.runs.slot(level, edge));
+      const Winner<Sum>* ids = run_winners(work_.runs.slot(level, edge));
+      for (size_t i = 0; i < sums.size(); ++i) {
+        if (ids == nullptr) {
+          sums[i] += run[i];
+        } else if (beats(run[i], sums[i])) {
+          sums[i] = run[i];
+          winners[i] = ids[i];
+        }
+      }
+    }
+    result.carry = sums.data();
+    result.carry_winners = winners.data();
+    fold_singles(edge, end, result);
+  }
+
+  const SpmmWork& work_;
+  const Adjacency graph_;
+  FoldPiece fold_;
+  int pass_;
+  std::vector<const std::byte*> rows_;
+};
+
+void fold_items(const SpmmWork& work, int pass, int64_t begin, int64_t end) {
+  with_element(work.type, [&]<class Element>(Element) HWY_ATTR {
+    Folder<SumOf<Element>> folder(work,
+                                  work.is_extreme()         ? fold_piece<Element, Fold::kExtreme>
+                                  : work.mask != nullptr    ? fold_piece<Element, Fold::kMaskedSum>
+                                  : work.weights != nullptr ? fold_piece<Element, Fold::kWeightedSum>
+                                                            : fold_piece<Element, Fold::kSum>,
+                                  pass);
+    pass < work.runs.levels ? folder.fold_runs(begin, end) : folder.fold_nodes(begin, end);
+  });
 }
 
 }  // namespace featcache::HWY_NAMESPACE
@@ -122,13 +262,26 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace featcache {
 
-HWY_EXPORT(reduce_range);
+HWY_EXPORT(fold_items);
 
-void spmm_cpu(const SpmmProblem& problem) {
+void spmm_cpu(const SpmmWork& work) {
   constexpr int64_t kElementsPerTask = int64_t{1} << 17;
-  const int64_t rows_per_node = problem.edges / problem.destinations + 1;
-  parallel_for(problem.destinations, kElementsPerTask / std::max<int64_t>(problem.width, 16) / rows_per_node,
-               [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(reduce_range)(problem, begin, end); });
+  const int64_t rows_per_task = kElementsPerTask / std::max<int64_t>(work.width, 16);
+  for (int pass = 0; pass < work.runs.levels; ++pass) {
+    parallel_for(work.runs.count(pass), std::max<int64_t>(rows_per_task / Runs::length(0), 4),
+                 [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(fold_items)(work, pass, begin, end); });
+  }
+  // Tasks get equal shares of the rows that are read or written.
+  const Adjacency& graph = work.graph;
+  const auto node_at = [&](int64_t rows) {
+    const auto nodes = std::views::iota(int64_t{0}, graph.nodes.count);
+    return std::ranges::partition_point(nodes, [&](int64_t node) { return graph.begin(node) + node < rows; }) -
+           nodes.begin();
+  };
+  parallel_for(graph.edges() + graph.nodes.count, std::max<int64_t>(rows_per_task, 256),
+               [&](int64_t begin, int64_t end) {
+                 HWY_DYNAMIC_DISPATCH(fold_items)(work, work.runs.levels, node_at(begin), node_at(end));
+               });
 }
 
 }  // namespace featcache

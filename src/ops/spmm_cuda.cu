@@ -1,145 +1,209 @@
-// A group of threads adds up a tile of one node's row. A hub would keep its group busy long after all others are done,
-// so a first pass adds up each aligned run of kRunEdges edges that lies within one node, and the second adds those
-// sums.
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <type_traits>
-
-#include "core/arrays.h"
+// A group of threads reduces a tile of one node's row, or of one run's.
 #include "core/launch.cuh"
 #include "ops/spmm_kernels.h"
+#include "ops/words.cuh"
 
 namespace featcache {
 namespace {
 
 using cuda::kRowsAtOnce;
 
-constexpr int64_t kRunEdges = 512;
+enum class Fold { kSum, kMaskedSum, kExtreme };
 
-template <class Element>
-using Sum = std::conditional_t<std::is_same_v<Element, double>, double, float>;
-
-/// What a thread moves with one instruction.
-template <class Element, int kCount>
-struct alignas(sizeof(Element) * kCount) Word {
-  Element elements[kCount];
-};
-
-template <class Element>
 struct Pass {
+  int number;
   int group_bits;
   int64_t tiles_per_row;
-  /// A row per run. Null if no node has enough edges for one.
-  Sum<Element>* run_sums;
-  /// Whether this pass writes those, and not the output.
-  bool over_runs;
 };
 
-/// Adds word `word` of the rows of edges [begin, end), or with a negative `word` only helps the group to find them.
-template <class Element, int kCount>
-__device__ void add_edges(const SpmmProblem& problem, const cuda::RowGroup& group, int64_t begin, int64_t end,
-                          int64_t word, Sum<Element> (&sums)[kCount]) {
+/// The result so far for one word of a row. A minimum is kept as the maximum of the negated values.
+template <class Element, int kCount, Fold kFold>
+struct Tile {
+  using Sum = SumOf<Element>;
   using Packed = Word<Element, kCount>;
-  for (int64_t first = begin; first < end; first += group.size) {
-    const int edges = end - first < group.size ? static_cast<int>(end - first) : group.size;
-    const std::byte* own = group.lane < edges ? problem.rows[problem.indices[first + group.lane]] : nullptr;
-#pragma unroll 1
-    for (int edge = 0; edge < edges; edge += kRowsAtOnce) {
-      const Packed* rows[kRowsAtOnce];
-      Packed values[kRowsAtOnce] = {};
-#pragma unroll
-      for (int k = 0; k < kRowsAtOnce; ++k) rows[k] = reinterpret_cast<const Packed*>(group.from_lane(own, edge + k));
-#pragma unroll
-      for (int k = 0; k < kRowsAtOnce; ++k) {
-        if (word >= 0 && edge + k < edges) values[k] = rows[k][word];
-      }
-#pragma unroll
-      for (const Packed& value : values) {
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) sums[i] += static_cast<Sum<Element>>(value.elements[i]);
-      }
-    }
-  }
-}
+  using Winners = Word<Winner<Sum>, kCount>;
+  static constexpr bool kExtreme = kFold == Fold::kExtreme;
 
-template <class Element, int kCount>
-__global__ void FEATCACHE_KERNEL_BOUNDS spmm_kernel(SpmmProblem problem, Pass<Element> pass) {
-  const cuda::RowGroup group(pass.group_bits);
-  const int64_t tiles = (pass.over_runs ? problem.edges / kRunEdges : problem.destinations) * pass.tiles_per_row;
-  for (int64_t tile = group.index; tile < tiles; tile += group.count) {
-    const int64_t item = pass.tiles_per_row == 1 ? tile : tile / pass.tiles_per_row;
-    int64_t word = (tile - item * pass.tiles_per_row) * group.size + group.lane;
-    if (word * kCount >= problem.width) word = -1;
-    const int64_t begin = pass.over_runs ? item * kRunEdges : problem.indptr[item];
-    const int64_t end = pass.over_runs ? begin + kRunEdges : problem.indptr[item + 1];
-    if (pass.over_runs && problem.indptr[owner_of_edge(problem.indptr, problem.destinations, begin) + 1] < end)
-      continue;
-
-    const bool has_runs = !pass.over_runs && pass.run_sums != nullptr;
-    Sum<Element> sums[kCount] = {};
-    for (int64_t edge = begin; edge < end;) {
-      const int64_t stop = has_runs ? min(end, (edge / kRunEdges + 1) * kRunEdges) : end;
-      if (!has_runs || stop - edge < kRunEdges) {
-        add_edges<Element>(problem, group, edge, stop, word, sums);
-      } else if (word >= 0) {
-#pragma unroll
-        for (int i = 0; i < kCount; ++i) sums[i] += pass.run_sums[edge / kRunEdges * problem.width + word * kCount + i];
-      }
-      edge = stop;
-    }
-    if (word < 0) continue;
-
-    if (pass.over_runs) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) pass.run_sums[item * problem.width + word * kCount + i] = sums[i];
-      continue;
-    }
-    const bool divide = problem.mean && end - begin > 1;
-    Word<Element, kCount> result;
+  /// A thread with a negative `word` only helps its group to find rows.
+  __device__ Tile(const SpmmWork& work, int64_t own_word, int64_t begin)
+      : word(own_word), head(work.heads > 1 ? own_word * kCount / (work.width / work.heads) : 0) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      result.elements[i] = Element(divide ? sums[i] / static_cast<Sum<Element>>(end - begin) : sums[i]);
+      sums.elements[i] = kExtreme ? -INFINITY : 0;
+      winners.elements[i] = static_cast<Winner<Sum>>(begin);
     }
-    reinterpret_cast<Word<Element, kCount>*>(problem.out[item])[word] = result;
+  }
+
+  __device__ void take_edges(const SpmmWork& work, const cuda::RowGroup& group, int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += group.size) {
+      const int edges = end - first < group.size ? static_cast<int>(end - first) : group.size;
+      const std::byte* own = group.lane < edges ? work.rows[work.graph.source(first + group.lane)] : nullptr;
+#pragma unroll 1
+      for (int edge = 0; edge < edges; edge += kRowsAtOnce) {
+        const Packed* rows[kRowsAtOnce];
+        Packed values[kRowsAtOnce] = {};
+        Sum weights[kRowsAtOnce];
+#pragma unroll
+        for (int k = 0; k < kRowsAtOnce; ++k) rows[k] = reinterpret_cast<const Packed*>(group.from_lane(own, edge + k));
+#pragma unroll
+        for (int k = 0; k < kRowsAtOnce; ++k) {
+          const bool present = word >= 0 && edge + k < edges;
+          if (present) values[k] = rows[k][word];
+          weights[k] = present && work.weights != nullptr
+                           ? static_cast<const Sum*>(work.weights)[(first + edge + k) * work.heads + head]
+                           : 1;
+        }
+#pragma unroll
+        for (int k = 0; k < kRowsAtOnce; ++k) {
+          if (kFold == Fold::kSum || (word >= 0 && edge + k < edges))
+            take(work, first + edge + k, weights[k], values[k]);
+        }
+      }
+    }
+  }
+
+  __device__ void take(const SpmmWork& work, int64_t edge, Sum weight, const Packed& value) {
+    Winners mask = {};
+    Winner<Sum> id = 0;
+    if constexpr (kFold == Fold::kMaskedSum) {
+      mask = in_row<const Winners>(work, work.mask, work.graph.source(edge));
+      id = static_cast<Winner<Sum>>(work.graph.edge_ids.or_position(edge));
+    }
+    if (kExtreme && work.reduce == Reduce::kMin) weight = -weight;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const auto element = static_cast<Sum>(value.elements[i]);
+      if constexpr (kExtreme) {
+        compete(i, weight * element, static_cast<Winner<Sum>>(edge));
+      } else if (mask.elements[i] == id) {
+        sums.elements[i] = fma(weight, element, sums.elements[i]);
+      }
+    }
+  }
+
+  __device__ void compete(int i, Sum value, Winner<Sum> id) {
+    if (!beats(value, sums.elements[i])) return;
+    sums.elements[i] = value;
+    winners.elements[i] = id;
+  }
+
+  __device__ void take_run(const SpmmWork& work, int64_t slot) {
+    const auto run = in_row<decltype(sums)>(work, work.run_sums, slot);
+    const Winners ids = kExtreme ? in_row<Winners>(work, work.run_winners, slot) : Winners();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kExtreme) {
+        compete(i, run.elements[i], ids.elements[i]);
+      } else {
+        sums.elements[i] += run.elements[i];
+      }
+    }
+  }
+
+  __device__ void store_run(const SpmmWork& work, int64_t slot) const {
+    in_row<decltype(sums)>(work, work.run_sums, slot) = sums;
+    if constexpr (kExtreme) in_row<Winners>(work, work.run_winners, slot) = winners;
+  }
+
+  __device__ void store_node(const SpmmWork& work, int64_t node, int64_t degree) {
+    if (kExtreme && work.winners != nullptr) {
+      in_row<Winners>(work, work.winners, node) = winners;
+      return;
+    }
+    Packed narrow;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      Sum& sum = sums.elements[i];
+      if (kExtreme) sum = degree == 0 ? 0 : work.reduce == Reduce::kMin ? -sum : sum;
+      if (kFold == Fold::kSum && work.reduce == Reduce::kMean && degree > 1) sum /= static_cast<Sum>(degree);
+      narrow.elements[i] = Element(sum);
+    }
+    if (sizeof(Element) < sizeof(Sum) && work.wide_out) {
+      reinterpret_cast<decltype(sums)*>(work.out[node])[word] = sums;
+    } else {
+      reinterpret_cast<Packed*>(work.out[node])[word] = narrow;
+    }
+  }
+
+  /// This thread's word in a packed table as wide as the rows.
+  template <class T, class Void>
+  __device__ T& in_row(const SpmmWork& work, Void* table, int64_t row) const {
+    return static_cast<T*>(table)[row * (work.width / kCount) + word];
+  }
+
+  int64_t word;
+  int64_t head;
+  Word<Sum, kCount> sums;
+  Winners winners;
+};
+
+template <class Element, int kCount, Fold kFold>
+__global__ void FEATCACHE_KERNEL_BOUNDS spmm_kernel(SpmmWork work, Pass pass) {
+  const cuda::RowGroup group(pass.group_bits);
+  const int64_t tiles = work.runs.items(work.graph, pass.number) * pass.tiles_per_row;
+  for (int64_t index = group.index; index < tiles; index += group.count) {
+    const int64_t item = pass.tiles_per_row == 1 ? index : index / pass.tiles_per_row;
+    int64_t begin = 0;
+    int64_t end = 0;
+    if (!work.runs.find(work.graph, pass.number, item, begin, end)) continue;
+    const int64_t word = (index - item * pass.tiles_per_row) * group.size + group.lane;
+    Tile<Element, kCount, kFold> tile(work, word * kCount < work.width ? word : -1, begin);
+    for (int64_t edge = begin; edge < end;) {
+      if (const int level = Runs::level_at(edge, end, pass.number); level >= 0) {
+        if (tile.word >= 0) tile.take_run(work, work.runs.slot(level, edge));
+        edge += Runs::length(level);
+      } else {
+        const int64_t stop = Runs::singles_end(edge, end, pass.number);
+        tile.take_edges(work, group, edge, stop);
+        edge = stop;
+      }
+    }
+    if (tile.word < 0) continue;
+    if (pass.number < work.runs.levels) {
+      tile.store_run(work, work.runs.slot(pass.number, begin));
+    } else {
+      tile.store_node(work, item, end - begin);
+    }
   }
 }
 
-template <class Element, int kCount>
-void launch_words(const SpmmProblem& problem, Placement where, Stream stream) {
-  const int64_t words = problem.width / kCount;
+/// Returns false, with nothing done, unless rows divide into words of kCount elements.
+template <class Element, int kCount, Fold kFold>
+bool launch_passes(const SpmmWork& work, Stream stream) {
+  if (work.width / work.heads % kCount != 0 || !fits_words(work.rows, sizeof(Element), kCount) ||
+      !fits_words(work.out, work.wide_out ? sizeof(SumOf<Element>) : sizeof(Element), kCount)) {
+    return false;
+  }
+  const int64_t words = work.width / kCount;
   const int group_bits = cuda::row_group_bits(words);
-  Pass<Element> pass{group_bits, ceil_div(words, int64_t{1} << group_bits), nullptr, true};
-  const int64_t threads_per_row = pass.tiles_per_row << group_bits;
-  Array run_sums;
-  if (const int64_t runs = problem.edges / kRunEdges; runs > 0 && problem.degree_bound >= kRunEdges) {
-    run_sums = make_records<Sum<Element>>(runs * problem.width, where, stream);
-    pass.run_sums = elements<Sum<Element>>(run_sums);
-    cuda::launch(spmm_kernel<Element, kCount>, runs * threads_per_row, stream, problem, pass);
+  for (Pass pass{0, group_bits, ceil_div(words, int64_t{1} << group_bits)}; pass.number <= work.runs.levels;
+       ++pass.number) {
+    cuda::launch(spmm_kernel<Element, kCount, kFold>,
+                 work.runs.items(work.graph, pass.number) * pass.tiles_per_row << group_bits, stream, work, pass);
   }
-  pass.over_runs = false;
-  cuda::launch(spmm_kernel<Element, kCount>, problem.destinations * threads_per_row, stream, problem, pass);
+  return true;
 }
 
-template <class Element>
-void launch_elements(const SpmmProblem& problem, Placement where, Stream stream) {
-  constexpr int kBytes = sizeof(Element);
-  const int64_t alignment = common_alignment(problem.rows, problem.out, problem.width * kBytes);
-  if (alignment == 16) return launch_words<Element, 16 / kBytes>(problem, where, stream);
-  if (alignment >= 2 * kBytes) return launch_words<Element, 2>(problem, where, stream);
-  launch_words<Element, 1>(problem, where, stream);
+/// Tries each word size in turn.
+template <class Element, Fold kFold, int... kCounts>
+void launch_widest(const SpmmWork& work, Stream stream) {
+  static_cast<void>((launch_passes<Element, kCounts, kFold>(work, stream) || ...));
 }
 
 }  // namespace
 
-void spmm_cuda(const SpmmProblem& problem, int device, Stream stream) {
-  const Placement where = Placement::cuda(device);
-  switch (problem.type) {
-    case FloatType::kFloat16: return launch_elements<__half>(problem, where, stream);
-    case FloatType::kBFloat16: return launch_elements<__nv_bfloat16>(problem, where, stream);
-    case FloatType::kFloat32: return launch_elements<float>(problem, where, stream);
-    case FloatType::kFloat64: return launch_elements<double>(problem, where, stream);
-  }
+void spmm_cuda(const SpmmWork& work, Stream stream) {
+  with_device_element(work.type, [&]<class Element>(Element*) {
+    // Winners take as many registers as sums do, so those folds have shorter words.
+    constexpr int kWithWinners = 16 / sizeof(SumOf<Element>);
+    if (work.is_extreme()) {
+      launch_widest<Element, Fold::kExtreme, kWithWinners, 1>(work, stream);
+    } else if (work.mask != nullptr) {
+      launch_widest<Element, Fold::kMaskedSum, kWithWinners, 1>(work, stream);
+    } else {
+      launch_widest<Element, Fold::kSum, 16 / sizeof(Element), 2, 1>(work, stream);
+    }
+  });
 }
 
 }  // namespace featcache

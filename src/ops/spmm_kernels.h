@@ -1,30 +1,58 @@
 #pragma once
 
-#include "core/row_map.h"
-#include "featcache/device.h"
+#include <type_traits>
+
+#include "core/floats.h"
+#include "core/operation.h"
+#include "featcache/spmm.h"
+#include "ops/runs.h"
 
 namespace featcache {
 
-enum class FloatType { kFloat16, kBFloat16, kFloat32, kFloat64 };
+/// The low bits of an edge's position, which tell it from the other edges of its node. It is as wide as a sum.
+template <class Sum>
+using Winner = std::conditional_t<sizeof(Sum) == 8, uint64_t, uint32_t>;
 
-/// A checked product. A node's rows are added in the order of its edges, except that the GPU groups those of hubs.
+/// Whether a later value takes the place of the maximum so far. The first NaN stays.
+template <class Sum>
+FEATCACHE_HOST_DEVICE bool beats(Sum value, Sum best) {
+  return !(value <= best) && best == best;  // NOLINT(misc-redundant-expression): false for a NaN.
+}
+
+/// A checked product. A node's rows are taken in the order of its edges, grouped as runs.h says.
 struct SpmmProblem {
-  const int64_t* indptr;
-  IdSpan indices;
-  int64_t destinations;
-  int64_t edges;
-  /// No node has more edges.
-  int64_t degree_bound;
+  Adjacency graph;
   RowMap rows;
-  RowMap out;
+  FloatType type;
   /// Elements per row.
   int64_t width;
-  FloatType type;
-  bool mean;
+  Reduce reduce = Reduce::kSum;
+  /// Null, or `heads` sums for each edge, in stored order. Each is for an equal share of the row.
+  const void* weights = nullptr;
+  int64_t heads = 1;
+  RowMap out = {};
+  /// Whether `out` holds sums, and not `type`.
+  bool wide_out = false;
+  /// For a maximum or a minimum: if set, it gets the packed `Winner` of each element, and `out` is not written.
+  void* winners = nullptr;
+  /// For a sum: if set, it has a packed `Winner` for each element of `rows`, and only an element whose winner is the
+  /// edge's id counts.
+  const void* mask = nullptr;
+
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_extreme() const {
+    return reduce == Reduce::kMax || reduce == Reduce::kMin;
+  }
 };
 
-void spmm_cpu(const SpmmProblem& problem);
-/// Queues the product on the device, which must be current.
-void spmm_cuda(const SpmmProblem& problem, int device, Stream stream);
+/// The problem, and room for the results of its runs: `width` sums, and for an extreme as many winners, per slot.
+struct SpmmWork : SpmmProblem {
+  Runs runs;
+  void* run_sums;
+  void* run_winners;
+};
+
+void spmm_cpu(const SpmmWork& work);
+/// Queues the product on the current device.
+void spmm_cuda(const SpmmWork& work, Stream stream);
 
 }  // namespace featcache

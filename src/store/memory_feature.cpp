@@ -65,11 +65,9 @@ class HostMemoryFeature final : private UpdateTarget, public HostTier {
 
   [[nodiscard]] RowMap pinned_rows() const override {
     if (placement() != Placement::pinned() || table_.size() == 0) return {};
-    // Only its start may be pinned, or it may be in pieces that the device sees at unrelated addresses.
-    const auto [low, high] = address_range(table_);
-    const std::byte* first = cuda::device_address(low);
-    if (first == nullptr || cuda::device_address(high - 1) != first + (high - 1 - low)) return {};
-    return RowMap::strided(first + (static_cast<const std::byte*>(table_.data()) - low), table_.strides()[0]);
+    const std::byte* address = mapped_address(table_);
+    if (address == nullptr) return {};
+    return RowMap::strided(address, table_.strides()[0]);
   }
 
   void read_in_place(const std::function<cuda::Event()>& queue) override {

@@ -59,11 +59,11 @@ Graph place_graph(const Graph& graph, JobResult& result) {
 
 /// A mean over each block in turn, the first straight from the caches' slots.
 std::vector<Array> aggregate(const Batch& batch) {
-  constexpr SpmmOptions kMean{.reduce = Reduce::kMean};
+  const SpmmOptions mean{.reduce = Reduce::kMean};
   std::vector<Array> layers;
   layers.reserve(batch.blocks.size());
   for (const Graph& block : batch.blocks) {
-    layers.push_back(layers.empty() ? spmm(block, batch.lease, kMean) : spmm(block, layers.back(), kMean));
+    layers.push_back(layers.empty() ? spmm(block, batch.lease, mean) : spmm(block, layers.back(), mean));
   }
   return layers;
 }

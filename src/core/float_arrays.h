@@ -1,0 +1,18 @@
+// Checking arrays of floats. `what` names the array in messages, in the plural: "the weights".
+#pragma once
+
+#include <string_view>
+
+#include "core/floats.h"
+#include "featcache/array.h"
+
+namespace featcache {
+
+/// Throws for any other dtype.
+FloatType float_type(DType dtype, std::string_view what);
+DType dtype_of(FloatType type);
+
+/// Throws unless the array has packed rows of aligned floats.
+FloatTable float_table(const ArrayView& array, std::string_view what);
+
+}  // namespace featcache

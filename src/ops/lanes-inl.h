@@ -1,0 +1,77 @@
+// Vectors of sums from and to memory of any float type. Highway includes this once per instruction set.
+#if defined(FEATCACHE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FEATCACHE_LANES_INL_H
+#undef FEATCACHE_LANES_INL_H
+#else
+#define FEATCACHE_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <type_traits>
+
+#include "core/floats.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace featcache::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class Element>
+using SumOf = std::conditional_t<std::is_same_v<Element, double>, double, float>;
+
+/// Calls `visit` with a zero of Highway's type for the elements.
+template <class Visit>
+void with_element(FloatType type, const Visit& visit) {
+  switch (type) {
+    case FloatType::kFloat16: return visit(hwy::float16_t{});
+    case FloatType::kBFloat16: return visit(hwy::bfloat16_t{});
+    case FloatType::kFloat32: return visit(float{});
+    case FloatType::kFloat64: return visit(double{});
+  }
+}
+
+/// Highway's own conversions of single halves know no infinity.
+template <class Tag, class Element>
+inline constexpr bool kIsSingleFloat16 = std::is_same_v<Element, hwy::float16_t> && hn::MaxLanes(Tag()) == 1;
+
+template <class Tag, class Element>
+HWY_INLINE hn::Vec<Tag> load(Tag tag, const Element* from) {
+  if constexpr (std::is_floating_point_v<Element>) {
+    return hn::LoadU(tag, from);
+  } else if constexpr (kIsSingleFloat16<Tag, Element>) {
+    return hn::Set(tag, from_float16(same_bits<uint16_t>(*from)));
+  } else {
+    return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<Element, Tag>(), from));
+  }
+}
+
+template <class Tag, class Element>
+HWY_INLINE void store(Tag tag, hn::Vec<Tag> sum, Element* to) {
+  if constexpr (std::is_floating_point_v<Element>) {
+    hn::StoreU(sum, tag, to);
+  } else if constexpr (kIsSingleFloat16<Tag, Element>) {
+    *to = same_bits<Element>(to_float16(hn::GetLane(sum)));
+  } else {
+    if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
+      // Highway truncates, so round to nearest even first. A NaN's payload might carry into its sign.
+      const hn::RebindToUnsigned<Tag> bit_tag;
+      const auto bits = hn::BitCast(bit_tag, hn::IfThenElse(hn::Eq(sum, sum), sum, hn::Set(tag, __builtin_nanf(""))));
+      const auto half = hn::Add(hn::Set(bit_tag, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(bit_tag, 1)));
+      sum = hn::BitCast(tag, hn::And(hn::Add(bits, half), hn::Set(bit_tag, 0xffff0000U)));
+    }
+    const hn::Rebind<Element, Tag> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, sum), narrow, to);
+  }
+}
+
+/// The lanes whose winner is this edge.
+template <class Tag, class Id>
+HWY_INLINE hn::Mask<Tag> won_by(Tag tag, const Id* winners, int64_t edge) {
+  const hn::RebindToUnsigned<Tag> id_tag;
+  return hn::RebindMask(tag, hn::Eq(hn::LoadU(id_tag, winners), hn::Set(id_tag, static_cast<Id>(edge))));
+}
+
+}  // namespace featcache::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,167 @@
+// A batch of sparse matrices is one block-diagonal matrix, and so a graph from the rows of the dense matrices to those
+// of the result.
+#include "featcache/sparse_bmm.h"
+
+#include "core/fail.h"
+#include "graph/grouping.h"
+#include "ops/aggregation.h"
+#include "ops/ops_steps.h"
+#include "ops/sddmm_kernels.h"
+
+namespace featcache {
+namespace {
+
+/// The rows of all matrices of a (B, N, W) array, as one matrix.
+Array stacked(const ArrayView& matrices, const char* what) {
+  const Shape& shape = matrices.shape();
+  const Shape& strides = matrices.strides();
+  if (matrices.size() > 0 && shape[0] > 1 && shape[1] > 1 && strides[0] != shape[1] * strides[1]) {
+    fail<ValueError>("{} have the strides {}, but their rows must be evenly spaced; copy them with Array::copy_of",
+                     what, shape_text(strides));
+  }
+  return relaid(Array::borrow(matrices), 0, matrices.dtype(), {shape[0] * shape[1], shape[2]},
+                {strides[shape[1] > 1 ? 1 : 0], strides[2]});
+}
+
+void check_dense(const ArrayView& matrices, const char* what, const Shape& sparse, int64_t rows) {
+  const Shape& shape = matrices.shape();
+  if (shape.size() != 3 || shape[0] != sparse[0] || shape[1] != rows) {
+    fail<ValueError>("{} have the shape {}, but sparse matrices of shape {} need ({}, {}, N)", what, shape_text(shape),
+                     shape_text(sparse), sparse[0], rows);
+  }
+}
+
+void check_sparse_shape(const Shape& shape) {
+  if (shape.size() != 3) fail<ValueError>("sparse matrices have the shape (B, M, K), not {}", shape_text(shape));
+  for (const int64_t extent : {shape[1], shape[2]}) byte_size({shape[0], extent}, kInt64);
+}
+
+/// The checked entries, in the rows and the columns of the block-diagonal matrix.
+struct Entries {
+  int64_t count;
+  Array rows;
+  Array columns;
+  bool rows_ascend;
+};
+
+Entries checked_entries(const Operation& op, const ArrayView& indices, const Shape& shape, bool transposed) {
+  const Array axes[] = {id_row(indices, 3, 0, "sparse index array"), id_row(indices, 3, 1, "sparse index array"),
+                        id_row(indices, 3, 2, "sparse index array")};
+  op.use(indices, "the indices", "are");
+  const int row_axis = transposed ? 2 : 1;
+  const int column_axis = 3 - row_axis;
+  const int64_t count = axes[0].size();
+  Entries entries{count, op.empty({count}, id_type_for(shape[0] * shape[row_axis])),
+                  op.empty({count}, id_type_for(shape[0] * shape[column_axis])), true};
+  const Array record = op.zeroed(op.records<EntryFindings>(1));
+  op.for_each(count, StackEntries{id_span(axes[0]), id_span(axes[row_axis]), id_span(axes[column_axis]), shape[0],
+                                  shape[row_axis], shape[column_axis], id_sink(entries.rows), id_sink(entries.columns),
+                                  elements<EntryFindings>(record)});
+  const EntryFindings findings = op.fetch(elements<EntryFindings>(record));
+  if (findings.out_of_range.found()) {
+    const int64_t entry = findings.out_of_range.item();
+    Shape place;
+    for (const Array& axis : axes) place.push_back(op.fetch(id_span(axis), entry));
+    fail<IndexError>("entry {} is at {}, which is out of range for sparse matrices of shape {}", entry,
+                     shape_text(place), shape_text(shape));
+  }
+  entries.rows_ascend = !findings.descent.found();
+  return entries;
+}
+
+Array batched_product(const ArrayView& indices, const ArrayView& values, const Shape& shape, const ArrayView& dense,
+                      bool transposed, const MutableArrayView* out, Stream stream) {
+  const char* what = transposed ? "the gradients" : "the dense matrices";
+  check_sparse_shape(shape);
+  const int64_t out_rows = shape[transposed ? 2 : 1];
+  const int64_t in_rows = shape[transposed ? 1 : 2];
+  check_dense(dense, what, shape, in_rows);
+  // Empty dense matrices may have no address to tell their place by.
+  const Operation op(dense.data() == nullptr && out != nullptr ? out->placement() : dense.placement(),
+                     transposed ? "the gradients are" : "the dense matrices are", stream);
+  const Rows all_rows = stacked(dense, what);
+  const FloatRows input(op, all_rows, what, shape[0] * in_rows, "columns");
+  if (values.shape().size() != 1)
+    fail<ValueError>("the sparse values must have one dimension, not the shape {}", shape_text(values.shape()));
+  const Entries entries = checked_entries(op, indices, shape, transposed);
+  FloatTable weights = use_floats(op, values, "the values", entries.count, "entries");
+  Array result = result_array(op, out, {shape[0], out_rows, dense.shape()[2]}, dense.dtype(), {&dense, &values});
+  const Array result_rows = stacked(result, "the output's matrices");
+  if (result.size() == 0) return result;
+
+  const int64_t nodes = shape[0] * out_rows;
+  Grouping by_row;
+  Array columns = entries.columns;
+  if (entries.rows_ascend) {
+    by_row.offsets = group_sorted(op, id_span(entries.rows), entries.count, nodes);
+  } else {
+    by_row = group_by(op, id_span(entries.rows), entries.count, nodes);
+    weights.order = id_span(by_row.order);
+    columns = gather_ids(op, id_span(entries.columns), weights.order, entries.count, columns.dtype());
+  }
+  const Adjacency graph{.nodes = {elements<int64_t>(by_row.offsets), nodes, entries.count},
+                        .indices = id_span(columns),
+                        .sources = shape[0] * in_rows,
+                        .degree_bound = op.on_device() ? entries.count : largest_group(op, by_row.offsets)};
+  Aggregation{op, graph, Reduce::kSum, {weights}}.forward(input, result_rows);
+  return result;
+}
+
+Array entry_products(const ArrayView& indices, const Shape& shape, const ArrayView& dense, const ArrayView& grad,
+                     const MutableArrayView* out, Stream stream) {
+  check_sparse_shape(shape);
+  check_dense(dense, "the dense matrices", shape, shape[2]);
+  require_like(grad, "the gradients", {shape[0], shape[1], dense.shape()[2]}, dense.dtype(),
+               "the result of sparse_bmm");
+  const Operation op(indices.data() != nullptr ? indices.placement() : dense.placement(), "the indices are", stream);
+  const Array from = stacked(dense, "the dense matrices");
+  const Array to = stacked(grad, "the gradients");
+  const FloatType type = use_floats(op, from, "the dense matrices", shape[0] * shape[2], "columns").type;
+  use_floats(op, to, "the gradients", shape[0] * shape[1], "rows");
+  const Entries entries = checked_entries(op, indices, shape, false);
+  Array result = result_array(op, out, {entries.count}, grad.dtype(), {&dense, &grad});
+  run_sddmm(op, {.graph = {.nodes = {.items = entries.count}, .indices = id_span(entries.columns)},
+                 .owners = id_span(entries.rows),
+                 .sources = rows_of(from),
+                 .type = type,
+                 .destinations = rows_of(to),
+                 .wide_destinations = false,
+                 .heads = 1,
+                 .head_width = dense.shape()[2],
+                 .out = float_table(result, "the output's rows")});
+  return result;
+}
+
+}  // namespace
+
+Array sparse_bmm(const ArrayView& indices, const ArrayView& values, const Shape& shape, const ArrayView& dense,
+                 Stream stream) {
+  return batched_product(indices, values, shape, dense, false, nullptr, stream);
+}
+
+void sparse_bmm_into(const ArrayView& indices, const ArrayView& values, const Shape& shape, const ArrayView& dense,
+                     const MutableArrayView& out, Stream stream) {
+  batched_product(indices, values, shape, dense, false, &out, stream);
+}
+
+Array sparse_bmm_dense_grad(const ArrayView& indices, const ArrayView& values, const Shape& shape,
+                            const ArrayView& grad, Stream stream) {
+  return batched_product(indices, values, shape, grad, true, nullptr, stream);
+}
+
+void sparse_bmm_dense_grad_into(const ArrayView& indices, const ArrayView& values, const Shape& shape,
+                                const ArrayView& grad, const MutableArrayView& out, Stream stream) {
+  batched_product(indices, values, shape, grad, true, &out, stream);
+}
+
+Array sparse_bmm_values_grad(const ArrayView& indices, const Shape& shape, const ArrayView& dense,
+                             const ArrayView& grad, Stream stream) {
+  return entry_products(indices, shape, dense, grad, nullptr, stream);
+}
+
+void sparse_bmm_values_grad_into(const ArrayView& indices, const Shape& shape, const ArrayView& dense,
+                                 const ArrayView& grad, const MutableArrayView& out, Stream stream) {
+  entry_products(indices, shape, dense, grad, &out, stream);
+}
+
+}  // namespace featcache
