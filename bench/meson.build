@@ -5,3 +5,10 @@ endif
 
 update_bench = executable('update_bench', 'update_bench.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: [featcache_internal, rocksdb])
+
+google_benchmark = dependency('benchmark', required: get_option('tests'), include_type: 'system')
+if google_benchmark.found()
+  # All that it times is in the library.
+  kernel_bench = executable('kernel_bench', 'kernel_bench.cpp',
+    dependencies: [featcache_internal, google_benchmark], override_options: ['optimization=1'])
+endif

@@ -40,7 +40,7 @@ else
   fi
   for sanitiser in address,undefined thread; do
     configure_sanitised $sanitiser
-    TSAN_OPTIONS="suppressions='$root/tests/tsan_suppressions.txt'" run_tests "$folder"
+    TSAN_OPTIONS="suppressions='$root/tests/tsan_suppressions.txt'" run_tests "$folder" --no-suite full
   done
 fi
 

@@ -1,4 +1,4 @@
-test_headers = include_directories('.', '../tools')
+test_headers = include_directories('.', '../tools', '../examples/training')
 rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h')
 test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system'), rapidcheck]
 # Tests spend their time in the library, and compile much faster like this.
@@ -6,24 +6,30 @@ quick = ['optimization=0']
 test_settings = {'protocol': 'gtest', 'timeout': 900}
 
 test_support = static_library('test_support',
-  'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp', 'support/tables.cpp',
-  include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
+  'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp',
+  'support/reference.cpp', 'support/tables.cpp',
+  link_with: tu_dataset, include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
   'support/stacks.cpp', 'store/cache_test.cpp', 'store/coherence_test.cpp', 'store/conformance_test.cpp',
   'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/model_test.cpp', 'store/update_test.cpp',
-  'graph/graph_test.cpp', 'graph/sample_test.cpp', 'ops/spmm_test.cpp', 'loader/loader_test.cpp',
+  'graph/batching_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp', 'graph/sampling_methods_test.cpp',
+  'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
+  'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
   'loader/refresh_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick)
 
 host_tests = executable('host_tests',
-  'host_main.cpp', 'core/array_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp', 'io/sweep_test.cpp',
+  'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp',
+  'io/sweep_test.cpp',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
   'store/update_folder_test.cpp', 'store/update_queue_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: test_deps, override_options: quick)
 test('host', host_tests, kwargs: test_settings)
+whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
+test('host_whole_bunny', host_tests, kwargs: whole_bunny)
 
 # ptxsim stands in for this version of the runtime only.
 simulator = []
@@ -50,11 +56,15 @@ configure_file(output: 'test_paths.h', configuration: {
   'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
 })
 
-program_tests = executable('program_tests', 'tools/program_test.cpp',
+program_tests = executable('program_tests', 'tools/program_test.cpp', 'tools/trainers_test.cpp',
   link_with: test_support, include_directories: test_headers, override_options: quick,
   dependencies: [test_deps, json, dependency('gtest', main: true, include_type: 'system')])
-test('programs', program_tests, kwargs: test_settings,
-  depends: [featcache_cli, featcache_bench, aggregate_example, embedding_example, simulator])
+test('programs', program_tests, args: '--gtest_filter=-Slow*', kwargs: test_settings,
+  depends: [featcache_cli, featcache_bench, aggregate_example, embedding_example, trainers, simulator])
+test('accuracy', program_tests, args: '--gtest_filter=Slow*', suite: 'full', kwargs: test_settings,
+  depends: [featcache_cli, trainers])
+small_kernel_bench = ['--small', '--benchmark_min_time=0']
+test('kernel_bench_runs', kernel_bench, args: small_kernel_bench, timeout: 300)
 test('update_bench_runs', update_bench, args: ['--rows', '2000', '--repeats', '1'], timeout: 300)
 
 if have_cuda
@@ -65,6 +75,7 @@ if have_cuda
     cuda_args: cuda_args, link_language: 'cpp',
     include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)
   test('gpu', gpu_tests, depends: simulator, priority: 1, kwargs: test_settings)
+  test('gpu_whole_bunny', gpu_tests, depends: simulator, priority: 1, kwargs: whole_bunny)
 endif
 
 if simulator_path != ''
@@ -74,5 +85,7 @@ if simulator_path != ''
       env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string(), 'RC_PARAMS': f'seed=1@seed@ max_success=5'},
       suite: seed > 2 ? 'full' : [])
   endforeach
+  test('gpu_kernel_bench_runs', kernel_bench, args: [small_kernel_bench, '--benchmark_filter=cuda'], depends: simulator,
+    env: {'LD_PRELOAD': simulator_path}, timeout: 300)
   test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)
 endif

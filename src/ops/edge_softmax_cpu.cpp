@@ -22,6 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class Sum>
 void exponentiate(Sum* values, int64_t count) {
   const hn::ScalableTag<Sum> tag;
+  static_assert(hn::MaxLanes(tag) <= kSoftmaxSpareValues);
   const auto lowest = hn::Set(tag, sizeof(Sum) == 8 ? -800 : -200);
   for (int64_t at = 0; at < count; at += hn::MaxLanes(tag)) {
     const auto x = hn::LoadU(tag, values + at);
@@ -142,7 +143,7 @@ class Chunk {
   }
 
   [[nodiscard]] std::vector<Sum> read(const FloatTable table) const {
-    std::vector<Sum> buffer((end_ - begin_) * heads_ + HWY_MAX_BYTES / sizeof(Sum));
+    std::vector<Sum> buffer((end_ - begin_) * heads_ + kSoftmaxSpareValues);
     if (is_like_buffer(table)) {
       std::memcpy(buffer.data(), table.row(begin_), (end_ - begin_) * table.stride);
       return buffer;

@@ -41,6 +41,9 @@ struct ScaledSum {
   }
 };
 
+/// After the values in a buffer on the CPU, to fill the last vector.
+inline constexpr size_t kSoftmaxSpareValues = 16;
+
 void edge_softmax_cpu(const SoftmaxProblem& problem);
 void edge_softmax_cuda(const Operation& op, const SoftmaxProblem& problem);
 

@@ -169,6 +169,11 @@ TEST_F(Datasets, SamplesPastTwoToThe31EdgesWithInt32Ids) {
     EXPECT_EQ(sources_by_node(result.blocks[0], ids_of(result.input_nodes)),
               (std::vector<Ids>{{2, 1}, Ids(fanout, 0)}));
   }
+  for (const bool labor : {false, true}) {
+    const Sample result = sample(graph, Ids{1}, {{40}, 0, {.replace = true, .labor = labor, .edge_ids = true}});
+    EXPECT_THAT(ids_of(result.edge_ids[0]), testing::Each(testing::AnyOf(kHubDegree, kHubDegree + 1)));
+    EXPECT_THAT(ids_of(result.input_nodes), testing::ElementsAre(1, 2));
+  }
 }
 
 TEST_F(Datasets, GenerateMakesARepeatablePowerLawGraph) {

@@ -1,6 +1,8 @@
 // The CPU and the GPU agree.
+#include <cmath>
+
 #include "support/gpu.h"
-#include "support/graphs.h"
+#include "support/placed.h"
 
 namespace featcache::test {
 namespace {
@@ -20,11 +22,52 @@ TEST(Parity, SamplesAreIdentical) {
   }
 }
 
+TEST(Parity, EverySamplingMethodIsIdenticalFromDeviceAndFromPinnedMemory) {
+  const UserStream stream;
+  const Graph graph = skewed_graph(300, 4000, kInt32);
+  Values values = random_values(4000);
+  for (double& value : values) value = value < -0.8 ? 0 : std::exp(6 * value);
+  const Array weights = floats_as(values, kFloat32, {4000});
+  for (int method = 0; method < 16; ++method) {
+    const bool labor = (method & 2) != 0;
+    const bool edges = (method & 8) != 0;
+    const Array seeds = reshaped(random_ids(24, 100, method), edges ? Shape{2, 12} : Shape{24});
+    const auto draw = [&](Placement graph_place, Placement seed_place) {
+      SampleOptions options{{method % 3 == 0 ? 50 : 5, 3}, 7, {.replace = (method & 1) != 0, .labor = labor}, 11};
+      options.sampling.batch_dependency = labor ? 4 : 1;
+      options.sampling.edge_ids = true;
+      if ((method & 4) != 0) options.sampling.weights = weights.to(graph_place);
+      if (edges) options.sampling.negatives = 2;
+      if (edges) options.sampling.exclude = Exclude::kSeedEdgesAndReverses;
+      const Sample result = sample(graph.to(graph_place), seeds.to(seed_place), options, stream);
+      EXPECT_EQ(result.input_nodes.placement(), seed_place);
+      synchronize(seed_place, stream);
+      return flatten(result);
+    };
+    const std::vector<Ids> expected = with_threads(1, [&] { return draw("cpu", "cpu"); });
+    EXPECT_TRUE(with_threads(4, [&] { return draw("pinned", "cpu"); }) == expected) << method;
+    EXPECT_TRUE(draw("cuda:0", "cuda:0") == expected) << method;
+    EXPECT_TRUE(draw("pinned", "cuda:0") == expected) << method;
+  }
+}
+
+TEST(Parity, ATransposeThatOneStreamMadeServesAnother) {
+  const Graph graph = skewed_graph(100, 900);
+  const Array grad = floats_as(random_values(100 * 8), kFloat32, {100, 8});
+  const Graph on_device = graph.to("cuda:0");
+  const Array device_grad = grad.to("cuda:0");
+  const UserStream first;
+  const UserStream second;
+  const Array held = spmm_rows_grad(on_device, {}, device_grad, {}, first);
+  EXPECT_TRUE(bytes_of(Array::copy_of(spmm_rows_grad(on_device, {}, device_grad, {}, second), "cpu", second)) ==
+              bytes_of(spmm_rows_grad(graph, {}, grad)));
+}
+
 TEST(Parity, AggregatesHaveTheSameBits) {
-  const Graph graph = skewed_graph(200, 2000);
+  const Graph graph = skewed_graph(200, 5000);
   for (const DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
     const Array rows = floats_as(random_values(200 * 40), dtype, {200, 40});
-    for (const Reduce reduce : {Reduce::kSum, Reduce::kMean}) {
+    for (const Reduce reduce : kReductions) {
       EXPECT_TRUE(bytes_of(spmm(graph.to("cuda:0"), rows.to("cuda:0"), {reduce})) ==
                   bytes_of(spmm(graph, rows, {reduce})))
           << dtype.name();
@@ -38,6 +81,19 @@ TEST(Parity, OperandsOnDifferentSidesAreAPlacementError) {
   EXPECT_RAISES(PlacementError, spmm(graph, rows.to("cuda:0")), "graph is on cpu", "cuda:0");
   EXPECT_RAISES(PlacementError, spmm(graph.to("cuda:0"), rows), "graph is on cuda:0", "cpu");
   EXPECT_RAISES(PlacementError, spmm_into(graph, rows, rows.to("cuda:0").mutable_view()), "output is on cuda:0");
+  const Array weight = floats_as({1}, kFloat32, {1});
+  EXPECT_RAISES(PlacementError, spmm(graph.to("cuda:0"), rows.to("cuda:0"), {.weights = weight}), "weights are on cpu");
+  EXPECT_RAISES(PlacementError, edge_softmax(graph, weight.to("cuda:0")), "scores are on cuda:0");
+  EXPECT_RAISES(PlacementError, readout(Segments::from_ids(Ids{0, 0}), rows.to("cuda:0")), "groups are on cpu");
+  EXPECT_RAISES(PlacementError, batch_graphs(std::vector{graph, graph.to("cuda:0")}), "another graph is on cuda:0");
+  EXPECT_RAISES(PlacementError, knn(rows.to("cuda:0"), rows, 1), "x is on cuda:0", "y are on cpu");
+  EXPECT_RAISES(PlacementError,
+                sparse_bmm(reshaped(Ids{0, 0, 0}, {3, 1}), weight, {1, 1, 2}, reshaped(rows, {1, 2, 4}).to("cuda:0")),
+                "indices are on cpu");
+  EXPECT_RAISES(PlacementError, sample(graph.to("cuda:0"), Ids{1}, {{1}, 0, {.weights = weight}}),
+                "weights are on cpu");
+  EXPECT_RAISES(PlacementError, sample(graph, Ids{1}, {{1}, 0, {.weights = weight.to("cuda:0")}}),
+                "weights are on cuda:0");
 }
 
 TEST(Parity, LoadersGiveTheSameBatchesWhereverTheGraphAndTheRowsLie) {
@@ -57,6 +113,7 @@ TEST(Parity, LoadersGiveTheSameBatchesWhereverTheGraphAndTheRowsLie) {
   const auto memory = MemoryFeature::create(table);
   const std::string expected = epoch("cpu", memory);
   EXPECT_TRUE(epoch("cuda:0", memory) == expected);
+  EXPECT_TRUE(epoch("pinned", MemoryFeature::create(table.to("cuda:0"))) == expected);
   EXPECT_TRUE(epoch("cpu", GpuCache::create(memory, "20%", {.policy = Policy::kLru})) == expected);
   EXPECT_TRUE(epoch("cuda:0", GpuCache::create(MemoryFeature::create(table.to("pinned")), "20%",
                                                {.policy = Policy::kLru})) == expected);

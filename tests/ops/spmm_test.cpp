@@ -1,41 +1,19 @@
 #include <cmath>
 
 #include "core/arrays.h"
-#include "support/graphs.h"
-#include "support/target.h"
+#include "support/placed.h"
 
 namespace featcache::test {
 namespace {
 
 /// The product with the graph's dense adjacency matrix, in double.
-std::vector<double> dense_product(const Graph& graph, const Array& rows, Reduce reduce) {
-  const std::vector<double> values = doubles_of(rows);
+Values dense_product(const Graph& graph, const Array& rows, Reduce reduce) {
   const int64_t width = byte_size(row_shape_of(rows.shape()), kUInt8);
-  std::vector<double> product;
-  for (const Ids& sources : sources_by_node(graph, ids_from(0, graph.num_sources()))) {
-    std::vector<double> adjacency(graph.num_sources());
-    for (const int64_t source : sources) ++adjacency[source];
-    for (int64_t column = 0; column < width; ++column) {
-      double sum = 0;
-      for (int64_t source = 0; source < graph.num_sources(); ++source)
-        sum += adjacency[source] * values[source * width + column];
-      product.push_back(reduce == Reduce::kMean && !sources.empty() ? sum / static_cast<double>(sources.size()) : sum);
-    }
-  }
-  return product;
+  return aggregate(EdgeList::of(graph), doubles_of(rows), width, {}, 1, reduce, Values(graph.num_nodes() * width)).out;
 }
 
 /// Sums of `random_rows` are exact in float32, so only the division and the conversion to the dtype round.
-void expect_close(const Array& actual, const std::vector<double>& expected) {
-  const DType dtype = actual.dtype();
-  const double relative = dtype == kBFloat16 ? 0x1p-8 : dtype == kFloat16 ? 0x1p-11 : dtype == kFloat32 ? 0x1p-24 : 0;
-  const double subnormal = dtype == kFloat16 ? 0x1p-25 : 0;
-  const std::vector<double> values = doubles_of(actual);
-  ASSERT_EQ(values.size(), expected.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    ASSERT_NEAR(values[i], expected[i], std::abs(expected[i]) * relative + subnormal) << "at " << i;
-  }
-}
+void expect_close(const Array& actual, const Values& expected) { EXPECT_TRUE(are_close(actual, expected)); }
 
 /// Multiples of 2^-12 in [-1, 1].
 Array random_rows(const Shape& shape, DType dtype = kFloat32) {
@@ -128,7 +106,7 @@ TEST(Spmm, ReadsAndWritesColumnSlicesOfOneArray) {
 TEST(Spmm, RejectsArgumentsThatDoNotFit) {
   const Graph graph = graph_of({0}, {1}, 3).to(target());
   const Array rows = random_rows({3, 4}).to(target());
-  EXPECT_RAISES(ValueError, spmm(graph, slice(rows, 0, 2)), "3 sources", "has 2");
+  EXPECT_RAISES(ValueError, spmm(graph, slice(rows, 0, 2)), "3 sources", "have 2");
   EXPECT_RAISES(ValueError, spmm(graph, Array::empty({3, 4}, kInt32, target())), "int32");
   EXPECT_RAISES(ValueError, spmm(graph, relaid(rows, 0, kFloat32, {3, 4}, {4, 12})), "packed");
   EXPECT_RAISES(ValueError, spmm(graph, relaid(rows, 1, kFloat32, {3, 2}, {})), "aligned");

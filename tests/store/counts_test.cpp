@@ -87,6 +87,38 @@ TEST_F(Counts, GathersMoveWholeSectorsWithSixteenByteAccesses) {
   EXPECT_EQ(FROM_SIMULATOR(ptxsim_kernel_counts)("").atomics, 3 * kBatch);
 }
 
+TEST_F(Counts, AHubsEdgesAreReadByAPassThatHasAGroupOfThreadsPerRun) {
+  if (!enter_simulation({})) return;
+  const Graph hub = Graph::from_csc(Ids{0, 1 << 16}, random_ids(1 << 16, kRows), kRows).to("cuda:0");
+  const Array rows = floats_as(random_values(kRows * 4), kFloat32, {kRows, 4}).to("cuda:0");
+  reset();
+  spmm(hub, rows);
+  check_cuda(cudaDeviceSynchronize());
+  // Each edge's row is loaded once, then each of 128 runs, then each of 2 runs of runs.
+  EXPECT_EQ(FROM_SIMULATOR(ptxsim_kernel_counts)("spmm_kernel").loads.accesses_16_byte, (1 << 16) + 128 + 2);
+  EXPECT_EQ(FROM_SIMULATOR(ptxsim_process_counts)().launches, 3);
+}
+
+TEST_F(Counts, AnAttentionLayerAndItsGradientsNeverWaitForTheDevice) {
+  if (!enter_simulation({})) return;
+  const UserStream stream;
+  const Array rows = floats_as(random_values(100 * 16), kFloat32, {100, 2, 8}).to("cuda:0");
+  for (int step = 0; step < 3; ++step) {
+    const Graph block = skewed_graph(100, 900).to("cuda:0");
+    reset();
+    const Graph graph = add_self_loops(batch_graphs(std::vector{block}, stream).graph, {}, stream);
+    const Array attention = edge_softmax(graph, sddmm(graph, rows, rows, stream), stream);
+    const SpmmOptions options{Reduce::kMax, attention};
+    const Array out = spmm(graph, rows, options, stream);
+    spmm_rows_grad(graph, rows, out, options, stream);
+    edge_softmax_grad(graph, attention, spmm_weights_grad(graph, rows, out, options, stream), stream);
+    gcn_norm(graph, {}, stream);
+    const PtxsimCallCounts calls = FROM_SIMULATOR(ptxsim_process_counts)();
+    EXPECT_EQ(calls.synchronisations, 0);
+    synchronize("cuda:0", stream);
+  }
+}
+
 TEST_F(Counts, SpmmMovesWholeSectorsWithSixteenByteAccesses) {
   if (!enter_simulation({})) return;
   const Graph graph =

@@ -1,6 +1,7 @@
 // Machines that the tests cannot count on having: several GPUs, old drivers, little memory. They are always simulated.
 #include <fmt/format.h>
 
+#include "core/arrays.h"
 #include "core/buffer.h"
 #include "support/gpu.h"
 #include "support/graphs.h"
@@ -39,6 +40,12 @@ class Devices : public testing::Test {
       EXPECT_TRUE(are_rows(cache->read(), table_, ids_from(0, 400)));
       EXPECT_GT(cache->stats().tiers[0].hits, 0);
     }
+    const Array neighbours = knn_graph(slice(table_, 0, 100).to(where), 5, {}, stream);
+    EXPECT_EQ(neighbours.placement(), where);
+    EXPECT_EQ(ids_of(Array::copy_of(neighbours, "cpu", stream)), ids_of(knn_graph(slice(table_, 0, 100), 5)));
+    // CUB chooses its way of sorting by the architecture.
+    const Array grad = spmm_rows_grad(graph_.to(where), {}, table_.to(where), {}, stream);
+    EXPECT_TRUE(bytes_of(Array::copy_of(grad, "cpu", stream)) == bytes_of(spmm_rows_grad(graph_, {}, table_)));
     EXPECT_EQ(current_device(), before);
   }
 
@@ -65,6 +72,7 @@ TEST_F(Devices, OneThatTheToolkitCannotBuildForIsExplainedAndTheOthersWork) {
   EXPECT_TRUE(raises<DeviceError>(diagnosis, [&] { return MemoryFeature::create(rows); }));
   EXPECT_TRUE(raises<DeviceError>(diagnosis, [&] { return spmm(graph, rows); }));
   EXPECT_TRUE(raises<DeviceError>(diagnosis, [&] { return sample(graph, Ids{0}, {{2}}); }));
+  EXPECT_TRUE(raises<DeviceError>(diagnosis, [&] { return knn_graph(rows, 3); }));
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
   expect_works_on(1);
 }

@@ -15,13 +15,18 @@ struct HalfFormat {
 
 HalfFormat format_of(DType dtype) { return dtype == kFloat16 ? HalfFormat{10, 15} : HalfFormat{7, 127}; }
 
+int infinity_of(HalfFormat format) { return (2 * format.bias + 1) << format.fraction_bits; }
+
 uint16_t to_half(double value, HalfFormat format) {
+  if (!std::isfinite(value)) return std::isnan(value) ? 0x7fff : (value < 0 ? 0x8000 : 0) | infinity_of(format);
   const int exponent = std::max(value == 0 ? INT32_MIN : std::ilogb(value), 1 - format.bias);
   const auto steps = static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent)));
   return (value < 0 ? 0x8000 : 0) | (((exponent + format.bias - 1) << format.fraction_bits) + steps);
 }
 
 double from_half(uint16_t bits, HalfFormat format) {
+  if (const int size = bits & 0x7fff; size >= infinity_of(format))
+    return size > infinity_of(format) ? NAN : bits >= 0x8000 ? -INFINITY : INFINITY;
   const int one = 1 << format.fraction_bits;
   const int exponent = (bits & 0x7fff) / one;
   const double magnitude =
@@ -61,6 +66,8 @@ std::vector<Ids> flatten(const Sample& sample) {
   for (const Graph& block : sample.blocks) {
     arrays.insert(arrays.end(), {ids_of(block.indptr()), ids_of(block.indices()), {block.num_sources()}});
   }
+  for (const Array& ids : sample.edge_ids) arrays.push_back(ids_of(ids));
+  arrays.push_back(ids_of(sample.pairs));
   return arrays;
 }
 

@@ -14,7 +14,7 @@ std::vector<Ids> sources_by_node(const Graph& block, const Ids& nodes);
 /// All of a sample's arrays, to compare two.
 std::vector<Ids> flatten(const Sample& sample);
 
-/// Rounds to nearest even. Half types take values in their normal range, and zero.
+/// Rounds to nearest even. A finite value must be within the range of the dtype.
 Array floats_as(const std::vector<double>& values, DType dtype, const Shape& shape);
 std::vector<double> doubles_of(const ArrayView& array);
 /// Uniform in [-1, 1).

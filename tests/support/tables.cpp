@@ -10,6 +10,7 @@
 #include "core/ids.h"
 #include "core/stopwatch.h"
 #include "io/npy.h"
+#include "test_paths.h"
 
 namespace featcache::test {
 
@@ -66,7 +67,7 @@ std::string bytes_of(const ArrayView& array) {
 Ids ids_of(const ArrayView& array) {
   const Array host = Array::copy_of(array);
   Ids ids(host.size());
-  const IdSpan span = id_span(host);
+  const IdSpan span = id_span(reshaped(host, {host.size()}));
   for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = span[i];
   return ids;
 }
@@ -88,6 +89,11 @@ testing::AssertionResult are_rows(const ArrayView& rows, const ArrayView& table,
 
 testing::AssertionResult are_rows(const RowLease& rows, const ArrayView& table, const Ids& ids) {
   return are_rows(rows.gather(), table, ids);
+}
+
+std::filesystem::path real_data(const std::string& name) {
+  const char* chosen = std::getenv("FEATCACHE_TEST_GRAPHS");
+  return std::filesystem::path(chosen != nullptr ? chosen : GRAPHS_PATH) / name;
 }
 
 std::string read_file(const std::filesystem::path& path) {

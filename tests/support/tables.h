@@ -45,6 +45,9 @@ Ids ids_of(const ArrayView& array);
 testing::AssertionResult are_rows(const ArrayView& rows, const ArrayView& table, const Ids& ids);
 testing::AssertionResult are_rows(const RowLease& rows, const ArrayView& table, const Ids& ids);
 
+/// A file or folder of the public datasets, which may be absent.
+std::filesystem::path real_data(const std::string& name);
+
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::string& contents);
 /// A .npy file with this header, exactly, and then `data`.

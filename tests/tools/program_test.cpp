@@ -267,8 +267,7 @@ class RealGraph : public testing::TestWithParam<std::tuple<const char*, bool>> {
 
 TEST_P(RealGraph, IsImportedAndVerified) {
   const auto [name, on_gpu] = GetParam();
-  const char* chosen = std::getenv("FEATCACHE_TEST_GRAPHS");
-  const fs::path source = fs::path(chosen != nullptr ? chosen : GRAPHS_PATH) / name;
+  const fs::path source = real_data(name);
   if (!fs::exists(source)) GTEST_SKIP() << "there is no " << source;
   if (on_gpu && !have_simulator()) GTEST_SKIP() << "ptxsim was not built";
   const TempFolder folder;
