@@ -93,6 +93,7 @@ if have_cuda
     'store/gpu_cache_kernels.cu',
     'graph/graph_steps.cu',
     'graph/number_sources_cuda.cu',
+    'graph/race_cuda.cu',
     'graph/sample_cuda.cu',
     'ops/edge_softmax_cuda.cu',
     'ops/knn_cuda.cu',
@@ -118,6 +119,7 @@ highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|H
 public_headers = include_directories('../include')
 internal_headers = include_directories('.')
 threads = dependency('threads')
+highway = dependency('libhwy', include_type: 'system')
 
 featcache_lib = library('featcache', sources,
   include_directories: [public_headers, internal_headers],
@@ -127,10 +129,9 @@ featcache_lib = library('featcache', sources,
   # nvcc would link its static runtime, and knows no sanitisers.
   link_language: 'cpp',
   dependencies: [
-    cudart, fmt, json, rocksdb, threads,
+    cudart, fmt, highway, json, rocksdb, threads,
     dependency('liburing', version: '>=2.2', include_type: 'system'),
     dependency('nanoflann', include_type: 'system'),
-    dependency('libhwy', include_type: 'system'),
     dependency('libhwy-contrib', include_type: 'system'),
   ],
   install: true,

@@ -1,3 +1,5 @@
+#include <hwy/targets.h>
+
 #include "support/target.h"
 
 namespace featcache::test {
@@ -28,6 +30,8 @@ Array managed_copy(const ArrayView& /*array*/) { throw std::logic_error("the hos
 }  // namespace featcache::test
 
 int main(int argc, char** argv) {
+  // The kernels that a CPU without AVX2 gets.
+  if (std::getenv("FEATCACHE_TEST_SCALAR") != nullptr) hwy::DisableTargets(~int64_t{HWY_SCALAR | HWY_EMU128});
   testing::InitGoogleMock(&argc, argv);
   return RUN_ALL_TESTS();
 }

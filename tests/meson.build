@@ -26,8 +26,10 @@ host_tests = executable('host_tests',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
   'store/update_folder_test.cpp', 'store/update_queue_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
-  include_directories: test_headers, dependencies: test_deps, override_options: quick)
+  include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick)
 test('host', host_tests, kwargs: test_settings)
+test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Sddmm.*:Spmm.*',
+  env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
 test('host_whole_bunny', host_tests, kwargs: whole_bunny)
 

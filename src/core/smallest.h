@@ -10,7 +10,7 @@
 
 namespace featcache {
 
-/// Ordered by key, and then by index. Floats that are not negative order as their bits do.
+/// Ordered by key, and then by index. Neither is negative. Such floats order as their bits do.
 template <class Key, class Index>
 struct Ranked {
   Key key;
@@ -20,6 +20,10 @@ struct Ranked {
   FEATCACHE_HOST_DEVICE static constexpr Ranked last() { return {static_cast<Key>(~Key{0}), 0}; }
 
   FEATCACHE_HOST_DEVICE bool operator<(const Ranked& other) const {
+    if constexpr (sizeof(Ranked) == sizeof(uint64_t)) {
+      return (uint64_t{key} << 32 | static_cast<uint32_t>(index)) <
+             (uint64_t{other.key} << 32 | static_cast<uint32_t>(other.index));
+    }
     return key < other.key || (key == other.key && index < other.index);
   }
 };

@@ -38,12 +38,21 @@ struct Race {
   bool labor = false;
   /// Whether times are wanted, and not only their order.
   bool timed = false;
-  /// For LABOR: the same in all batches.
-  uint64_t neighbour_key = 0;
-  /// The batch's number is era * dependency + batches_into_era.
-  uint64_t dependency = 1;
-  uint64_t era = 0;
-  uint64_t batches_into_era = 0;
+  /// Under LABOR each neighbour draws anew once in an era of `batch_dependency` batches, at a random phase of its own.
+  /// So every batch is distributed exactly as an independent one. Neighbours whose phase is below `elapsed`, which is
+  /// in units of 2^-64 of the era, have the new key.
+  uint64_t phase_key = 0;
+  uint64_t elapsed = 0;
+  uint64_t old_key = 0;
+  uint64_t new_key = 0;
+
+  /// `key` is the same in all batches.
+  void set_batch(uint64_t key, uint64_t number, uint64_t dependency) {
+    phase_key = mix(key);
+    elapsed = number % dependency * (UINT64_MAX / dependency);
+    old_key = random_word(key, number / dependency);
+    new_key = random_word(key, number / dependency + 1);
+  }
 
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_weighted() const { return weights.data != nullptr; }
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_used() const { return labor || is_weighted(); }
@@ -58,12 +67,11 @@ struct Race {
     return value > 0;
   }
 
-  /// Under LABOR each neighbour draws anew once an era, at a point of its own. So every batch is distributed exactly as
-  /// an independent one, and the next differs from it in one neighbour out of `dependency`.
   [[nodiscard]] FEATCACHE_HOST_DEVICE uint64_t word(const Adjacency& graph, uint64_t node_key, int64_t edge) const {
     if (!labor) return random_word(node_key, edge);
-    const uint64_t key = random_word(neighbour_key, graph.indices[edge]);
-    return random_word(key, era + (scale_to(key, dependency) < batches_into_era ? 1 : 0));
+    const int64_t neighbour = graph.indices[edge];
+    if (elapsed == 0) return random_word(old_key, neighbour);
+    return random_word(random_word(phase_key, neighbour) < elapsed ? new_key : old_key, neighbour);
   }
 
   /// `Arrival::last()` for an edge of weight 0, and possibly for one that arrives after `bar`.

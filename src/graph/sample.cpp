@@ -101,17 +101,9 @@ class Sampler {
   [[nodiscard]] HopDraws draws_of(int64_t hop) const {
     const int64_t fanout = options_.fanouts[hop];
     const bool replace = how_.replace && fanout >= 0;
-    const auto dependency = static_cast<uint64_t>(how_.batch_dependency);
-    return {.key = random_word(batch_key_, hop),
-            .fanout = fanout < 0 ? INT64_MAX : fanout,
-            .replace = replace,
-            .race = {.weights = weights_,
-                     .labor = how_.labor && fanout >= 0,
-                     .timed = replace || weights_.data != nullptr,
-                     .neighbour_key = random_word(~mix(options_.seed), hop),
-                     .dependency = dependency,
-                     .era = options_.batch_number / dependency,
-                     .batches_into_era = options_.batch_number % dependency}};
+    Race race{.weights = weights_, .labor = how_.labor && fanout >= 0, .timed = replace || weights_.data != nullptr};
+    race.set_batch(random_word(~mix(options_.seed), hop), options_.batch_number, how_.batch_dependency);
+    return {random_word(batch_key_, hop), fanout < 0 ? INT64_MAX : fanout, replace, race};
   }
 
   void add_block(const HopDraws& draws) {
@@ -146,8 +138,8 @@ class Sampler {
     const int64_t before = edges.sources.size();
     const Array kept_before = op_.zeroed(op_.empty({before + 1}, kInt64));
     op_.for_each(Groups{elements<int64_t>(edges.indptr), frontier.size(), before},
-                 FlagKeptEdges{id_span(frontier), id_span(edges.sources), elements<EdgeEnds>(excluded_),
-                               excluded_.size(), elements<int64_t>(kept_before)});
+                 FlagKeptEdges{id_span(frontier), result_.seeds.size(), id_span(edges.sources),
+                               elements<EdgeEnds>(excluded_), excluded_.size(), elements<int64_t>(kept_before)});
     const int64_t after = op_.scan(kept_before);
     if (after == before) return edges;
     const Array kept = op_.empty({after}, kInt64);

@@ -20,11 +20,47 @@ struct Neighbourhood {
   int64_t degree;
 };
 
+/// Calls `work` with a copy of the race. For the usual kinds the compiler then knows its fields, and drops their tests.
+template <class Work>
+[[gnu::flatten]] void with_known_kind(Race race, const Work& work) {
+  // NOLINTBEGIN(bugprone-branch-clone)
+  if (!race.timed && race.labor) {
+    work(race);
+  } else if (race.timed && !race.labor && race.is_weighted() && race.weights.type == FloatType::kFloat32 &&
+             race.weights.order.data == nullptr) {
+    work(race);
+  } else {
+    work(race);
+  }
+  // NOLINTEND(bugprone-branch-clone)
+}
+
 int64_t count_admitted(const Hop& hop, int64_t first, int64_t last) {
-  const Race race = hop.draws.race;
   int64_t count = 0;
-  for (int64_t edge = first; edge < last; ++edge) count += race.admits(edge, hop.bad_weight) ? 1 : 0;
+  with_known_kind(hop.draws.race, [&](const Race& race) {
+    int64_t admitted = 0;
+    for (int64_t edge = first; edge < last; ++edge) admitted += race.admits(edge, hop.bad_weight) ? 1 : 0;
+    count = admitted;
+  });
   return count;
+}
+
+/// Few edges pass the bar once it has settled, so their insertion is kept out of the loop.
+[[gnu::noinline]] Arrival enter(Smallest<Arrival>& earliest, Arrival arrival) {
+  earliest.offer(arrival);
+  return earliest.bar();
+}
+
+void race_edges(const Hop& hop, int64_t node, int64_t first, int64_t last, Smallest<Arrival>& earliest) {
+  const Adjacency graph = hop.graph;
+  const uint64_t node_key = hop.draws.key_of(node);
+  with_known_kind(hop.draws.race, [&](const Race& race) {
+    Arrival bar = Arrival::last();
+    for (int64_t edge = first; edge < last; ++edge) {
+      const Arrival arrival = race.arrival(graph, node_key, edge, bar);
+      if (arrival.key < bar.key) bar = enter(earliest, arrival);
+    }
+  });
 }
 
 /// Fills `found`, and `offsets` with the block's indptr. Offsets are checked here, as a mapped graph's are not yet.
@@ -98,10 +134,8 @@ void run_races(const Hop& hop, const Neighbourhood* found, const int64_t* offset
         }
         continue;
       }
-      const uint64_t node_key = hop.draws.key_of(frontier[i]);
       earliest.start(std::min(count, degree));
-      for (int64_t edge = first; edge < first + degree; ++edge)
-        earliest.offer(race.arrival(graph, node_key, edge, earliest.bar()));
+      race_edges(hop, frontier[i], first, first + degree, earliest);
       for (const Arrival& arrival : earliest.finish()) *next++ = arrival.index;
       if (next < positions + offsets[i + 1]) *next = -1;
     }

@@ -69,6 +69,8 @@ using EdgeEnds = Ranked<int64_t, int64_t>;
 
 struct FlagKeptEdges {
   IdSpan frontier;
+  /// It starts with the seeds, and only those have excluded edges.
+  int64_t seeds;
   IdSpan sources;
   /// Ascending, and at least one.
   const EdgeEnds* excluded;
@@ -76,13 +78,16 @@ struct FlagKeptEdges {
   int64_t* flags;
 
   FEATCACHE_HOST_DEVICE void operator()(int64_t i, int64_t edge) const {
-    const EdgeEnds ends{frontier[i], sources[edge]};
+    flags[edge] = i < seeds && is_excluded({frontier[i], sources[edge]}) ? 0 : 1;
+  }
+
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_excluded(const EdgeEnds& ends) const {
     int64_t at = 0;
     for (int64_t after = num_excluded; after - at > 1;) {
       const int64_t middle = (at + after) / 2;
       (ends < excluded[middle] ? after : at) = middle;
     }
-    flags[edge] = ends < excluded[at] || excluded[at] < ends ? 1 : 0;
+    return ends.key == excluded[at].key && ends.index == excluded[at].index;
   }
 };
 

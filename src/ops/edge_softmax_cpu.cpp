@@ -1,6 +1,7 @@
 // Each task takes a chunk of edges into a buffer, so that exponentials are taken over whole vectors whatever the
 // degrees. A node that a chunk's end cuts leaves its totals behind, and its parts are done again once those are merged.
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -77,27 +78,27 @@ class Chunk {
     if (!problem_.is_backward()) {
       for_each_node([&](int64_t node, int64_t begin, int64_t end) {
         Part<Sum>* cut = note_cut(node, begin, end);
-        for (int64_t head = 0; head < heads_; ++head) {
-          ScaledSum<Sum> total{-INFINITY, 0};
-          for_each_value(begin, end, head, [&](int64_t at) { total.peak = std::max(total.peak, values_[at]); });
-          for_each_value(begin, end, head, [&, shift = total.shift()](int64_t at) { values_[at] -= shift; });
-          if (cut != nullptr) cut->totals[head] = total;
-        }
+        for_each_heads([&]<size_t kHeads>(int64_t head, Heads<kHeads> peaks) {
+          peaks.fill(-INFINITY);
+          for_each_value<kHeads>(begin, end, head,
+                                 [&](int64_t at, size_t k) { peaks[k] = std::max(peaks[k], values_[at]); });
+          subtract(begin, end, head, peaks);
+          for (size_t k = 0; cut != nullptr && k < kHeads; ++k) cut->totals[head + k].peak = peaks[k];
+        });
       });
       exponentiate(values_.data(), (end_ - begin_) * heads_);
     }
     for_each_node([&](int64_t node, int64_t begin, int64_t end) {
       Part<Sum>* cut = note_cut(node, begin, end);
-      for (int64_t head = 0; head < heads_; ++head) {
-        Sum sum = 0;
+      for_each_heads([&]<size_t kHeads>(int64_t head, Heads<kHeads> sums) {
         if (problem_.is_backward()) {
-          for_each_value(begin, end, head, [&](int64_t at) { sum += values_[at] * grad_[at]; });
+          for_each_value<kHeads>(begin, end, head, [&](int64_t at, size_t k) { sums[k] += values_[at] * grad_[at]; });
         } else {
-          for_each_value(begin, end, head, [&](int64_t at) { sum += values_[at]; });
+          for_each_value<kHeads>(begin, end, head, [&](int64_t at, size_t k) { sums[k] += values_[at]; });
         }
-        if (cut != nullptr) cut->totals[head].sum = sum;
-        finish(begin, end, head, sum);
-      }
+        finish(begin, end, head, sums);
+        for (size_t k = 0; cut != nullptr && k < kHeads; ++k) cut->totals[head + k].sum = sums[k];
+      });
     });
     write();
   }
@@ -105,15 +106,18 @@ class Chunk {
   /// For a chunk within one node, whose totals are known.
   void do_part(const std::vector<ScaledSum<Sum>>& totals) {
     if (!problem_.is_backward()) {
-      for (int64_t head = 0; head < heads_; ++head)
-        for_each_value(begin_, end_, head, [&](int64_t at) { values_[at] -= totals[head].shift(); });
+      for (int64_t head = 0; head < heads_; ++head) subtract(begin_, end_, head, Heads<1>{totals[head].peak});
       exponentiate(values_.data(), (end_ - begin_) * heads_);
     }
-    for (int64_t head = 0; head < heads_; ++head) finish(begin_, end_, head, totals[head].sum);
+    for (int64_t head = 0; head < heads_; ++head) finish(begin_, end_, head, Heads<1>{totals[head].sum});
     write();
   }
 
  private:
+  /// A value for each of some neighbouring heads, which the compiler keeps in one vector.
+  template <size_t kHeads>
+  using Heads = std::array<Sum, kHeads>;
+
   template <class Visit>
   void for_each_node(const Visit& visit) const {
     for (int64_t node = problem_.graph.owner(begin_), edge = begin_; edge < end_; ++node) {
@@ -123,18 +127,35 @@ class Chunk {
     }
   }
 
+  /// Calls visit(first head, zeros).
   template <class Visit>
-  void for_each_value(int64_t begin, int64_t end, int64_t head, const Visit& visit) const {
-    for (int64_t at = (begin - begin_) * heads_ + head, stop = (end - begin_) * heads_; at < stop; at += heads_)
-      visit(at);
+  void for_each_heads(const Visit& visit) const {
+    int64_t head = 0;
+    for (; head + 4 <= heads_; head += 4) visit(head, Heads<4>());
+    for (; head < heads_; ++head) visit(head, Heads<1>());
   }
 
-  void finish(int64_t begin, int64_t end, int64_t head, Sum sum) {
-    if (problem_.is_backward()) {
-      for_each_value(begin, end, head, [&](int64_t at) { values_[at] *= grad_[at] - sum; });
-    } else if (sum != 0) {
-      for_each_value(begin, end, head, [&, scale = 1 / sum](int64_t at) { values_[at] *= scale; });
+  template <size_t kHeads, class Visit>
+  void for_each_value(int64_t begin, int64_t end, int64_t head, const Visit& visit) const {
+    for (int64_t at = (begin - begin_) * heads_ + head, stop = (end - begin_) * heads_; at < stop; at += heads_) {
+      for (size_t k = 0; k < kHeads; ++k) visit(at + k, k);
     }
+  }
+
+  template <size_t kHeads>
+  void subtract(int64_t begin, int64_t end, int64_t head, Heads<kHeads> peaks) {
+    for (Sum& peak : peaks) peak = ScaledSum<Sum>{peak, 0}.shift();
+    for_each_value<kHeads>(begin, end, head, [&](int64_t at, size_t k) { values_[at] -= peaks[k]; });
+  }
+
+  template <size_t kHeads>
+  void finish(int64_t begin, int64_t end, int64_t head, Heads<kHeads> sums) {
+    if (problem_.is_backward()) {
+      for_each_value<kHeads>(begin, end, head, [&](int64_t at, size_t k) { values_[at] *= grad_[at] - sums[k]; });
+      return;
+    }
+    for (Sum& sum : sums) sum = sum == 0 ? 0 : 1 / sum;
+    for_each_value<kHeads>(begin, end, head, [&](int64_t at, size_t k) { values_[at] *= sums[k]; });
   }
 
   [[nodiscard]] bool is_like_buffer(const FloatTable& table) const {

@@ -70,10 +70,11 @@ class Tree {
  public:
   /// Null where comparing all pairs is faster, or distances might overflow.
   static std::unique_ptr<Tree> if_suitable(const KnnProblem& problem, const KnnExample& example) {
-    constexpr int64_t kMaxDimensions = 10;
+    // On uniform points, a tree's worst case, the two break even at about 4^(dimensions + 1) points.
+    constexpr int64_t kMaxDimensions = 12;
     const int64_t dimensions = problem.dimensions;
     if (dimensions < 1 || dimensions > kMaxDimensions || example.neighbours == 0 || example.centres < 256 ||
-        example.points < std::max<int64_t>(example.neighbours, 16) << (dimensions + 1)) {
+        example.points < std::max(int64_t{4} << 2 * dimensions, 8 * example.neighbours)) {
       return nullptr;
     }
     std::vector<Sum> points = unblocked<Sum>(problem.points, dimensions, example.first_point, example.points);

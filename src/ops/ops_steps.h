@@ -22,6 +22,10 @@ struct ListWeights {
   FloatTable to = {};
 
   FEATCACHE_HOST_DEVICE void operator()(int64_t edge) const {
+    // The usual case is kept short, so that a CPU has many of its cache misses under way at once.
+    if (from.data != nullptr && from.type == FloatType::kFloat32 && to.type == from.type && heads == 1 &&
+        mean_offsets == nullptr)
+      return to.store(edge, 0, from.load<float>(positions.or_position(edge)));
     const int64_t* range = mean_offsets != nullptr ? mean_offsets + destinations[edge] : nullptr;
     for (int64_t head = 0; head < heads; ++head) {
       const double weight = from.data != nullptr ? from.load(positions.or_position(edge), head) : 1;

@@ -51,6 +51,36 @@ TEST(Parity, EverySamplingMethodIsIdenticalFromDeviceAndFromPinnedMemory) {
   }
 }
 
+TEST(Parity, RacesAmongAHubsEdgesAreIdentical) {
+  Dice dice(1);
+  const EdgeList edges = EdgeList::with_degrees(dice, 6000, [] {
+    Ids degrees{9000, 3, 2048, 2049, 0, 4097, 5000};
+    degrees.resize(6000);
+    return degrees;
+  }());
+  Values values = random_values(edges.size());
+  // The last hub has too few edges with a weight for the larger fanouts.
+  for (int64_t edge = 0; edge < edges.size(); ++edge)
+    values[edge] = edges.dst[edge] == 6 && edge % 250 != 0 ? 0 : 1 + values[edge];
+  const Array weights = floats_as(values, kFloat32, {edges.size()});
+  for (const int method : {2, 3, 4, 5, 6}) {
+    for (const int64_t fanout : {0, 7, 40, 300}) {
+      if (fanout == 300 && method != 4) continue;
+      const auto draw = [&](Placement where) {
+        Sampling how{.replace = (method & 1) != 0, .labor = (method & 2) != 0, .edge_ids = true};
+        if ((method & 4) != 0) how.weights = weights.to(where);
+        return flatten(sample(edges.graph(where), Ids{6, 0, 1, 2, 3, 4, 5, 3}, {{fanout}, 2, how}));
+      };
+      EXPECT_TRUE(draw("cuda:0") == draw("cpu")) << method << ", " << fanout;
+    }
+  }
+  values[8999] = -2;
+  EXPECT_RAISES(
+      ValueError,
+      sample(edges.graph("cuda:0"), Ids{0}, {{5}, 0, {.weights = placed_floats(values, kFloat32, {edges.size()})}}),
+      "edge 8999");
+}
+
 TEST(Parity, ATransposeThatOneStreamMadeServesAnother) {
   const Graph graph = skewed_graph(100, 900);
   const Array grad = floats_as(random_values(100 * 8), kFloat32, {100, 8});

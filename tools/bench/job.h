@@ -16,6 +16,7 @@ struct JobOptions {
   /// Nothing for the first GPU that works, or else the CPU.
   std::optional<Placement> device;
   std::vector<int64_t> fanouts{10, 10};
+  Sampling sampling;
   int64_t batch_size = 1024;
   Capacity host_cache = "10%";
   std::optional<Capacity> gpu_cache;
