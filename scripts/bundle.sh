@@ -11,7 +11,7 @@ out=${1:-$root/build/bundle}
 [[ ! -e $out ]] || [[ -d $out && -z $(ls -A "$out") ]] || die "$out exists, and is not an empty folder"
 command -v nvcc >/dev/null || die "a bundle needs nvcc"
 
-programs=(tests/gpu_tests bench/gpu_bench tools/featcache tools/featcache-bench)
+programs=(tests/gpu_tests bench/gpu_bench bench/kernel_bench tools/featcache tools/featcache-bench)
 simulator=subprojects/ptxsim/libcudart.so.13
 configure_release
 [[ -d $release/${simulator%/*} ]] || simulator=

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests and benchmarks this machine's first GPU in under 8 minutes, and writes a report in Markdown.
+# Tests and benchmarks this machine's first GPU in under 10 minutes, and writes a report in Markdown.
 #
 #   ./run [REPORT]              the default is report.md; 620 MB of data go to TMPDIR, or else /var/tmp, for a while
 #   ./run --simulate [REPORT]   the same steps on ptxsim with small inputs, which only shows that the bundle works
@@ -55,12 +55,13 @@ device=$(bundle/bin/featcache-bench tiny --device cuda:0 --epochs 1 | grep '^dev
 
 if [[ $device == *simulated* ]]; then
   printf '\n**This is a simulated run. None of its timings is a GPU result.**\n' >>"$report"
-  bench=(--check) nodes=5000
+  bench=(--check) kernels=(--small --benchmark_min_time=0) nodes=5000
 else
-  bench=() nodes=1000000
+  bench=() kernels=(--benchmark_min_time=0.05) nodes=1000000
 fi
 step "Tests" 130 "$code" bundle/bin/gpu_tests --gtest_brief=1
 step "Cache and kernels" 60 "" bundle/bin/gpu_bench "${bench[@]}"
+step "Each kernel" 90 "$code" bundle/bin/kernel_bench --benchmark_filter=cuda "${kernels[@]}"
 step "Data of the main job" 40 "$code" bundle/bin/featcache generate data --nodes $nodes
 step "Main job, verified" 30 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 1 --batches 8 --verify
 step "Main job" 50 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 2

@@ -19,6 +19,6 @@ env -i PATH=/usr/bin:/bin TMPDIR="$work" "$bundle/run" --simulate "$work/report.
   cat "$work/report.md" >&2
   exit 1
 }
-for text in 'simulated run' 'PASSED' 'all-hit read' 'Verified' 'gpu_cache'; do
+for text in 'simulated run' 'PASSED' 'all-hit read' 'cuda:0/knn_graph' 'Verified' 'gpu_cache'; do
   grep -q "$text" "$work/report.md" || die "the bundle's report lacks '$text'"
 done

@@ -92,6 +92,7 @@ void draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourh
   const IdRange range = source_range(hop.graph.sources);
   parallel_for(std::ssize(frontier), 1024, [&](int64_t begin, int64_t end) {
     const HopDraws draws = hop.draws;
+    const bool joint = draws.is_joint();
     // Edges that are drawn and prefetched, but not yet read.
     int64_t edges[kPending + kMaxJointFanout] = {};
     int64_t pending = 0;
@@ -104,11 +105,16 @@ void draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourh
     for (int64_t i = begin; i < end; ++i) {
       const auto [first, degree] = found[i];
       const int64_t count = draws.count(degree);
-      if (draws.is_joint()) draws.draw_jointly(frontier[i], degree, edges + pending);
+      if (joint) {
+        draws.draw_jointly(frontier[i], degree, edges + pending);
+        for (int64_t k = 0; k < count; ++k) __builtin_prefetch(indices + (edges[pending + k] += first));
+        pending += count;
+        if (pending >= kPending) read_pending();
+        continue;
+      }
       for (int64_t k = 0; k < count; ++k) {
-        edges[pending] = first + (draws.is_joint() ? edges[pending] : draws.draw_one(frontier[i], degree, k));
-        __builtin_prefetch(indices + edges[pending++]);
-        if (pending >= kPending && (!draws.is_joint() || k + 1 == count)) read_pending();
+        __builtin_prefetch(indices + (edges[pending] = first + draws.draw_one(frontier[i], degree, k)));
+        if (++pending == kPending) read_pending();
       }
     }
     read_pending();

@@ -112,8 +112,7 @@ HWY_INLINE void fold_tile(Tag tag, const SpmmProblem& problem, const Piece<Sum>&
 
 /// Covers the columns with tiles. The last vector of a head may overlap the one before.
 template <class Element, Fold kFold, class Sum = SumOf<Element>>
-HWY_NOINLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& shared_piece) {
-  const Piece<Sum> piece = shared_piece;  // Stores cannot alias a copy.
+HWY_INLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& piece) {
   const hn::ScalableTag<Sum> tag;
   const hn::CappedTag<Sum, 4> short_tag;
   constexpr int64_t kLanes = hn::MaxLanes(tag);
@@ -140,13 +139,37 @@ HWY_NOINLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& share
   }
 }
 
+template <class Sum>
+HWY_INLINE void aim_at_node(const SpmmProblem& problem, int64_t node, Piece<Sum>& piece) {
+  auto* winners = static_cast<Winner<Sum>*>(problem.winners);
+  piece.out = winners == nullptr ? problem.out.base + node * problem.out.stride : nullptr;
+  piece.winners = winners == nullptr ? nullptr : winners + node * problem.width;
+  piece.wide_out = problem.wide_out;
+  piece.degree = problem.graph.degree(node);
+}
+
+/// Folds the piece, and then the whole nodes [node, stop), whose rows follow its own. A call for each node would take a
+/// quarter of the time for narrow rows.
+template <class Element, Fold kFold, class Sum = SumOf<Element>>
+HWY_NOINLINE void fold_pieces(const SpmmProblem& shared, Piece<Sum> piece, int64_t node, int64_t stop) {
+  const SpmmProblem problem = shared;  // Stores cannot alias a copy.
+  for (;; ++node) {
+    fold_piece<Element, kFold>(problem, piece);
+    if (node == stop) return;
+    aim_at_node(problem, node, piece);
+    piece.rows += piece.count;
+    piece.first += piece.count;
+    piece.count = piece.degree;
+  }
+}
+
 /// One thread's share of a pass.
 template <class Sum>
 class Folder {
  public:
-  using FoldPiece = void (*)(const SpmmProblem&, const Piece<Sum>&);
+  using FoldPieces = void (*)(const SpmmProblem&, Piece<Sum>, int64_t, int64_t);
 
-  Folder(const SpmmWork& work, FoldPiece fold, int pass) : work_(work), graph_(work.graph), fold_(fold), pass_(pass) {}
+  Folder(const SpmmWork& work, FoldPieces fold, int pass) : work_(work), graph_(work.graph), fold_(fold), pass_(pass) {}
 
   void fold_runs(int64_t first_item, int64_t last_item) {
     for (int64_t item = first_item, begin = 0, end = 0; item < last_item; ++item) {
@@ -168,15 +191,13 @@ class Folder {
       }
       int64_t stop = pass_ == 0 ? last_node : node + 1;
       while (stop < last_node && !has_runs(stop)) ++stop;
-      const int64_t first = graph_.begin(node);
-      find_rows(first, graph_.begin(stop));
-      for (; node < stop; ++node) {
-        Piece<Sum> piece = result_of(node);
-        piece.first = graph_.begin(node);
-        piece.count = piece.degree;
-        piece.rows = rows_.data() + (piece.first - first);
-        fold_(work_, piece);
-      }
+      find_rows(graph_.begin(node), graph_.begin(stop));
+      Piece<Sum> piece = result_of(node);
+      piece.rows = rows_.data();
+      piece.first = graph_.begin(node);
+      piece.count = piece.degree;
+      fold_(work_, piece, node + 1, stop);
+      node = stop;
     }
   }
 
@@ -187,11 +208,9 @@ class Folder {
   }
 
   [[nodiscard]] Piece<Sum> result_of(int64_t node) const {
-    auto* winners = static_cast<Winner<Sum>*>(work_.winners);
-    return {.out = winners == nullptr ? work_.out[node] : nullptr,
-            .winners = winners == nullptr ? nullptr : winners + node * work_.width,
-            .wide_out = work_.wide_out,
-            .degree = graph_.degree(node)};
+    Piece<Sum> piece;
+    aim_at_node(work_, node, piece);
+    return piece;
   }
 
   /// Finding all addresses first overlaps a lease's cache misses, and keeps id types out of the tiles.
@@ -210,7 +229,7 @@ class Folder {
     piece.rows = rows_.data();
     piece.first = begin;
     piece.count = end - begin;
-    fold_(work_, piece);
+    fold_(work_, piece, 0, 0);
   }
 
   /// Single edges, then whole runs, then single edges again.
@@ -239,7 +258,7 @@ class Folder {
 
   const SpmmWork& work_;
   const Adjacency graph_;
-  FoldPiece fold_;
+  FoldPieces fold_;
   int pass_;
   std::vector<const std::byte*> rows_;
 };
@@ -247,10 +266,10 @@ class Folder {
 void fold_items(const SpmmWork& work, int pass, int64_t begin, int64_t end) {
   with_element(work.type, [&]<class Element>(Element) HWY_ATTR {
     Folder<SumOf<Element>> folder(work,
-                                  work.is_extreme()         ? fold_piece<Element, Fold::kExtreme>
-                                  : work.mask != nullptr    ? fold_piece<Element, Fold::kMaskedSum>
-                                  : work.weights != nullptr ? fold_piece<Element, Fold::kWeightedSum>
-                                                            : fold_piece<Element, Fold::kSum>,
+                                  work.is_extreme()         ? fold_pieces<Element, Fold::kExtreme>
+                                  : work.mask != nullptr    ? fold_pieces<Element, Fold::kMaskedSum>
+                                  : work.weights != nullptr ? fold_pieces<Element, Fold::kWeightedSum>
+                                                            : fold_pieces<Element, Fold::kSum>,
                                   pass);
     pass < work.runs.levels ? folder.fold_runs(begin, end) : folder.fold_nodes(begin, end);
   });

@@ -30,6 +30,7 @@ struct SpmmProblem {
   /// Null, or `heads` sums for each edge, in stored order. Each is for an equal share of the row.
   const void* weights = nullptr;
   int64_t heads = 1;
+  /// Evenly spaced.
   RowMap out = {};
   /// Whether `out` holds sums, and not `type`.
   bool wide_out = false;

@@ -91,6 +91,18 @@ TEST_F(Programs, BenchReportsWhatItDid) {
                        {"host_cache", "hit rate", "aggregate", "Verified"}));
 }
 
+TEST_F(Programs, BenchReadsFewerRowsWithLaborAndMissesFewerWithADependency) {
+  const auto cache_after = [&](Words flags) {
+    flags.insert(flags.end(),
+                 {data_, "--device=cpu", "--json", "--verify", "--batch-size", "16", "--host-cache", "25%"});
+    const Json cache = json_of(run(BENCH_PATH, flags))["tiers"][0];
+    return std::pair(cache["hits"].get<int>() + cache["misses"].get<int>(), cache["misses"].get<int>());
+  };
+  const auto labor = cache_after({"--labor", "1"});
+  EXPECT_LT(labor.first, cache_after({}).first * 0.95);
+  EXPECT_LT(cache_after({"--labor", "1000"}).second, labor.second * 0.9);
+}
+
 TEST_F(Programs, BenchWithoutADatasetGeneratesOneAndLeavesNothingBehind) {
   fs::create_directory(folder_ / "tmp");
   const Outcome outcome = run(BENCH_PATH, {"--batches", "2", "--epochs", "1", "--verify", "--json"},

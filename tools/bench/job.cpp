@@ -112,7 +112,8 @@ class Job {
                    .batch_size = options_.batch_size,
                    .labels = data_.labels,
                    .max_batches = options_.batches,
-                   .seed = options_.seed});
+                   .seed = options_.seed,
+                   .sampling = options_.sampling});
     Progress progress;
     for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader, progress));
     result_.tiers = features_->stats().tiers;

@@ -53,6 +53,9 @@ void describe(Command& command, JobOptions& job, bool& json) {
                  [&job](Text text) { job.device = parse_device(text); });
   command.option("--fanouts", "N,N,...", "Neighbours per hop, starting at the seeds; -1 takes all. Default: 10,10",
                  [&job](Text text) { job.fanouts = parse_fanouts(text); });
+  command.option(
+      "--labor", "N", "Sample by LABOR, with this batch dependency; 1 for none. Default: no LABOR",
+      [&job](Text text) { job.sampling = {.labor = true, .batch_dependency = Command::parse_number(text, 1)}; });
   command.number("--batch-size", job.batch_size, 1, "Seeds per batch. Default: 1024");
   command.option("--host-cache", "SIZE", "Bytes, such as 8GiB, or a share of the features. Default: 10%",
                  [&job](Text text) { job.host_cache = text; });
