@@ -90,8 +90,7 @@ class Suite {
       for (int64_t& id : ids) id = id * 7919 % nodes;
       return narrow(ids);
     };
-    const Graph numbered = Graph::from_edges(ends(1), ends(2), nodes);
-    return graph_ = Graph::from_csc(numbered.indptr(), numbered.indices()).to(where_);
+    return graph_ = Graph::from_edges(ends(1), ends(2), nodes).without_edge_ids().to(where_);
   }
 
   Array seeds(uint64_t key = 3) { return narrow(random_ids(scaled(1024), graph().num_nodes(), key)); }
@@ -109,7 +108,7 @@ class Suite {
     return {[=, rows = floats(with_rows(edges.num_sources(), row), dtype),
              out = floats(with_rows(edges.num_nodes(), row)), weights = floats({edges.num_edges(), heads})] {
               spmm_into(edges, rows, out.mutable_view(),
-                        {reduce, heads > 0 ? std::optional<ArrayView>(weights) : std::nullopt, kFloat32});
+                        {reduce, heads > 0 ? std::optional<Array>(weights) : std::nullopt, kFloat32});
             },
             edges.num_edges()};
   }
@@ -218,7 +217,7 @@ class Suite {
         add(std::string(backward ? "readout_grad/" : "readout/") + name + "/128", [this, backward, reduce = reduce] {
           const Segments nodes = batch_graphs(molecules()).nodes;
           return Case{[=, rows = floats({nodes.num_rows(), 128}), grad = floats({nodes.count(), 128})] {
-                        backward ? readout_grad(nodes, rows, grad, reduce) : readout(nodes, rows, reduce);
+                        backward ? readout_grad(nodes, rows, grad, {reduce}) : readout(nodes, rows, {reduce});
                       },
                       nodes.num_rows()};
         });

@@ -38,7 +38,7 @@ class Gcn {
   Gcn(const fc::Dataset& data, int64_t classes, const Experiment& experiment)
       : device_(experiment.device),
         random_(experiment.seed),
-        graph_(fc::add_self_loops(data.graph.to(device_), {.only_missing = true})),
+        graph_(fc::add_self_loops(data.graph.to(device_), {.only_missing = true}).without_edge_ids()),
         norm_(fc::gcn_norm(graph_)),
         features_(sparse_features(to_matrix(data.features->read()), device_)),
         first_(features_.entries.num_sources(), kHidden, random_),

@@ -14,6 +14,7 @@ struct Dataset {
   /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
   static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});
 
+  /// Its edges are numbered as in the imported file, unless the import added their reverses.
   Graph graph;
   /// Null, with an empty path, if the dataset has no features.
   std::shared_ptr<Feature> features;

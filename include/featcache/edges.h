@@ -26,19 +26,21 @@ void edge_softmax_grad_into(const Graph& graph, const ArrayView& softmax, const 
                             const MutableArrayView& out, Stream stream = {});
 
 struct GcnNormOptions {
-  /// Shape (E), and not negative. A degree is then a sum of weights.
-  std::optional<ArrayView> weights = std::nullopt;
+  /// One per edge, finite and not negative; on a device the call waits until that is checked. A degree is then a sum
+  /// of weights.
+  std::optional<Array> weights = std::nullopt;
   /// The result's dtype: by default that of the weights, or float32.
   std::optional<DType> dtype = std::nullopt;
 };
 
 /// Weights for `spmm` that make it a graph convolution: weight / sqrt(out-degree(u) * in-degree(v)) for each edge
-/// u -> v, and 0 where a degree is 0. It adds no self loops.
+/// u -> v, and 0 where a degree is 0. The result has the shape (E). It adds no self loops. Like
+/// `spmm_rows_grad`, it makes the graph keep its edges by source.
 Array gcn_norm(const Graph& graph, const GcnNormOptions& options = {}, Stream stream = {});
 void gcn_norm_into(const Graph& graph, const MutableArrayView& out, const GcnNormOptions& options = {},
                    Stream stream = {});
 
-/// The gradient by the weights, with their dtype.
+/// The gradient by the weights, with their shape and dtype.
 Array gcn_norm_grad(const Graph& graph, const ArrayView& weights, const ArrayView& grad, Stream stream = {});
 void gcn_norm_grad_into(const Graph& graph, const ArrayView& weights, const ArrayView& grad,
                         const MutableArrayView& out, Stream stream = {});

@@ -33,9 +33,10 @@ class Graph {
   static Graph from_pairs(const ArrayView& pairs, std::optional<int64_t> num_nodes = {},
                           std::optional<int64_t> num_sources = {}, Stream stream = {});
   /// Checks the arrays, then shares them where it can: they must not change afterwards. `num_sources` defaults to the
-  /// number of destinations. The graph lies where `indices` does.
+  /// number of destinations. `edge_ids` holds each number below that of the edges once. The graph lies where `indices`
+  /// does.
   static Graph from_csc(const Array& indptr, const Array& indices, std::optional<int64_t> num_sources = {},
-                        Stream stream = {});
+                        const std::optional<Array>& edge_ids = {}, Stream stream = {});
 
   /// The number of destinations.
   [[nodiscard]] int64_t num_nodes() const { return indptr_.size() - 1; }
@@ -49,6 +50,9 @@ class Graph {
   [[nodiscard]] const std::optional<Array>& edge_ids() const { return edge_ids_; }
   [[nodiscard]] Placement placement() const { return indptr_.placement(); }
 
+  /// The same edges, numbered as they are stored. That saves the memory of `edge_ids`, and a gather in each operation
+  /// on values per edge.
+  [[nodiscard]] Graph without_edge_ids() const;
   /// Blocks until the copy is complete.
   [[nodiscard]] Graph to(Placement where, Stream stream = {}) const;
 

@@ -5,8 +5,8 @@
 // the lower index is nearer. So the result is the same on the CPU and on every GPU.
 //
 // The result is 2 x E, of int64, and lies where the points do: neighbours, and their centres. It is ordered by centre,
-// and then nearest first. `Graph::from_pairs` makes it a graph. On a device the call waits until the input is checked,
-// and the result is ready in the order of `stream`.
+// and then nearest first. `Graph::from_pairs(result, number of centres, number of points)` makes it a graph. On a
+// device the call waits until the input is checked, and the result is ready in the order of `stream`.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +18,8 @@ namespace featcache {
 
 struct KnnOptions {
   /// Each point's example, as ascending int32 or int64. Neighbours come from the centre's example. Give both or none.
-  std::optional<ArrayView> batch_x = std::nullopt;
-  std::optional<ArrayView> batch_y = std::nullopt;
+  std::optional<Array> batch_x = std::nullopt;
+  std::optional<Array> batch_y = std::nullopt;
   /// Compare directions: points are first scaled to length 1. A zero is at right angles to all but other zeros.
   bool cosine = false;
 };
@@ -28,7 +28,7 @@ struct KnnOptions {
 Array knn(const ArrayView& x, const ArrayView& y, int64_t k, const KnnOptions& options = {}, Stream stream = {});
 
 struct KnnGraphOptions {
-  std::optional<ArrayView> batch = std::nullopt;
+  std::optional<Array> batch = std::nullopt;
   /// Whether each point is its own first neighbour, and one of the `k`. Otherwise it never is its own.
   bool loop = false;
   bool cosine = false;

@@ -31,11 +31,13 @@ enum class Exclude { kNothing, kSeedEdges, kSeedEdgesAndReverses };
 struct Sampling {
   /// A node with any edge gets exactly the fanout. A fanout of -1 still takes each edge once.
   bool replace = false;
-  /// One finite float per edge, lying with the graph. Each draw picks an edge in proportion to its weight, so never one
-  /// of weight 0. A weight that is negative or not finite is an error once its node is sampled.
+  /// One float per edge, lying with the graph. Each draw picks an edge in proportion to its weight, so never one of
+  /// weight 0; beyond 1e-290 to 1e290 proportions are not kept. A weight that is negative or not finite is an error
+  /// once its node is sampled.
   std::optional<Array> weights = std::nullopt;
-  /// LABOR: chance belongs to the neighbour and not to the edge. Each node's draw is distributed as without it, but
-  /// nodes tend to pick the same neighbours, so fewer rows are read. Repeated edges are picked together.
+  /// LABOR: chance belongs to the neighbour and not to the edge, so nodes tend to pick the same neighbours, and fewer
+  /// rows are read. Each node's draw is distributed as without it, unless it has several edges from one neighbour.
+  /// Those share one chance, and are taken heaviest first, then in order.
   bool labor = false;
   /// With `labor`, a neighbour keeps its chance for this many consecutive batches, which helps caches.
   int64_t batch_dependency = 1;

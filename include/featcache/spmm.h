@@ -4,7 +4,7 @@
 //  - Values are float16, bfloat16, float32 or float64, in packed rows. Half types are computed in float32.
 //  - The operands lie all on the host or all on one device. There the call does not block, and the result is ready in
 //    the order of `stream`.
-//  - The same call gives the same bits every time, at any thread count.
+//  - The same call, on operands that are aligned alike, gives the same bits every time and at any thread count.
 //  - `x_into` writes the result of `x` into `out`, which must have packed rows and overlap no input.
 //  - `x_grad` takes the gradient of a loss by the result of `x`, and gives its gradient by an input.
 #pragma once
@@ -18,16 +18,17 @@
 
 namespace featcache {
 
-/// An argument that is an array or a lease, or `{}` where the rows are not needed.
+/// An argument that is an array or a lease, which it keeps alive, or a view, or `{}` where the rows are not needed.
 class Rows {
  public:
   Rows() = default;
-  Rows(const ArrayView& array) : source_(array) {}
+  Rows(const Array& array) : source_(array) {}
+  Rows(const ArrayView& view) : source_(Array::borrow(view)) {}
   Rows(const RowLease& lease) : source_(lease) {}
 
  private:
   friend class FloatRows;
-  std::variant<std::monostate, ArrayView, RowLease> source_;
+  std::variant<std::monostate, Array, RowLease> source_;
 };
 
 /// Each gives zeros for no rows. The maximum and the minimum are NaN if any value is. Their gradient goes to the first
@@ -38,7 +39,7 @@ struct SpmmOptions {
   Reduce reduce = Reduce::kSum;
   /// A factor for each edge's message, of any float dtype: shape (E), or (E, H) for rows of shape (H, ...) with one for
   /// each head. The mean still divides by the number of edges.
-  std::optional<ArrayView> weights = std::nullopt;
+  std::optional<Array> weights = std::nullopt;
   /// The result's dtype: that of the rows, or float32 for a half type.
   std::optional<DType> dtype = std::nullopt;
 };
@@ -61,15 +62,21 @@ Array spmm_weights_grad(const Graph& graph, const Rows& rows, const ArrayView& g
 void spmm_weights_grad_into(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView& out,
                             const SpmmOptions& options, Stream stream = {});
 
-/// out[g] is the reduction of the rows of group g.
-Array readout(const Segments& groups, const Rows& rows, Reduce reduce = Reduce::kSum, Stream stream = {});
-void readout_into(const Segments& groups, const Rows& rows, const MutableArrayView& out, Reduce reduce = Reduce::kSum,
-                  Stream stream = {});
+/// As for `spmm`.
+struct ReadoutOptions {
+  Reduce reduce = Reduce::kSum;
+  std::optional<DType> dtype = std::nullopt;
+};
 
-/// The gradient by `rows`, which a sum or a mean does not need.
-Array readout_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, Reduce reduce = Reduce::kSum,
+/// out[g] is the reduction of the rows of group g.
+Array readout(const Segments& groups, const Rows& rows, const ReadoutOptions& options = {}, Stream stream = {});
+void readout_into(const Segments& groups, const Rows& rows, const MutableArrayView& out,
+                  const ReadoutOptions& options = {}, Stream stream = {});
+
+/// The gradient by `rows`, with the dtype of `grad`. A sum or a mean does not need the rows.
+Array readout_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, const ReadoutOptions& options = {},
                    Stream stream = {});
 void readout_grad_into(const Segments& groups, const Rows& rows, const ArrayView& grad, const MutableArrayView& out,
-                       Reduce reduce = Reduce::kSum, Stream stream = {});
+                       const ReadoutOptions& options = {}, Stream stream = {});
 
 }  // namespace featcache

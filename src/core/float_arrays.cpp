@@ -29,4 +29,10 @@ FloatTable float_table(const ArrayView& array, std::string_view what) {
   return {rows.base, rows.stride, type};
 }
 
+void reject_weight(const ArrayView& weights, int64_t edge, Stream stream) {
+  const Array weight = Array::copy_of(slice(Array::borrow(weights), edge, edge + 1), Placement::cpu(), stream);
+  fail<ValueError>("edge {} has the weight {}, but weights must be finite and not negative", edge,
+                   float_table(weight, "the weights").load(0));
+}
+
 }  // namespace featcache

@@ -15,4 +15,7 @@ DType dtype_of(FloatType type);
 /// Throws unless the array has packed rows of aligned floats.
 FloatTable float_table(const ArrayView& array, std::string_view what);
 
+/// For an edge whose row of checked `weights`, wherever they lie, fails `is_weight`.
+[[noreturn]] void reject_weight(const ArrayView& weights, int64_t edge, Stream stream);
+
 }  // namespace featcache

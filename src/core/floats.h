@@ -1,6 +1,7 @@
 // The four float types, read and written one at a time, on the host and on a device.
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 #include <cstring>
 
@@ -54,6 +55,9 @@ FEATCACHE_HOST_DEVICE inline uint16_t to_bfloat16(float value) {
   const auto bits = same_bits<uint32_t>(value);
   return (bits & 0x7fffffffU) > 0x7f800000U ? 0x7fc0U : (bits + 0x7fffU + (bits >> 16 & 1)) >> 16;
 }
+
+/// Finite, and not negative.
+FEATCACHE_HOST_DEVICE inline bool is_weight(double value) { return value >= 0 && value <= DBL_MAX; }
 
 /// Packed rows of floats whose type is known at run time.
 struct FloatTable {

@@ -10,8 +10,9 @@ namespace featcache {
 namespace {
 
 Graph open_graph(const std::filesystem::path& folder, const Manifest& manifest) {
-  Graph graph =
-      unchecked_graph(load_npy(folder / manifest.files.at("indptr")), load_npy(folder / manifest.files.at("indices")));
+  const auto load = [&](const char* role) { return load_npy(folder / manifest.files.at(role)); };
+  Graph graph = unchecked_graph(load("indptr"), load("indices"),
+                                manifest.files.contains("edge_ids") ? std::optional(load("edge_ids")) : std::nullopt);
   if (graph.num_nodes() != manifest.num_nodes || graph.num_edges() != manifest.num_edges) {
     fail<ValueError>("its graph has {} nodes and {} edges, but {} says {} and {}", graph.num_nodes(), graph.num_edges(),
                      kManifestName, manifest.num_nodes, manifest.num_edges);

@@ -66,6 +66,7 @@ void DatasetWriter::add_graph(const Graph& graph) {
   manifest_.num_edges = graph.num_edges();
   add_array("indptr", graph.indptr());
   add_array("indices", graph.indices());
+  if (const std::optional<Array>& edge_ids = graph.edge_ids()) add_array("edge_ids", *edge_ids);
 }
 
 void DatasetWriter::add_array(const std::string& role, const ArrayView& array) { save_npy(add_file(role), array); }

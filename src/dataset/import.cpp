@@ -108,8 +108,9 @@ Graph build_graph(const IdFile& edges, int64_t nodes, bool undirected) {
     ids[count + edge] = static_cast<Id>(edges.at(edge_per_column ? count + edge : 2 * edge + 1, nodes));
   }
   if (undirected) std::copy_n(ids, count, ids + 2 * count);
-  const Graph graph = unnumbered_graph(slice(ends, 0, ends.size() - count), slice(ends, count, ends.size()), nodes);
-  return undirected ? without_repeats<Id>(graph) : graph;
+  const Array src = slice(ends, 0, ends.size() - count);
+  const Array dst = slice(ends, count, ends.size());
+  return undirected ? without_repeats<Id>(unnumbered_graph(src, dst, nodes)) : Graph::from_edges(src, dst, nodes);
 }
 
 template <class Id>

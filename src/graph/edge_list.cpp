@@ -15,8 +15,8 @@ IdSummary summarise_ends(const Operation& op, const ArrayView& ids, const char* 
 Graph graph_of_edges(const ArrayView& src, const ArrayView& dst, std::optional<int64_t> num_nodes,
                      std::optional<int64_t> num_sources, Stream stream) {
   const Operation op(src.placement(), "the sources are", stream);
-  const Array targets =
-      result_placement(dst.placement()) == op.where() ? Array::borrow(dst) : Array::copy_of(dst, op.where(), stream);
+  const bool one_on_host = op.on_device() != dst.placement().on_device();
+  const Array targets = one_on_host ? Array::copy_of(dst, op.where(), stream) : Array::borrow(dst);
   op.use(src, "the sources", "are");
   op.use(targets, "the destinations", "are");
   const IdSummary from = summarise_ends(op, src, "source node", num_sources ? num_sources : num_nodes);

@@ -20,6 +20,17 @@ void check_ends(std::span<const int64_t> indptr, int64_t num_edges) {
   }
 }
 
+void check_numbering(const ArrayView& edge_ids) {
+  const int64_t edges = edge_ids.size();
+  check_range(edge_ids, {edges, "edge id", "edges"});
+  const IdSpan ids = id_span(edge_ids);
+  std::vector<bool> seen(edges);
+  for (int64_t i = 0; i < edges; ++i) {
+    if (seen[ids[i]]) fail<ValueError>("the edge id {} is there twice, but each edge needs its own", ids[i]);
+    seen[ids[i]] = true;
+  }
+}
+
 /// The ids as packed int64 on the host, shared if they are that already.
 Array wide_host_offsets(const Array& indptr, Stream stream) {
   Array host =
@@ -65,17 +76,23 @@ int64_t require_checked(const Graph& graph) {
   if (const std::optional<int64_t> known = GraphAccess::degree_bound(graph)) return *known;
   const int64_t most = max_degree(graph.indptr());
   check_range(graph.indices(), source_range(graph.num_sources()));
+  if (const std::optional<Array>& edge_ids = graph.edge_ids()) check_numbering(*edge_ids);
   GraphAccess::facts(graph).degree_bound = most;
   return most;
 }
 
-Graph unchecked_graph(const Array& indptr, const Array& indices) {
+Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids) {
   check_id_array(indptr, "indptr offset");
   check_id_array(indices, "source node");
   const Array offsets = wide_host_offsets(indptr, {});
   check_ends(offsets.values<int64_t>(), indices.size());
   check_node_count(offsets.size() - 1, indices.dtype());
-  return GraphAccess::make(offsets, indices, offsets.size() - 1, std::nullopt);
+  if (edge_ids) {
+    check_id_array(*edge_ids, "edge id");
+    if (edge_ids->size() != indices.size())
+      fail<ValueError>("there are {} edges, but {} edge ids", indices.size(), edge_ids->size());
+  }
+  return GraphAccess::make(offsets, indices, offsets.size() - 1, std::nullopt, edge_ids);
 }
 
 Graph::Graph() : Graph(std::vector<int64_t>{0}, Array(), 0, 0) {}
@@ -88,19 +105,29 @@ Graph::Graph(Array indptr, Array indices, int64_t num_sources, std::optional<int
       num_sources_(num_sources),
       facts_(std::make_shared<detail::GraphFacts>(degree_bound.value_or(detail::GraphFacts::kUnchecked))) {}
 
-Graph Graph::from_csc(const Array& indptr, const Array& indices, std::optional<int64_t> num_sources, Stream stream) {
+Graph Graph::from_csc(const Array& indptr, const Array& indices, std::optional<int64_t> num_sources,
+                      const std::optional<Array>& edge_ids, Stream stream) {
   check_id_array(indptr, "indptr offset");
   check_id_array(indices, "source node");
   const Array offsets = wide_host_offsets(indptr, stream);
-  const Graph on_host = unchecked_graph(offsets, readable_on_host(indices, stream));
+  const Graph on_host = unchecked_graph(offsets, readable_on_host(indices, stream),
+                                        edge_ids ? std::optional(readable_on_host(*edge_ids, stream)) : std::nullopt);
   const int64_t sources = num_sources.value_or(on_host.num_nodes());
   check_node_count(sources, indices.dtype());
-  const int64_t degree_bound = require_checked({offsets, on_host.indices(), sources, std::nullopt});
+  const int64_t degree_bound = require_checked({offsets, on_host.indices(), sources, std::nullopt, on_host.edge_ids()});
 
-  const Placement where = home_of(indices.placement());
+  // An empty view may have no address to tell its place by.
+  const Placement where = home_of((indices.data() != nullptr ? indices : indptr).placement());
+  const auto packed_here = [&](const Array& ids) {
+    return is_packed(ids) && home_of(ids.placement()) == where ? ids : Array::copy_of(ids, where, stream);
+  };
   const bool usable_offsets = indptr.dtype() == kInt64 && is_packed(indptr) && indptr.placement() == where;
-  return {usable_offsets ? indptr : offsets.to(where, stream),
-          is_packed(indices) ? indices : Array::copy_of(indices, where, stream), sources, degree_bound};
+  return {usable_offsets ? indptr : offsets.to(where, stream), packed_here(indices), sources, degree_bound,
+          edge_ids ? std::optional(packed_here(*edge_ids)) : std::nullopt};
+}
+
+Graph Graph::without_edge_ids() const {
+  return edge_ids_ ? Graph(indptr_, indices_, num_sources_, GraphAccess::degree_bound(*this)) : *this;
 }
 
 Graph Graph::to(Placement where, Stream stream) const {

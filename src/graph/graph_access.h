@@ -54,7 +54,7 @@ struct GraphAccess {
 };
 
 /// A graph over host arrays that may be mapped files. Only their sizes and ends are checked.
-Graph unchecked_graph(const Array& indptr, const Array& indices);
+Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids = {});
 /// `Graph::from_edges` for ids on the host that are in range. It numbers the edges as stored, which saves memory.
 Graph unnumbered_graph(const ArrayView& src, const ArrayView& dst, int64_t nodes);
 /// Checks every entry, unless that was done before. Returns a number that no node's in-degree exceeds.

@@ -3,8 +3,6 @@
 // without fused multiply-adds.
 #pragma once
 
-#include <cfloat>
-
 #include "core/floats.h"
 #include "core/smallest.h"
 #include "graph/adjacency.h"
@@ -63,7 +61,7 @@ struct Race {
   /// Whether the edge can be drawn. A weight that is not valid is reported by the edge's number.
   FEATCACHE_HOST_DEVICE bool admits(int64_t edge, FirstItem* bad_weight) const {
     const double value = weight(edge);
-    if (!(value >= 0 && value <= DBL_MAX)) bad_weight->report(weights.order.or_position(edge));
+    if (!is_weight(value)) bad_weight->report(weights.order.or_position(edge));
     return value > 0;
   }
 

@@ -114,7 +114,8 @@ class Sampler {
     } else if constexpr (cuda::kBuilt) {
       edges = draw_edges_cuda(op_, hop);
     }
-    if (how_.weights && edges.indptr.size() == 0) reject(*how_.weights);
+    if (how_.weights && edges.indptr.size() == 0)
+      reject_weight(*how_.weights, op_.fetch(hop.bad_weight).item(), op_.stream());
     if (excluded_.size() > 0) edges = without_excluded(hop.frontier, edges);
     if (how_.edge_ids) {
       result_.edge_ids.push_back(
@@ -125,13 +126,6 @@ class Sampler {
     result_.input_nodes = number_sources(hop.frontier, edges.sources);
     result_.blocks.push_back(GraphAccess::make(std::move(edges.indptr), std::move(edges.sources),
                                                result_.input_nodes.size(), draws.count(graph_.degree_bound)));
-  }
-
-  [[noreturn]] void reject(const Array& weights) const {
-    const FirstItem bad = op_.fetch(elements<FirstItem>(bad_weight_));
-    const Array weight = Array::copy_of(slice(weights, bad.item(), bad.item() + 1), Placement::cpu(), op_.stream());
-    fail<ValueError>("edge {} has the weight {}, but weights must be finite and not negative", bad.item(),
-                     float_table(weight, "the weights").load(0));
   }
 
   [[nodiscard]] DrawnEdges without_excluded(const Array& frontier, const DrawnEdges& edges) const {
@@ -190,6 +184,8 @@ Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, co
     fail<PlacementError>("the graph is on {0}, but the seeds are on {1}; use {0} or the host", where.name(),
                          seeds.placement().name());
   }
+  // A mapped graph's edge ids can only be checked all at once.
+  if (graph.edge_ids() && (options.sampling.weights || options.sampling.edge_ids)) require_checked(graph);
   const Operation op(where, "sampling runs", stream);
   try {
     return Sampler(op, graph, options).run(seeds);

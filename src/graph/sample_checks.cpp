@@ -57,6 +57,8 @@ void check_sampling(Placement where, const Graph& graph, const SampleOptions& op
     fail<ValueError>("batch_dependency is {}, but must be 1, or more with labor", how.batch_dependency);
   if (!in_range(how.negatives, kMaxRepeats + 1))
     fail<ValueError>("negatives is {}, but must be 0 to {}", how.negatives, kMaxRepeats);
+  if (how.exclude < Exclude::kNothing || how.exclude > Exclude::kSeedEdgesAndReverses)
+    fail<ValueError>("{} is not a value of Exclude", static_cast<int>(how.exclude));
   if (!seeds_are_edges && (how.negatives > 0 || how.exclude != Exclude::kNothing))
     fail<ValueError>("negatives and exclude need seed edges, of shape (2, N), but the seeds are nodes");
   require_reachable(graph.placement());

@@ -42,7 +42,7 @@ __global__ void FEATCACHE_KERNEL_BOUNDS softmax_totals_kernel(SoftmaxWork<Sum> w
     }
     ScaledSum<Sum> all{group.reduce(total.peak, [](Sum a, Sum b) { return max(a, b); }), 0};
     all.add(total);
-    all.sum = group.sum(all.sum);
+    all.sum = all.peak == INFINITY ? NAN : group.sum(all.sum);
     if (group.lane == 0) work.totals[(runs.slot(pass, 0) + item) * work.heads + head] = all;
   }
 }

@@ -12,7 +12,7 @@ class Normalisation {
  public:
   Normalisation(const Operation& op, const Graph& graph, const ArrayView* weights)
       : op_(op), edges_(adjacency_of(op, graph)) {
-    if (weights != nullptr) weights_ = per_edge(*weights, "the weights");
+    if (weights != nullptr) take_weights(*weights);
     transposed_ = transposed_of(op, graph);
     if (weights != nullptr) {
       const Array values = op.empty({edges_.edges()}, kFloat64);
@@ -42,8 +42,9 @@ class Normalisation {
 
   [[nodiscard]] FloatTable per_edge(const ArrayView& array, const char* what) const {
     use_floats(op_, array, what, edges_.edges(), "edges");
-    if (array.shape().size() != 1)
-      fail<ValueError>("{} of gcn_norm must have one dimension, not the shape {}", what, shape_text(array.shape()));
+    if (array.size() != edges_.edges())
+      fail<ValueError>("{} of gcn_norm must have one value per edge, not the shape {}", what,
+                       shape_text(array.shape()));
     return by_position(array, edges_);
   }
 
@@ -52,6 +53,14 @@ class Normalisation {
     Array sources;
     Array destinations;
   };
+
+  void take_weights(const ArrayView& weights) {
+    weights_ = per_edge(weights, "the weights");
+    const Array record = op_.zeroed(op_.records<FirstItem>(1));
+    op_.for_each(edges_.edges(), CheckWeights{float_table(weights, "the weights"), elements<FirstItem>(record)});
+    if (const FirstItem bad = op_.fetch(elements<FirstItem>(record)); bad.found())
+      reject_weight(weights, bad.item(), op_.stream());
+  }
 
   [[nodiscard]] NormaliseEdges step(const FloatTable& first, const FloatTable& second, const FloatTable& out) const {
     return {edges_, elements<double>(roots_.sources), elements<double>(roots_.destinations), first, second, out};

@@ -11,7 +11,7 @@ namespace {
 /// Points or centres, and the names by which the caller knows them.
 struct Cloud {
   const ArrayView& points;
-  const std::optional<ArrayView>& batch;
+  const std::optional<Array>& batch;
   const char* name;
   const char* batch_name;
 };

@@ -4,6 +4,8 @@
 #include <limits>
 #include <memory>
 #include <nanoflann.hpp>
+#include <string_view>
+#include <unordered_map>
 
 #include "ops/knn_kernels.h"
 
@@ -15,6 +17,30 @@ template <class Sum>
 struct TreePoints {
   int64_t dimensions;
   std::vector<Sum> values;
+  /// Each one's index in the example.
+  std::vector<int32_t> indices = {};
+
+  /// A search would visit every copy of a point, such as the zeros that pad a cloud, though only the first can win.
+  void keep_first_copies(int64_t most) {
+    const size_t count = kdtree_get_point_count();
+    const auto bytes_of = [this](size_t i) {
+      return std::string_view(reinterpret_cast<const char*>(values.data() + i * dimensions), dimensions * sizeof(Sum));
+    };
+    // Only a point whose hash is frequent needs an exact count.
+    std::vector<int32_t> by_hash(count);
+    std::vector<int32_t> buckets(count);
+    for (size_t i = 0; i < count; ++i) {
+      buckets[i] = static_cast<int32_t>(scale_to(std::hash<std::string_view>()(bytes_of(i)), count));
+      ++by_hash[buckets[i]];
+    }
+    std::unordered_map<std::string_view, int64_t> copies;
+    for (size_t i = 0; i < count; ++i) {
+      if (by_hash[buckets[i]] <= most || ++copies[bytes_of(i)] <= most) indices.push_back(static_cast<int32_t>(i));
+    }
+    for (size_t i = 0; i < indices.size(); ++i)
+      std::memmove(&values[i * dimensions], bytes_of(indices[i]).data(), dimensions * sizeof(Sum));
+    values.resize(indices.size() * dimensions);
+  }
 
   [[nodiscard]] size_t kdtree_get_point_count() const { return values.size() / dimensions; }
   [[nodiscard]] Sum kdtree_get_pt(size_t point, size_t dimension) const {
@@ -31,7 +57,8 @@ template <class Sum>
 struct TreeResults {
   using DistanceType = Sum;
 
-  Smallest<Neighbour<Sum>> nearest;
+  const int32_t* indices;
+  Smallest<Neighbour<Sum>> nearest = {};
   int64_t skipped = -1;
   Sum reach = 0;
 
@@ -42,8 +69,8 @@ struct TreeResults {
   }
 
   bool addPoint(Sum distance, uint32_t point) {
-    if (point == skipped) return true;
-    nearest.offer({same_bits<Winner<Sum>>(distance), static_cast<int32_t>(point)});
+    if (indices[point] == skipped) return true;
+    nearest.offer({same_bits<Winner<Sum>>(distance), indices[point]});
     // nanoflann looks only at what is nearer than this. The slack lets ties through, and covers the rounding of its
     // bounds.
     if (nearest.bar() < Neighbour<Sum>::last())
@@ -83,14 +110,16 @@ class Tree {
       return std::abs(x) > limit;
     };
     if (std::ranges::any_of(points, is_huge) || std::ranges::any_of(centres, is_huge)) return nullptr;
-    return std::make_unique<Tree>(TreePoints<Sum>{dimensions, std::move(points)}, std::move(centres));
+    TreePoints<Sum> distinct{dimensions, std::move(points)};
+    distinct.keep_first_copies(example.neighbours + 1);
+    return std::make_unique<Tree>(std::move(distinct), std::move(centres));
   }
 
   Tree(TreePoints<Sum> points, std::vector<Sum> centres)
       : points_(std::move(points)), centres_(std::move(centres)), index_(points_.dimensions, points_, {kLeafSize}) {}
 
   void search(const KnnProblem& problem, const KnnExample& example, int64_t centre_block) const {
-    TreeResults<Sum> results;
+    TreeResults<Sum> results{points_.indices.data()};
     for (int64_t centre = centre_block * kPointsPerBlock; centre < (centre_block + 1) * kPointsPerBlock; ++centre) {
       if (!example.has_centre(centre)) continue;
       const int64_t own = centre - example.first_centre;

@@ -46,7 +46,7 @@ __device__ void compare_block(const KnnProblem& problem, const KnnExample& examp
 
 /// Its lists take more registers than the usual bounds allow.
 template <class Sum>
-__global__ void __launch_bounds__(cuda::kBlockSize, 2)
+__global__ void __launch_bounds__(cuda::kBlockSize, sizeof(Sum) == 4 ? 2 : 1)
     knn_kernel(KnnProblem problem, const KnnExample* examples, Groups tiles) {
   const int lane = cuda::warp_lane();
   for (int64_t tile = cuda::warp_index(); tile < tiles.items; tile += cuda::warp_count()) {

@@ -24,7 +24,7 @@ bool share_bytes(const ArrayView& a, const ArrayView& b) {
 
 FloatRows::FloatRows(const Operation& op, const Rows& rows, std::string_view what, int64_t count,
                      std::string_view units)
-    : array(std::get_if<ArrayView>(&rows.source_)), lease_(std::get_if<RowLease>(&rows.source_)) {
+    : array(std::get_if<Array>(&rows.source_)), lease_(std::get_if<RowLease>(&rows.source_)) {
   if (array != nullptr) {
     type = use_floats(op, *array, what, count, units).type;
     map = rows_of(*array);
@@ -57,6 +57,12 @@ FloatTable by_position(const ArrayView& array, const Adjacency& graph) {
   FloatTable table = float_table(array, "the values of the edges");
   table.order = graph.edge_ids;
   return table;
+}
+
+DType FloatRows::result_dtype(std::optional<DType> wanted) const {
+  const DType dtype = wanted.value_or(dtype_of(type));
+  require_same_or_wide(dtype, "the result", type, "the rows");
+  return dtype;
 }
 
 void require_like(const ArrayView& array, std::string_view what, const Shape& shape, DType dtype,

@@ -19,6 +19,9 @@ class FloatRows {
 
   static bool are_given(const Rows& rows) { return !std::holds_alternative<std::monostate>(rows.source_); }
 
+  /// The dtype of a reduction of the rows. Throws if it cannot be the one that is wanted.
+  [[nodiscard]] DType result_dtype(std::optional<DType> wanted) const;
+
   /// Call it as soon as a kernel that reads the rows is queued.
   void protect(const Operation& op) const;
 
@@ -51,6 +54,6 @@ void require_same_or_wide(DType dtype, std::string_view what, FloatType type, st
 Array result_array(const Operation& op, const MutableArrayView* out, const Shape& shape, DType dtype,
                    std::initializer_list<const ArrayView*> inputs);
 
-inline const ArrayView* pointer_to(const std::optional<ArrayView>& array) { return array ? &*array : nullptr; }
+inline const ArrayView* pointer_to(const std::optional<Array>& array) { return array ? &*array : nullptr; }
 
 }  // namespace featcache

@@ -4,6 +4,7 @@
 namespace featcache {
 
 FEATCACHE_STEP(ListWeights);
+FEATCACHE_STEP(CheckWeights);
 FEATCACHE_STEP(InvertDegrees);
 FEATCACHE_GROUPED_STEP(NormaliseEdges);
 FEATCACHE_STEP(StackEntries);

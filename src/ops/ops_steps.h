@@ -34,6 +34,15 @@ struct ListWeights {
   }
 };
 
+struct CheckWeights {
+  FloatTable weights;
+  FirstItem* bad;
+
+  FEATCACHE_HOST_DEVICE void operator()(int64_t edge) const {
+    if (!is_weight(weights.load(edge))) bad->report(edge);
+  }
+};
+
 /// 1 / sqrt(degree) for each node, and 0 for a degree of 0. `degrees` may be `roots`; if it is null, edges are counted.
 struct InvertDegrees {
   Adjacency graph;

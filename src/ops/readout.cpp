@@ -22,24 +22,26 @@ FloatRows grouped_rows(const Operation& op, const Segments& groups, const Rows& 
   return {op, rows, "the rows", groups.num_rows(), "members of the groups"};
 }
 
-Array pool(const Segments& groups, const Rows& rows, const MutableArrayView* out, Reduce reduce, Stream stream) {
+Array pool(const Segments& groups, const Rows& rows, const MutableArrayView* out, const ReadoutOptions& options,
+           Stream stream) {
   const Operation op(groups.placement(), kGroupsAre, stream);
   const FloatRows input = grouped_rows(op, groups, rows);
-  const Aggregation how = aggregation_of(op, groups, reduce);
-  Array result = result_array(op, out, with_rows(groups.count(), input.row_shape), dtype_of(input.type), {input.array});
+  const Aggregation how = aggregation_of(op, groups, options.reduce);
+  Array result = result_array(op, out, with_rows(groups.count(), input.row_shape), input.result_dtype(options.dtype),
+                              {input.array});
   how.forward(input, result);
   return result;
 }
 
 Array pool_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
-                Reduce reduce, Stream stream) {
+                const ReadoutOptions& options, Stream stream) {
   const Operation op(groups.placement(), kGroupsAre, stream);
   use_floats(op, grad, "the gradients", groups.count(), "groups");
-  const Aggregation how = aggregation_of(op, groups, reduce);
+  const Aggregation how = aggregation_of(op, groups, options.reduce);
   std::optional<FloatRows> input;
-  if (FloatRows::are_given(rows) || needs_winners(reduce)) {
+  if (FloatRows::are_given(rows) || needs_winners(how.reduce)) {
     const FloatRows& given = input.emplace(grouped_rows(op, groups, rows));
-    require_like(grad, "the gradients", with_rows(groups.count(), given.row_shape), dtype_of(given.type),
+    require_like(grad, "the gradients", with_rows(groups.count(), given.row_shape), given.result_dtype(options.dtype),
                  "the result of readout");
   }
   const int64_t members = groups.num_rows();
@@ -56,21 +58,23 @@ Array pool_grad(const Segments& groups, const Rows& rows, const ArrayView& grad,
 
 }  // namespace
 
-Array readout(const Segments& groups, const Rows& rows, Reduce reduce, Stream stream) {
-  return pool(groups, rows, nullptr, reduce, stream);
+Array readout(const Segments& groups, const Rows& rows, const ReadoutOptions& options, Stream stream) {
+  return pool(groups, rows, nullptr, options, stream);
 }
 
-void readout_into(const Segments& groups, const Rows& rows, const MutableArrayView& out, Reduce reduce, Stream stream) {
-  pool(groups, rows, &out, reduce, stream);
+void readout_into(const Segments& groups, const Rows& rows, const MutableArrayView& out, const ReadoutOptions& options,
+                  Stream stream) {
+  pool(groups, rows, &out, options, stream);
 }
 
-Array readout_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, Reduce reduce, Stream stream) {
-  return pool_grad(groups, rows, grad, nullptr, reduce, stream);
+Array readout_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, const ReadoutOptions& options,
+                   Stream stream) {
+  return pool_grad(groups, rows, grad, nullptr, options, stream);
 }
 
 void readout_grad_into(const Segments& groups, const Rows& rows, const ArrayView& grad, const MutableArrayView& out,
-                       Reduce reduce, Stream stream) {
-  pool_grad(groups, rows, grad, &out, reduce, stream);
+                       const ReadoutOptions& options, Stream stream) {
+  pool_grad(groups, rows, grad, &out, options, stream);
 }
 
 }  // namespace featcache

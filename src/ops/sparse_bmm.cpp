@@ -12,14 +12,14 @@ namespace featcache {
 namespace {
 
 /// The rows of all matrices of a (B, N, W) array, as one matrix.
-Array stacked(const ArrayView& matrices, const char* what) {
+Array stacked(const Array& matrices, const char* what) {
   const Shape& shape = matrices.shape();
   const Shape& strides = matrices.strides();
   if (matrices.size() > 0 && shape[0] > 1 && shape[1] > 1 && strides[0] != shape[1] * strides[1]) {
     fail<ValueError>("{} have the strides {}, but their rows must be evenly spaced; copy them with Array::copy_of",
                      what, shape_text(strides));
   }
-  return relaid(Array::borrow(matrices), 0, matrices.dtype(), {shape[0] * shape[1], shape[2]},
+  return relaid(matrices, 0, matrices.dtype(), {shape[0] * shape[1], shape[2]},
                 {strides[shape[1] > 1 ? 1 : 0], strides[2]});
 }
 
@@ -34,6 +34,12 @@ void check_dense(const ArrayView& matrices, const char* what, const Shape& spars
 void check_sparse_shape(const Shape& shape) {
   if (shape.size() != 3) fail<ValueError>("sparse matrices have the shape (B, M, K), not {}", shape_text(shape));
   for (const int64_t extent : {shape[1], shape[2]}) byte_size({shape[0], extent}, kInt64);
+}
+
+/// An empty view may have no address to tell its place by.
+Operation operation_on(const ArrayView& indices, const ArrayView& matrices, Stream stream) {
+  if (matrices.data() == nullptr) return {indices.placement(), "the indices are", stream};
+  return {matrices.placement(), "the matrices are", stream};
 }
 
 /// The checked entries, in the rows and the columns of the block-diagonal matrix.
@@ -76,17 +82,18 @@ Array batched_product(const ArrayView& indices, const ArrayView& values, const S
   const int64_t out_rows = shape[transposed ? 2 : 1];
   const int64_t in_rows = shape[transposed ? 1 : 2];
   check_dense(dense, what, shape, in_rows);
-  // Empty dense matrices may have no address to tell their place by.
-  const Operation op(dense.data() == nullptr && out != nullptr ? out->placement() : dense.placement(),
-                     transposed ? "the gradients are" : "the dense matrices are", stream);
-  const Rows all_rows = stacked(dense, what);
+  const Operation op = operation_on(indices, dense.data() == nullptr && out != nullptr ? *out : dense, stream);
+  const Rows all_rows = stacked(Array::borrow(dense), what);
   const FloatRows input(op, all_rows, what, shape[0] * in_rows, "columns");
   if (values.shape().size() != 1)
     fail<ValueError>("the sparse values must have one dimension, not the shape {}", shape_text(values.shape()));
   const Entries entries = checked_entries(op, indices, shape, transposed);
   FloatTable weights = use_floats(op, values, "the values", entries.count, "entries");
-  Array result = result_array(op, out, {shape[0], out_rows, dense.shape()[2]}, dense.dtype(), {&dense, &values});
-  const Array result_rows = stacked(result, "the output's matrices");
+  const Shape result_shape{shape[0], out_rows, dense.shape()[2]};
+  if (out != nullptr) require_like(*out, "the output's matrices", result_shape, dense.dtype(), "the result");
+  Array result = out != nullptr ? Array::borrow(*out) : op.empty(result_shape, dense.dtype());
+  const MutableArrayView result_rows = stacked(result, "the output's matrices").mutable_view();
+  result_array(op, &result_rows, result_rows.shape(), dense.dtype(), {input.array, &values});
   if (result.size() == 0) return result;
 
   const int64_t nodes = shape[0] * out_rows;
@@ -113,9 +120,9 @@ Array entry_products(const ArrayView& indices, const Shape& shape, const ArrayVi
   check_dense(dense, "the dense matrices", shape, shape[2]);
   require_like(grad, "the gradients", {shape[0], shape[1], dense.shape()[2]}, dense.dtype(),
                "the result of sparse_bmm");
-  const Operation op(indices.data() != nullptr ? indices.placement() : dense.placement(), "the indices are", stream);
-  const Array from = stacked(dense, "the dense matrices");
-  const Array to = stacked(grad, "the gradients");
+  const Operation op = operation_on(indices, dense, stream);
+  const Array from = stacked(Array::borrow(dense), "the dense matrices");
+  const Array to = stacked(Array::borrow(grad), "the gradients");
   const FloatType type = use_floats(op, from, "the dense matrices", shape[0] * shape[2], "columns").type;
   use_floats(op, to, "the gradients", shape[0] * shape[1], "rows");
   const Entries entries = checked_entries(op, indices, shape, false);

@@ -33,14 +33,8 @@ FloatRows source_rows(const Operation& op, const Graph& graph, const Rows& rows)
   return {op, rows, "the rows", graph.num_sources(), "sources"};
 }
 
-DType result_dtype(const FloatRows& rows, const SpmmOptions& options) {
-  const DType dtype = options.dtype.value_or(dtype_of(rows.type));
-  require_same_or_wide(dtype, "the result of spmm", rows.type, "the rows");
-  return dtype;
-}
-
 void check_grad(const ArrayView& grad, const Graph& graph, const FloatRows& rows, const SpmmOptions& options) {
-  require_like(grad, "the gradients", with_rows(graph.num_nodes(), rows.row_shape), result_dtype(rows, options),
+  require_like(grad, "the gradients", with_rows(graph.num_nodes(), rows.row_shape), rows.result_dtype(options.dtype),
                "the result of spmm");
 }
 
@@ -49,7 +43,7 @@ Array product(const Graph& graph, const Rows& rows, const MutableArrayView* out,
   const Operation op(graph.placement(), kGraphIs, stream);
   const FloatRows input = source_rows(op, graph, rows);
   const Aggregation how = aggregation_of(op, graph, options, input.row_shape);
-  Array result = result_array(op, out, with_rows(graph.num_nodes(), input.row_shape), result_dtype(input, options),
+  Array result = result_array(op, out, with_rows(graph.num_nodes(), input.row_shape), input.result_dtype(options.dtype),
                               {input.array, pointer_to(options.weights)});
   how.forward(input, result);
   return result;

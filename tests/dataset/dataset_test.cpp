@@ -53,6 +53,15 @@ TEST_F(Datasets, ImportKeepsEveryPartAndRefersToTheFeatures) {
   EXPECT_EQ(ids_of(data.test), (Ids{1, 3}));
 }
 
+TEST_F(Datasets, EdgesKeepTheirNumbersInTheImportedFile) {
+  const SampleOptions with_ids{{-1}, 0, {.weights = std::vector<float>{1, 1, 0, 1}, .edge_ids = true}};
+  EXPECT_EQ(ids_of(sample(import().graph, Ids{0, 1}, with_ids).edge_ids[0]), (Ids{1, 0, 3}));
+  replace_array("edge_ids.npy", Ids{1, 0, 2, 4});
+  EXPECT_RAISES(IndexError, sample(Dataset::open(out_).graph, Ids{0}, with_ids), "edge id 4");
+  replace_array("edge_ids.npy", Ids{1, 0, 2});
+  EXPECT_RAISES(IoError, Dataset::open(out_), "damaged", "3 edge ids");
+}
+
 TEST_F(Datasets, WithEdgesAloneEveryNodeIsASeed) {
   const Dataset data = import();
   EXPECT_EQ(ids_of(data.train), ids_from(0, 4));

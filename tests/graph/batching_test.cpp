@@ -67,21 +67,30 @@ TEST(Readout, ResultsAndGradientsEqualTheReferenceOnRandomShapes) {
       const Segments groups = Segments::from_ids(placed_ids(edges.dst, dice.one_of({kInt32, kInt64})), count);
       const Array x = placed_floats(rows, dtype, {members, width});
       const Array out = Array::empty({count, width}, dtype, target());
-      readout_into(groups, x, out.mutable_view(), reduce);
+      readout_into(groups, x, out.mutable_view(), {reduce});
       EXPECT_TRUE(are_close(out, expected.out));
       const Array rows_grad = Array::empty(x.shape(), dtype, target());
       readout_grad_into(groups, reduce > Reduce::kMean ? Rows(x) : Rows(), placed_floats(grad, dtype, {count, width}),
-                        rows_grad.mutable_view(), reduce);
+                        rows_grad.mutable_view(), {reduce});
       EXPECT_TRUE(are_close(rows_grad, expected.rows_grad, sum_slack(dtype) / 10));
     }
   }
+}
+
+TEST(Readout, HalvesMayBeSummedIntoFloat32) {
+  const Segments groups = Segments::from_ids(placed_ids(Ids(3000, 0)));
+  const Array rows = placed_floats(Values(3000, 32), kFloat16, {3000});
+  EXPECT_TRUE(are_close(readout(groups, rows), {INFINITY}));
+  const Array sum = readout(groups, rows, {.dtype = kFloat32});
+  EXPECT_TRUE(are_close(sum, {96'000}));
+  EXPECT_TRUE(are_close(readout_grad(groups, rows, sum, {.dtype = kFloat32}), Values(3000, 96'000)));
 }
 
 TEST(Readout, RejectsArgumentsThatDoNotFit) {
   const Segments groups = Segments::from_ids(placed_ids({0, 0, 1}));
   const Array two = Array::empty({2, 4}, kFloat32, target());
   EXPECT_RAISES(ValueError, readout(groups, two), "3 members", "2 rows");
-  EXPECT_RAISES(ValueError, readout_grad(groups, {}, two, Reduce::kMax), "rows are needed");
+  EXPECT_RAISES(ValueError, readout_grad(groups, {}, two, {Reduce::kMax}), "rows are needed");
   EXPECT_RAISES(ValueError, readout_grad(groups, Array::empty({3, 5}, kFloat32, target()), two), "(2, 4)", "(2, 5)");
 }
 

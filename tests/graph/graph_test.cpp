@@ -63,7 +63,21 @@ TEST(Graph, SharesValidCscArrays) {
   EXPECT_EQ(ids_of(Graph::from_csc(placed_ids({0, 2, 3}, kInt32), indices, 5).indptr()), (Ids{0, 2, 3}));
 }
 
+TEST(Graph, CanBeRebuiltFromItsArraysWithOrWithoutItsEdgeIds) {
+  const Graph graph = graph_of({1, 2, 0}, {2, 0, 1}, 3).to(target());
+  EXPECT_TRUE(EdgeList::of(Graph::from_csc(graph.indptr(), graph.indices(), {}, graph.edge_ids())) ==
+              EdgeList::of(graph));
+  EXPECT_EQ(EdgeList::of(graph.without_edge_ids()).src, (Ids{2, 0, 1}));
+  EXPECT_EQ(Graph::from_csc(placed_ids({0, 0}), Array()).placement(), target());
+}
+
 TEST(Graph, RejectsBadCscArrays) {
+  const auto numbered = [](const Ids& ids) {
+    return Graph::from_csc(placed_ids({0, 2}), placed_ids({0, 0}), {}, placed_ids(ids));
+  };
+  EXPECT_RAISES(IndexError, numbered({0, 2}), "edge id 2", "2 edges");
+  EXPECT_RAISES(ValueError, numbered({1, 1}), "edge id 1", "twice");
+  EXPECT_RAISES(ValueError, numbered({0}), "2 edges", "1 edge ids");
   EXPECT_RAISES(IndexError, Graph::from_csc(placed_ids({0, 1, 2}), placed_ids({0, 2})), "source node 2", "2 nodes");
   EXPECT_RAISES(IndexError, Graph::from_csc(placed_ids({0, 1, 2}), placed_ids({-1, 0})), "source node -1");
   EXPECT_RAISES(ValueError, Graph::from_csc(placed_ids({0, 5, 2}), placed_ids({0, 1})), "node 1", "ascend");

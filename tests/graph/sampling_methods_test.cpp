@@ -176,6 +176,12 @@ TEST(Labor, NodesWithTheSameNeighboursPickTheSameOnes) {
   EXPECT_GT(sample(graph, ids_from(0, 10), {{5}, 1}).input_nodes.size(), 30);
 }
 
+TEST(Labor, EdgesFromOneNeighbourAreTakenHeaviestFirstAndThenInOrder) {
+  const Graph graph = graph_of({1, 1, 1, 1}, {0, 0, 0, 0}, 2).to(target());
+  const Sampling how{.weights = weights_of({1, 2, 1, 3}), .labor = true, .edge_ids = true};
+  EXPECT_EQ(ids_of(sample(graph, Ids{0}, {{3}, 0, how}).edge_ids[0]), (Ids{3, 1, 0}));
+}
+
 TEST(Labor, ANeighbourKeepsItsChanceForAsManyBatchesAsTheDependency) {
   // Each node picks one of two neighbours of its own.
   constexpr int64_t kNodes = 3000;

@@ -194,6 +194,14 @@ TEST(Aggregation, OperandsAndOutputsMayBeColumnSlices) {
                 "overlaps");
 }
 
+TEST(Aggregation, OptionsAndRowsKeepTemporariesAlive) {
+  const Graph graph = graph_of({1, 0}, {0, 1}, 2).to(target());
+  const SpmmOptions options{.weights = placed_floats({2, 3}, kFloat32, {2})};
+  const Rows rows = placed_floats({5, 7}, kFloat32, {2});
+  const Array in_their_place[] = {placed_floats({0, 0}, kFloat32, {2}), placed_floats({0, 0}, kFloat32, {2})};
+  EXPECT_TRUE(are_close(spmm(graph, rows, options), {14, 15}));
+}
+
 TEST(Aggregation, ThreadsMayTransposeOneGraphAtOnce) {
   Dice dice(6);
   const EdgeList edges = EdgeList::random(dice, 50, 50, 2000);

@@ -80,6 +80,8 @@ TEST(EdgeSoftmax, LargeScoresDoNotOverflowAndMaskedOnesGiveZero) {
         placed_floats({49152, 49152, -INFINITY, -49152, -INFINITY, -INFINITY, -INFINITY, NAN, 1}, dtype, {9});
     EXPECT_TRUE(are_close(edge_softmax(graph, scores), {0.5, 0.5, 0, 1, 0, 0, 0, NAN, NAN}));
   }
+  EXPECT_TRUE(are_close(edge_softmax(graph, placed_floats({1, INFINITY, 0, 0, -INFINITY, 0, 0, 0, 0}, kFloat32, {9})),
+                        {NAN, NAN, 0.5, 0.5, 0, 0.5, 0.5, 0.5, 0.5}));
   Values masked(20'000, -INFINITY);
   Values expected(masked.size(), 0);
   masked[9000] = -300;
@@ -129,7 +131,8 @@ TEST(EdgeOperations, RejectArgumentsThatDoNotFit) {
   EXPECT_RAISES(ValueError, edge_softmax_grad(graph, floats({2, 3}), floats({2, 1})), "(2, 1)", "(2, 3)");
   const Array scores = placed_floats({1, 2}, kFloat32, {2});
   EXPECT_RAISES(ValueError, edge_softmax_into(graph, scores, scores.mutable_view()), "overlaps");
-  EXPECT_RAISES(ValueError, gcn_norm(graph, {floats({2, 2})}), "one dimension");
+  EXPECT_RAISES(ValueError, gcn_norm(graph, {floats({2, 2})}), "one value per edge");
+  EXPECT_RAISES(ValueError, gcn_norm(graph, {placed_floats({1, -3}, kFloat16, {2, 1})}), "edge 1 has the weight -3");
   EXPECT_RAISES(ValueError, gcn_norm(graph, {.dtype = kInt32}), "int32");
   EXPECT_RAISES(ValueError, gcn_norm_into(graph, floats({2}, kFloat64).mutable_view()), "float64", "float32");
   EXPECT_RAISES(ValueError, gcn_norm_grad_into(graph, scores, floats({3}), floats({2}).mutable_view()), "2 edges");

@@ -26,7 +26,7 @@ TEST_F(Gradients, OfSpmm) {
       SCOPED_TRACE(testing::Message() << "reduce " << static_cast<int>(reduce) << ", heads " << heads);
       const Values weights = random_values(heads * kEdges, 4);
       const Array w = edge_rows(weights);
-      const SpmmOptions options{reduce, heads > 0 ? std::optional<ArrayView>(w) : std::nullopt};
+      const SpmmOptions options{reduce, heads > 0 ? std::optional<Array>(w) : std::nullopt};
       const Array x = source_rows(sources_);
       EXPECT_TRUE(is_gradient(
           spmm_rows_grad(graph_, x, node_rows(nodes_), options),
@@ -68,8 +68,8 @@ TEST_F(Gradients, OfReadout) {
   const Segments groups = Segments::from_ids(placed_ids({0, 0, 2, 2, 2}), 4);
   for (const Reduce reduce : kReductions) {
     EXPECT_TRUE(is_gradient(
-        readout_grad(groups, source_rows(sources_), node_rows(nodes_), reduce),
-        [&](const Values& v) { return readout(groups, source_rows(v), reduce); }, sources_, nodes_));
+        readout_grad(groups, source_rows(sources_), node_rows(nodes_), {reduce}),
+        [&](const Values& v) { return readout(groups, source_rows(v), {reduce}); }, sources_, nodes_));
   }
 }
 

@@ -58,6 +58,9 @@ TEST(Knn, ExamplesLargeEnoughForATreeKeepTheTieRuleAndTheRounding) {
   Cloud grid = random_cloud(dice, 1100, 2, 2);
   EXPECT_TRUE(
       are_edges(knn_graph(points_of(grid), 9, {grid.batch}), brute_force_knn(grid, grid, 9, Self::kNever, kFloat32)));
+  Cloud padded{random_values(400 * 3), 3};
+  std::fill_n(padded.points.begin() + 300, 600, 0);
+  EXPECT_TRUE(are_edges(knn_graph(points_of(padded), 4), brute_force_knn(padded, padded, 4, Self::kNever, kFloat32)));
   // Distances on this lattice are equal but for their rounding.
   for (const DType dtype : {kFloat32, kFloat64}) {
     Cloud lattice{Values(600 * 3), 3};

@@ -78,6 +78,18 @@ TEST(SparseBmm, UnsortedAndRepeatedEntriesGiveTheDenseProduct) {
   }
 }
 
+TEST(SparseBmm, MatricesMayBeColumnSlicesOrHaveNoAddress) {
+  const Array wide = placed_floats({1, 0, 2, 0, 3, 0, 4, 0}, kFloat32, {2, 2, 2});
+  const auto column = [&](int64_t i) { return relaid(wide, 4 * i, kFloat32, {2, 2, 1}, {16, 8, 4}); };
+  const Array indices = index_array({{1, 0, 1}, {0, 1, 0}});
+  const Array values = placed_floats({10, 100}, kFloat32, {2});
+  sparse_bmm_into(indices, values, {2, 2, 2}, column(0), column(1).mutable_view());
+  EXPECT_TRUE(are_close(wide, {1, 0, 2, 100, 3, 40, 4, 0}));
+  EXPECT_RAISES(ValueError, sparse_bmm_into(indices, values, {2, 2, 2}, column(0), column(0).mutable_view()),
+                "overlaps");
+  EXPECT_EQ(sparse_bmm(indices, values, {2, 2, 2}, ArrayView(nullptr, kFloat32, {2, 2, 0})).placement(), target());
+}
+
 TEST(SparseBmm, RejectsBadEntriesAndLeavesTheOutputAlone) {
   const Array values = placed_floats({1, 1}, kFloat32, {2});
   const Array dense = placed_floats(Values(2 * 4 * 2, 1), kFloat32, {2, 4, 2});

@@ -63,7 +63,7 @@ TEST(Training, ConvolutionsOnBatchedMoleculesEqualDenseOnes) {
     return dense_product(doubles_of(spmm(graph, placed_matrix(x, in), {.weights = norm})), weights, 3371, in, out);
   };
   const Values out = convolve(rectified(convolve(features, first, 7, 20)), second, 20, 5);
-  EXPECT_TRUE(are_close(readout(batch.nodes, placed_matrix(out, 5), Reduce::kMean), expected, 2e-6));
+  EXPECT_TRUE(are_close(readout(batch.nodes, placed_matrix(out, 5), {Reduce::kMean}), expected, 2e-6));
 }
 
 /// out = own rows * own + mean of the neighbours' rows * neighbours.

@@ -50,7 +50,7 @@ std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& opti
 
 Graph place_graph(const Graph& graph, JobResult& result) {
   try {
-    return graph.to(result.device);
+    return graph.without_edge_ids().to(result.device);
   } catch (const MemoryError&) {
     result.notes.emplace_back("Sampling on the CPU: the graph does not fit on the GPU.");
     return graph;
