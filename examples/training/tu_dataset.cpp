@@ -29,7 +29,7 @@ std::vector<int64_t> read_integers(const std::string& path, size_t per_line) {
     }
     if (!valid || (values.size() != before && values.size() != before + per_line))
       throw fc::ValueError(path + ", line " + std::to_string(number) + ": expected " +
-                           (per_line == 1 ? "an integer" : "two integers"));
+                           (per_line == 1 ? "an integer" : "two integers and a comma"));
   }
   if (file.bad()) throw fc::IoError("cannot read " + path);
   return values;
@@ -81,6 +81,7 @@ TuDataset read_tu_dataset(const std::filesystem::path& folder) {
   std::vector<std::vector<int64_t>> sources(count);
   std::vector<std::vector<int64_t>> destinations(count);
   const std::vector<int64_t> ends = read_integers(edge_file, 2);
+  if (ends.empty()) throw fc::ValueError(edge_file + " has no edges");
   for (size_t i = 0; i < ends.size(); i += 2) {
     const int64_t from = index_of(ends[i], graph_of.size(), edge_file, "node");
     const int64_t to = index_of(ends[i + 1], graph_of.size(), edge_file, "node");
