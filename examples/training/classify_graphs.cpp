@@ -86,10 +86,13 @@ double cross_validate(const Experiment& experiment) {
   const TuDataset data = read_tu_dataset(experiment.data);
   Random random(experiment.seed);
   // Dealing the graphs out by class gives each fold the same mix.
-  std::vector<int64_t> order(data.graphs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::shuffle(order, random);
-  std::ranges::stable_sort(order, {}, [&](int64_t graph) { return data.classes[graph]; });
+  std::vector<int64_t> shuffled(data.graphs.size());
+  std::iota(shuffled.begin(), shuffled.end(), 0);
+  std::ranges::shuffle(shuffled, random);
+  std::vector<int64_t> order;
+  for (int64_t label = 0; label < data.num_classes; ++label)
+    std::ranges::copy_if(shuffled, std::back_inserter(order),
+                         [&](int64_t graph) { return data.classes[graph] == label; });
 
   int64_t correct = 0;
   for (int64_t fold = 0; fold < std::min(kFolds, std::ssize(order)); ++fold) {

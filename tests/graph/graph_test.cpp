@@ -32,7 +32,7 @@ TEST(Graph, EdgesKeepTheirNumbersAtAnySizeAndThreadCount) {
       });
       EXPECT_TRUE(EdgeList::of(graph) == edges);
       Ids order = ids_from(0, count);
-      std::ranges::stable_sort(order, {}, [&](int64_t edge) { return edges.dst[edge]; });
+      std::ranges::sort(order, {}, [&](int64_t edge) { return edges.dst[edge] * count + edge; });
       EXPECT_TRUE(ids_of(graph.edge_ids().value_or(ids_from(0, count))) == order);
       EXPECT_EQ(graph.edge_ids().has_value(), !std::ranges::is_sorted(edges.dst));
     }

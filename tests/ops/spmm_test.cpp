@@ -7,7 +7,7 @@ namespace featcache::test {
 namespace {
 
 /// The product with the graph's dense adjacency matrix, in double.
-Values dense_product(const Graph& graph, const Array& rows, Reduce reduce) {
+Values adjacency_product(const Graph& graph, const Array& rows, Reduce reduce) {
   const int64_t width = byte_size(row_shape_of(rows.shape()), kUInt8);
   return aggregate(EdgeList::of(graph), doubles_of(rows), width, {}, 1, reduce, Values(graph.num_nodes() * width)).out;
 }
@@ -28,7 +28,7 @@ TEST(Spmm, SumsAChainWithSelfLoops) {
   const Array out = spmm(graph.to(target()), rows.to(target()));
   EXPECT_EQ(out.shape(), (Shape{5, 100}));
   EXPECT_EQ(out.placement(), target());
-  expect_close(out, dense_product(graph, rows, Reduce::kSum));
+  expect_close(out, adjacency_product(graph, rows, Reduce::kSum));
 }
 
 TEST(Spmm, EqualsTheDenseProductAtEveryWidthAndDtype) {
@@ -38,7 +38,7 @@ TEST(Spmm, EqualsTheDenseProductAtEveryWidthAndDtype) {
       const Graph graph = skewed_graph(20, 90, width % 2 == 0 ? kInt32 : kInt64, width);
       const Array rows = random_rows({20, width}, dtype);
       for (const Reduce reduce : {Reduce::kSum, Reduce::kMean}) {
-        expect_close(spmm(graph.to(target()), rows.to(target()), {reduce}), dense_product(graph, rows, reduce));
+        expect_close(spmm(graph.to(target()), rows.to(target()), {reduce}), adjacency_product(graph, rows, reduce));
       }
     }
   }
@@ -53,7 +53,7 @@ TEST(Spmm, HubsWhoseEdgesStartAndEndAnywhereAreRight) {
     for (const int64_t width : {5, 136}) {
       const Array rows = random_rows({40, width}, dtype);
       expect_close(spmm(graph.to(target()), rows.to(target()), {Reduce::kMean}),
-                   dense_product(graph, rows, Reduce::kMean));
+                   adjacency_product(graph, rows, Reduce::kMean));
     }
   }
 }
@@ -96,7 +96,7 @@ TEST(Spmm, ReadsAndWritesColumnSlicesOfOneArray) {
   const Array right = relaid(wide, 68, kFloat32, {30, 16}, {140, 4});
   const Array before = Array::copy_of(left);
   spmm_into(graph.to(target()), left, right.mutable_view());
-  expect_close(right, dense_product(graph, before, Reduce::kSum));
+  expect_close(right, adjacency_product(graph, before, Reduce::kSum));
   EXPECT_TRUE(bytes_of(left) == bytes_of(before));
   EXPECT_RAISES(ValueError,
                 spmm_into(graph.to(target()), left, relaid(right, -4, kFloat32, {30, 16}, {140, 4}).mutable_view()),
