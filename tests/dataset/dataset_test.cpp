@@ -165,6 +165,11 @@ TEST_F(Datasets, ADamagedGraphIsFoundWhenItIsTouched) {
   EXPECT_RAISES(IoError, Dataset::open(out_), "damaged", "2 nodes");
 }
 
+TEST_F(Datasets, LaborChecksAMappedGraphsSourcesAsItDrawsThem) {
+  EXPECT_RAISES(IndexError, sample(unchecked_graph(Ids{0, 2}, Ids{7, 7}), Ids{0}, {{1}, 0, {.labor = true}}),
+                "source node 7");
+}
+
 TEST_F(Datasets, SamplesPastTwoToThe31EdgesWithInt32Ids) {
   constexpr int64_t kHubDegree = (int64_t{1} << 31) + 10;
   const fs::path path = folder_ / "sparse.npy";

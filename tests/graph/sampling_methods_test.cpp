@@ -174,6 +174,12 @@ TEST(Labor, NodesWithTheSameNeighboursPickTheSameOnes) {
   const Graph graph = Graph::from_csc(indptr, indices).to(target());
   EXPECT_EQ(sample(graph, ids_from(0, 10), {{5}, 1, {.labor = true}}).input_nodes.size(), 15);
   EXPECT_GT(sample(graph, ids_from(0, 10), {{5}, 1}).input_nodes.size(), 30);
+  // But not under another seed, or in another hop.
+  const auto nodes = [&](const Ids& fanouts, uint64_t seed) {
+    return ids_of(sample(graph, Ids{0}, {fanouts, seed, {.labor = true}}).input_nodes);
+  };
+  EXPECT_NE(nodes({5}, 1), nodes({5}, 2));
+  EXPECT_NE(nodes({5}, 1), nodes({0, 5}, 1));
 }
 
 TEST(Labor, EdgesFromOneNeighbourAreTakenHeaviestFirstAndThenInOrder) {

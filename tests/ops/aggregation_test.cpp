@@ -109,6 +109,15 @@ TEST(Aggregation, AHubWithRunsOfEveryLevelIsRight) {
       are_close(spmm(graph, placed_floats({1, 3}, kFloat32, {2, 1})), {static_cast<double>(kDegree + 2 * ones)}));
 }
 
+TEST(Aggregation, AHubIsDividedAlikeHoweverItsGraphWasMade) {
+  const Graph hub = graph_of(ids_from(0, 3000), Ids(3000, 0), 3000).to(target());
+  const Array rows = placed_floats(random_values(3000 * 16), kFloat32, {3000, 16});
+  for (const Graph& graph :
+       {hub, sample(hub, Ids{0}, {{-1}}).blocks[0], add_self_loops(hub), batch_graphs({&hub, 1}).graph})
+    EXPECT_TRUE(bytes_of(spmm(graph, rows)) ==
+                bytes_of(spmm(Graph::from_csc(graph.indptr(), graph.indices(), 3000), rows)));
+}
+
 TEST(Aggregation, RepeatsBitForBitAtAnyThreadCount) {
   Dice dice(3);
   const EdgeList edges = EdgeList::random(dice, 30, 20, 12'000);

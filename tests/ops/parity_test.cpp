@@ -93,6 +93,37 @@ TEST(Parity, ATransposeThatOneStreamMadeServesAnother) {
               bytes_of(spmm_rows_grad(graph, {}, grad)));
 }
 
+TEST(Parity, OperandsMayBeDroppedWhileAnotherStreamHasYetToReadThem) {
+  const Graph graph = skewed_graph(100, 900);
+  const Array rows = floats_as(random_values(100 * 8), kFloat32, {100, 8});
+  const UserStream stream;
+  const Array sum = spmm(graph.to("cuda:0"), rows.to("cuda:0"), {}, stream);
+  const Array in_their_place = make_table({100, 8}).to("cuda:0");
+  EXPECT_TRUE(bytes_of(Array::copy_of(sum, "cpu", stream)) == bytes_of(spmm(graph, rows)));
+}
+
+TEST(Parity, ABatchMayBeDroppedWhileTheUsersStreamHasYetToReadItsEdges) {
+  const Graph graph = skewed_graph(50, 2000);
+  const Array table = make_table({50, 2});
+  const Array seeds = reshaped(random_ids(160, 50), {2, 80});
+  const LoaderOptions options{.fanouts = {2}, .batch_size = 4, .sampling = {.edge_ids = true, .negatives = 1}};
+  const UserStream stream;
+  Loader loader(graph.to("cuda:0"), MemoryFeature::create(table.to("cuda:0")), seeds, options);
+  std::vector<std::pair<Array, Array>> copies;
+  for (const Batch& expected : Loader(graph, MemoryFeature::create(table), seeds, options)) {
+    const Batch batch = *loader.next(stream);
+    for (const auto& [ids, wanted] :
+         {std::pair(batch.edge_ids[0], expected.edge_ids[0]), {batch.pairs, expected.pairs}}) {
+      const Array copy = Array::empty(ids.shape(), kInt64, "pinned");
+      check_cuda(
+          cudaMemcpyAsync(copy.mutable_view().data(), ids.data(), 8 * ids.size(), cudaMemcpyDefault, stream.handle()));
+      copies.emplace_back(copy, wanted);
+    }
+  }
+  synchronize("cuda:0", stream);
+  for (const auto& [copy, wanted] : copies) EXPECT_EQ(ids_of(copy), ids_of(wanted));
+}
+
 TEST(Parity, AggregatesHaveTheSameBits) {
   const Graph graph = skewed_graph(200, 5000);
   for (const DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
