@@ -100,8 +100,10 @@ TEST_F(Trainers, ExplainBadInput) {
   expect_refusal(train("gcn", toy, {"--seeds"}), {"usage"});
   expect_refusal(train("gcn", toy, {"--seeds", "0"}), {"--seeds", "positive"});
   expect_refusal(train("graphsage", toy), {"featcache.json"});
-  for (const auto& [edges, part] :
-       {std::pair("1, 2\n2; 3\n", "line 2"), {"", "no edges"}, {"1, 61\n", "node 61"}, {"1, 4\n", "joins two graphs"}}) {
+  for (const auto& [edges, part] : {std::pair("1, 2\n2; 3\n", "line 2"),
+                                    {"", "no edges"},
+                                    {"1, 61\n", "node 61"},
+                                    {"1, 4\n", "joins two graphs"}}) {
     write_file(toy / "TOY_A.txt", edges);
     expect_refusal(train("classify_graphs", toy), {"TOY_A.txt", part});
   }
