@@ -56,10 +56,11 @@ subdir('src')
 subdir('tools')
 subdir('examples')
 subdir('bench')
+subdir('python')
 
 gtest = dependency('gtest', required: get_option('tests'), include_type: 'system')
 if gtest.found()
   subdir('tests')
 endif
 
-summary({'CUDA': have_cuda ? ', '.join(cuda_code) : 'no', 'tests': gtest.found()})
+summary({'CUDA': have_cuda ? ', '.join(cuda_code) : 'no', 'Python': python.found(), 'tests': gtest.found()})

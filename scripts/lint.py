@@ -9,7 +9,7 @@ from pathlib import Path
 import tidy
 from tidy import ROOT
 
-FOLDERS = ["include", "src", "tools", "tests", "bench", "examples", "scripts", "subprojects/ptxsim"]
+FOLDERS = ["include", "src", "python", "tools", "tests", "bench", "examples", "scripts", "subprojects/ptxsim"]
 SHELL_SCRIPTS = [ROOT / "dev", ROOT / ".ci/run"]
 
 
@@ -19,7 +19,7 @@ def all_files() -> list[Path]:
 
 def commands(files: list[Path]) -> list[list[str]]:
     native = [path for path in files if path.suffix in (".h", ".hpp", ".cuh", ".cpp", ".cu")]
-    python = [path for path in files if path.suffix == ".py"]
+    python = [path for path in files if path.suffix in (".py", ".pyi")]
     shell = [path for path in files if path.suffix == ".sh" or path in SHELL_SCRIPTS]
     tools = [
         (["clang-format-19", "--dry-run", "--Werror"], native),

@@ -27,16 +27,16 @@ need_packages() {
     die "cannot install ${missing[*]}"
 }
 
-# Each argument is a program from PyPI, whose version is in requirements.txt.
+# Each argument is a package from PyPI, whose version is in requirements.txt.
 need_python() {
   if ! "$root/.venv/bin/pip" --version >/dev/null 2>&1; then
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
     say "creating .venv"
     python3 -m venv --clear "$root/.venv"
   fi
-  local program missing=()
-  for program in "$@"; do
-    [[ -x $root/.venv/bin/$program ]] || missing+=("$program")
+  local package missing=()
+  for package in "$@"; do
+    compgen -G "$root/.venv/lib/python*/site-packages/$package-*.dist-info" >/dev/null || missing+=("$package")
   done
   [[ ${#missing[@]} != 0 ]] || return 0
   say "installing into .venv: ${missing[*]}"
@@ -57,6 +57,16 @@ configure() {
     librocksdb-dev libnanoflann-dev libeigen3-dev libbenchmark-dev libgtest-dev libgmock-dev librapidcheck-dev libzstd-dev
   need_python meson
   [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${@:2}" >&2
+}
+
+# Adds the Python package to build/, which needs nothing of Python's without it.
+configure_python() {
+  configure "$root/build"
+  need_python nanobind numpy pytest
+  local python=$root/.venv/bin/python
+  [[ -f $("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] || need_packages python3-dev
+  grep -q 'python-package' "$root/build/build.ninja" ||
+    meson setup --reconfigure "$root/build" "$root" -Dpython=enabled "-Dinterpreter=$python" >&2
 }
 
 # Every architecture. A kernel that spills registers to memory fails this build.

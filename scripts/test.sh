@@ -25,6 +25,7 @@ configure_sanitised() {
   configure "$folder" -Dcuda=disabled "-Db_sanitize=$1" -Db_lundef=false -Doptimization=1 -Dcpp_args=-g1
 }
 
+[[ ${1:-} == --asan ]] || configure_python
 if [[ ${1:-} == --asan ]]; then
   configure_sanitised address,undefined
   targets=(tests/host_tests)

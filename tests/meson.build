@@ -91,3 +91,13 @@ if simulator_path != ''
     env: {'LD_PRELOAD': simulator_path}, timeout: 300)
   test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)
 endif
+
+if python.found()
+  python_settings = {'depends': [python_package, featcache_cli, simulator], 'timeout': 600}
+  python_env = {'PYTHONPATH': meson.project_build_root() / 'python', 'FEATCACHE_PROGRAM': featcache_cli.full_path()}
+  pytest = ['-m', 'pytest', '-q', meson.current_source_dir() / 'python']
+  test('python', python, args: pytest, env: python_env, kwargs: python_settings)
+  if simulator_path != ''
+    test('python_simulated', python, args: pytest, env: python_env + {'LD_PRELOAD': simulator_path}, kwargs: python_settings)
+  endif
+endif

@@ -33,6 +33,7 @@ struct detail::Access {
     return array;
   }
 
+  static void allow_writing(Array& array) { array.writable_ = true; }
   static Buffer* buffer_of(const ArrayView& view) { return view.buffer_; }
 };
 
@@ -109,6 +110,11 @@ Array pageable_array(const void* data, DType dtype, Shape shape, Shape strides, 
   ArrayView view;
   detail::Access::lay_out(view, data, dtype, std::move(shape), std::move(strides));
   return Array::borrow(view, std::move(owner));
+}
+
+Array as_writable(Array array) {
+  detail::Access::allow_writing(array);
+  return array;
 }
 
 void note_use(const ArrayView& array, Stream stream) {

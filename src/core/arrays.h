@@ -38,6 +38,9 @@ Array relaid(const Array& array, int64_t byte_offset, DType dtype, Shape shape, 
 /// Host memory that is ours, so that CUDA need not be asked about it.
 Array pageable_array(const void* data, DType dtype, Shape shape, Shape strides, std::shared_ptr<const void> owner);
 
+/// For borrowed elements that their owner lets us write.
+Array as_writable(Array array);
+
 /// The elements of an array that the library allocated.
 template <class T>
 T* elements(const Array& array) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/cuda.h"
+#include "core/interrupt.h"
 #include "core/process.h"
 #include "featcache/future.h"
 
@@ -81,7 +82,7 @@ class Promise final : public detail::FutureState<T> {
   void wait_for_host() {
     mark_.require_own("future");
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return settled_; });
+    wait_interruptibly(changed_, lock, [this] { return settled_; });
     if (error_) std::rethrow_exception(error_);
   }
 

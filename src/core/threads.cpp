@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "core/fail.h"
+#include "core/interrupt.h"
 #include "core/portable.h"
 #include "core/process.h"
 #include "featcache/device.h"
@@ -145,6 +146,8 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   loop->work();
   loop->wait();
 }
+
+thread_local void (*interrupt_check)() = nullptr;
 
 void set_num_threads(int count) {
   if (count < 1 || count > kMaxThreads)

@@ -20,6 +20,17 @@ void require_row_per_node(const Feature& table, const Graph& graph, const char* 
   }
 }
 
+/// Whether it is the library's, and not an interruption.
+bool is_own(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const Error&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 }  // namespace
 
 BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds,
@@ -169,7 +180,7 @@ Batch BatchMaker::finish(PendingBatch pending, Stream stream) {
   pending.watch.reset();
   if (!error) {
     refresh(batch, std::move(changed), stream);
-  } else if (changed.ids.empty()) {
+  } else if (changed.ids.empty() || !is_own(error)) {
     std::rethrow_exception(error);
   } else {  // An update may have inserted the key that was missing.
     request_rows(pending, stream);

@@ -9,6 +9,7 @@
 #include "core/arrays.h"
 #include "core/completion.h"
 #include "core/fail.h"
+#include "core/interrupt.h"
 #include "core/process.h"
 #include "core/stopwatch.h"
 #include "graph/shuffle.h"
@@ -70,7 +71,7 @@ class Loader::Pipeline {
     const Stopwatch clock;
     std::unique_lock lock(mutex_);
     if (epoch_ < 0) advance_epoch();
-    changed_.wait(lock, [this] { return !queue_.empty() || taken_ == num_batches_; });
+    wait_interruptibly(changed_, lock, [this] { return !queue_.empty() || taken_ == num_batches_; });
     if (queue_.empty()) return std::nullopt;
     PendingBatch pending = std::move(queue_.front());
     queue_.pop_front();

@@ -11,8 +11,8 @@
 namespace ptxsim {
 namespace {
 
-// Handles are numbers that are never reused, spaced to stay clear of the special streams and to look aligned.
-constexpr uintptr_t kHandleSpacing = 64;
+// Handles are numbers that are never reused, spaced to stay clear of the special streams and to look like addresses.
+constexpr uintptr_t kHandleSpacing = 4096;
 
 std::atomic<bool> in_forked_child = false;
 

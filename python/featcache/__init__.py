@@ -1,0 +1,94 @@
+"""Rows of feature tables larger than your GPU and your RAM, and the samplers and kernels that consume them."""
+
+from featcache import _native, errors
+from featcache._array import Array
+from featcache._dataset import Dataset
+from featcache._devices import gpu_name, num_gpus, num_threads, release_idle_memory, set_num_threads, synchronize
+from featcache._exchange import asarray
+from featcache._features import (
+    DiskFeature,
+    Feature,
+    Future,
+    GpuCache,
+    HostCache,
+    KvFeature,
+    MemoryFeature,
+    RowLease,
+    Stats,
+    TierStats,
+)
+from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs
+from featcache._operations import (
+    edge_softmax,
+    edge_softmax_grad,
+    gcn_norm,
+    gcn_norm_grad,
+    knn,
+    knn_graph,
+    readout,
+    readout_grad,
+    sddmm,
+    sparse_bmm,
+    sparse_bmm_dense_grad,
+    sparse_bmm_values_grad,
+    spmm,
+    spmm_rows_grad,
+    spmm_weights_grad,
+)
+from featcache._sampling import Batch, Loader, LoaderStats, Sample, Sampling, sample
+from featcache._store import FeatureStore
+from featcache.errors import DeviceError, Error, PlacementError
+
+__version__: str = _native.version
+__all__ = [
+    "Array",
+    "Batch",
+    "Dataset",
+    "DeviceError",
+    "DiskFeature",
+    "Error",
+    "Feature",
+    "FeatureStore",
+    "Future",
+    "GpuCache",
+    "Graph",
+    "GraphBatch",
+    "HostCache",
+    "KvFeature",
+    "Loader",
+    "LoaderStats",
+    "MemoryFeature",
+    "PlacementError",
+    "RowLease",
+    "Sample",
+    "Sampling",
+    "Segments",
+    "Stats",
+    "TierStats",
+    "add_self_loops",
+    "asarray",
+    "batch_graphs",
+    "edge_softmax",
+    "edge_softmax_grad",
+    "errors",
+    "gcn_norm",
+    "gcn_norm_grad",
+    "gpu_name",
+    "knn",
+    "knn_graph",
+    "num_gpus",
+    "num_threads",
+    "readout",
+    "readout_grad",
+    "release_idle_memory",
+    "sample",
+    "sddmm",
+    "set_num_threads",
+    "sparse_bmm",
+    "sparse_bmm_dense_grad",
+    "sparse_bmm_values_grad",
+    "spmm",
+    "spmm_rows_grad",
+    "spmm_weights_grad",
+    "synchronize",
+]

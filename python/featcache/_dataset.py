@@ -1,0 +1,45 @@
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from featcache import _native
+from featcache._array import Array
+from featcache._exchange import Kind
+from featcache._features import DiskFeature, DiskSettings, Path
+from featcache._graphs import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A folder made by `featcache import` or `featcache generate`. Its files must not change while it is open."""
+
+    graph: Graph
+    features: DiskFeature | None
+    labels: NDArray[Any] | None
+    #: Node ids. A missing training split holds every node; a missing other one is empty.
+    train: NDArray[Any]
+    valid: NDArray[Any]
+    test: NDArray[Any]
+
+    @staticmethod
+    def open(
+        folder: Path,
+        updates: Path | None = None,
+        *,
+        read_only: bool = False,
+        io_backend: str = "auto",
+        direct_io: bool = True,
+        merge_gap_bytes: int | None = None,
+    ) -> "Dataset":
+        """Maps the graph, the labels and the splits. The other arguments are those of the features' `DiskFeature`."""
+        settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
+        native = _native.Dataset.open(folder, settings.native())
+        features = None
+        if native.features is not None:
+            features = DiskFeature.__new__(DiskFeature)
+            features._adopt(native.features, native.features_path, settings)
+        ready = _native.Ready()
+        labels = None if native.labels is None else Array(native.labels, ready).numpy()
+        splits = [Array(ids, ready).numpy() for ids in (native.train, native.valid, native.test)]
+        return Dataset(Graph(native.graph, Kind.NUMPY, ready), features, labels, *splits)

@@ -1,0 +1,149 @@
+"""Taking arrays in from any library, and handing results back in the caller's kind."""
+
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from featcache import _native, errors
+from featcache._arguments import DeviceLike, StreamLike, stream_handle
+from featcache._array import DLPACK_CPU, DLPACK_CUDA, Array, is_cuda, ready_on
+
+#: A NumPy array, a torch tensor, an `Array`, anything else with DLPack, or a list. As a result: one of the first three.
+ArrayLike: TypeAlias = Any
+
+_DLPACK_MANAGED = 13
+_Native = TypeVar("_Native")
+
+
+class Kind(IntEnum):
+    """Whose arrays results are. The highest among the operands wins."""
+
+    OWN = 0
+    NUMPY = 1
+    TORCH = 2
+
+
+class Held(Generic[_Native]):
+    """A native object that a call made, with that call's kind and the point at which it is complete."""
+
+    def __init__(self, native: _Native, kind: Kind, ready: _native.Ready) -> None:
+        self._native = native
+        self._kind = kind
+        self._ready = ready
+
+    def _on(self, stream: int) -> _Native:
+        self._ready.precede(stream, None)
+        return self._native
+
+    def _part(self, array: _native.Array) -> ArrayLike:
+        # Kernels trust these arrays, so they are read-only where the kind can say that.
+        return present(array if self._kind == Kind.TORCH else array.read_only(), self._kind, self._ready)
+
+
+def _is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _kind_of(value: object) -> Kind:
+    return Kind.TORCH if _is_tensor(value) else Kind.NUMPY if isinstance(value, np.ndarray) else Kind.OWN
+
+
+def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLike:
+    array = Array(native, ready)
+    if kind == Kind.TORCH:
+        # A tensor can always be written, and the memory may be a read-only mapping.
+        return sys.modules["torch"].from_dlpack(array if native.writable else array.__dlpack__(copy=True))
+    return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
+
+
+class Call:
+    """The operands and the stream of one call. Without a stream, CUDA tensors bring torch's current one."""
+
+    def __init__(self, stream: StreamLike, *operands: object) -> None:
+        self.kind = max(map(_kind_of, operands), default=Kind.OWN)
+        if self.kind == Kind.OWN and not any(isinstance(operand, Array) for operand in operands):
+            self.kind = max((operand._kind for operand in operands if isinstance(operand, Held)), default=Kind.OWN)
+        if stream is None and self.kind == Kind.TORCH:
+            tensors: list[Any] = [operand for operand in operands if _is_tensor(operand)]
+            device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
+            stream = None if device is None else sys.modules["torch"].cuda.current_stream(device)
+        self.stream = stream_handle(stream)
+
+    def array(self, value: ArrayLike, *, ask_cuda: bool = False) -> _native.Array:
+        """The same memory, ready in the order of the stream."""
+        if isinstance(value, Array):
+            return value._on(self.stream)
+        if _is_tensor(value):
+            value = value.detach().resolve_conj().resolve_neg()
+        elif isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+            value = np.asarray(value)
+            if value.dtype.kind not in "biufc":
+                raise errors.ValueError(f"an array must hold numbers, not {value.dtype}")
+            return _native.Array.borrow(value, ask_cuda)
+        device_type = value.__dlpack_device__()[0]
+        # The protocol's name for the null stream is 1.
+        stream = (self.stream or 1) if device_type in (DLPACK_CUDA, _DLPACK_MANAGED) else None
+        try:
+            capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:
+            capsule = value.__dlpack__(stream=stream)
+        return _native.Array.borrow(capsule, ask_cuda or device_type != DLPACK_CPU)
+
+    def ids(self, value: ArrayLike) -> _native.Array:
+        """As `array`, and lists and narrow NumPy integers become int64."""
+        if isinstance(value, Sequence | np.ndarray):
+            listed = not isinstance(value, np.ndarray)
+            value = np.asarray(value)
+            narrow = value.dtype.kind in "iu" and value.dtype.itemsize < 8 and value.dtype != np.int32
+            if narrow or (listed and value.size == 0):
+                value = value.astype(np.int64)
+        return self.array(value)
+
+    def values(self, value: ArrayLike) -> _native.Array:
+        """As `array`, or a copy if its rows are not packed."""
+        return self.array(value).packed(True, self.stream)
+
+    def packed(self, value: ArrayLike) -> _native.Array:
+        return self.array(value).packed(False, self.stream)
+
+    def maybe_ids(self, value: ArrayLike | None) -> _native.Array | None:
+        return None if value is None else self.ids(value)
+
+    def maybe_values(self, value: ArrayLike | None) -> _native.Array | None:
+        return None if value is None else self.values(value)
+
+    def output(self, out: ArrayLike | None) -> _native.Array | None:
+        if out is not None and not hasattr(out, "__dlpack__"):
+            raise errors.ValueError(f"out must be an array, not {type(out).__name__}")
+        return None if out is None else self.array(out)
+
+    def held(self, value: Held[_Native], expected: type[Held[_Native]]) -> _Native:
+        if not isinstance(value, expected):
+            raise TypeError(f"expected a featcache.{expected.__name__}, not {type(value).__name__}")
+        return value._on(self.stream)
+
+    def ready(self, device: str) -> _native.Ready:
+        """The end of what is queued so far."""
+        return ready_on(device, self.stream)
+
+    def result(self, native: _native.Array, out: ArrayLike | None = None) -> ArrayLike:
+        if out is None:
+            return present(native, self.kind, self.ready(native.device))
+        if isinstance(out, Array):
+            out._ready = self.ready(out.device)
+        return out
+
+
+def asarray(values: ArrayLike, device: DeviceLike = None, *, stream: StreamLike = None) -> Array:
+    """An `Array` over the same memory, or a copy on `device` if they lie elsewhere."""
+    if not isinstance(values, Array):
+        call = Call(stream, values)
+        native = call.array(values)
+        values = Array(native, call.ready(native.device))
+        stream = call.stream
+    array: Array = values
+    return array if device is None else array.to(device, stream=stream)

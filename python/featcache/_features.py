@@ -1,0 +1,309 @@
+"""The tiers."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from featcache import _native
+from featcache._arguments import (
+    DeviceLike,
+    DTypeLike,
+    StreamLike,
+    capacity_text,
+    choice,
+    device_number,
+    dtype_name,
+    stream_handle,
+)
+from featcache._array import is_cuda
+from featcache._exchange import ArrayLike, Call, Held
+
+Path: TypeAlias = str | os.PathLike[str]
+_Result = TypeVar("_Result")
+_Self = TypeVar("_Self", bound="Feature")
+
+
+class RowLease(Held[_native.RowLease]):
+    """The addresses of rows, which stay unchanged until the lease is dropped. Kernels take it in place of an array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._native.num_rows, *self._native.row_shape)
+
+    @property
+    def dtype(self) -> str:
+        return self._native.dtype
+
+    @property
+    def device(self) -> str:
+        return self._native.device
+
+    def addresses(self, *, stream: StreamLike = None) -> int:
+        """For a kernel of your own: a pointer to one pointer per row. Call `record` once that kernel is queued."""
+        return self._on(stream_handle(stream)).addresses
+
+    def record(self, stream: StreamLike = None) -> None:
+        """Keeps the rows valid for the work that is queued on the stream, even if the lease is dropped first."""
+        self._native.record(stream_handle(stream))
+
+    def gather(self, *, stream: StreamLike = None) -> ArrayLike:
+        """A packed copy of the rows."""
+        call = Call(stream, self)
+        return call.result(self._on(call.stream).gather(call.stream))
+
+    def __len__(self) -> int:
+        return self._native.num_rows
+
+
+class Future(Generic[_Result]):
+    """The result of an asynchronous call. It may be asked any number of times, and dropped at any moment."""
+
+    def __init__(self, native: Any, call: Call, finish: Callable[[Call, Any], _Result]) -> None:
+        self._native = native
+        self._kind = call.kind
+        self._finish = finish
+
+    def ready(self) -> bool:
+        """Whether `wait` would return at once."""
+        return bool(self._native.ready())
+
+    def wait(self) -> _Result:
+        """Blocks until the result is complete, then returns it or raises the call's error."""
+        return self._finish(self._call(None), self._native.wait())
+
+    def on(self, stream: StreamLike = None) -> _Result:
+        """The result, without waiting for the device. A bad id in device memory gives zeros; only `wait` reports it."""
+        call = self._call(stream)
+        return self._finish(call, self._native.on(call.stream))
+
+    def _call(self, stream: StreamLike) -> Call:
+        call = Call(stream)
+        call.kind = self._kind
+        return call
+
+
+@dataclass(frozen=True)
+class TierStats:
+    """Counts since a tier was made. The C++ header feature.h explains each."""
+
+    name: str
+    device: str
+    hits: int
+    misses: int
+    capacity_rows: int
+    capacity_bytes: int
+    updated_rows: int
+    key_lookups: int
+    disk_reads: int
+    disk_bytes: int
+    merge_gap_bytes: int
+    io_backend: str
+    direct_io: bool
+    io_fallback_reason: str
+
+
+@dataclass(frozen=True)
+class Stats:
+    #: The feature that was asked, then each fallback in turn.
+    tiers: tuple[TierStats, ...]
+
+
+def _lease(call: Call, native: _native.RowLease) -> RowLease:
+    return RowLease(native, call.kind, call.ready(native.device))
+
+
+class Feature:
+    """A table of fixed-size rows: the interface of every tier. Any thread may call any method.
+
+    Ids may repeat or be empty. Results lie on the feature's device if it has one, otherwise on the host. A read sees
+    every update whose call returned before it began, through whichever tier it was made.
+    """
+
+    def __init__(self, native: _native.Feature) -> None:
+        self._native = native
+
+    @property
+    def num_rows(self) -> int | None:
+        """None for a `KvFeature`, and for the caches over one."""
+        return None if self._native.num_rows < 0 else self._native.num_rows
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(self._native.row_shape)
+
+    @property
+    def dtype(self) -> str:
+        return self._native.dtype
+
+    @property
+    def device(self) -> str:
+        """Where its rows lie: "cpu", "pinned", "cuda:N" or "disk"."""
+        return self._native.device
+
+    def read(
+        self, ids: ArrayLike | None = None, *, out: ArrayLike | None = None, stream: StreamLike = None
+    ) -> ArrayLike:
+        """The rows of `ids` in that order, or the whole table. Blocks until they are complete."""
+        call = Call(stream, ids)
+        if out is not None:
+            wanted = call.ids(range(self._native.num_rows) if ids is None else ids)
+            target = call.output(out)
+            assert target is not None
+            self._native.read_into(wanted, target, call.stream)
+            return out
+        if ids is None:
+            return call.result(self._native.read_all())
+        if isinstance(self, MemoryFeature) and not is_cuda(self.device):
+            return call.result(self._native.read(call.ids(ids), call.stream))
+        # Unlike a blocking read, a future can be given up on Ctrl-C.
+        return call.result(self._native.read_async(call.ids(ids), call.stream).wait())
+
+    def read_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[ArrayLike]:
+        """Returns before the I/O is done. Leave the ids unchanged until the future is ready."""
+        call = Call(stream, ids)
+        return Future(self._native.read_async(call.ids(ids), call.stream), call, Call.result)
+
+    def acquire(self, ids: ArrayLike, *, stream: StreamLike = None) -> RowLease:
+        """The rows where they lie, with no copy of those that are cached."""
+        return self.acquire_async(ids, stream=stream).wait()
+
+    def acquire_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[RowLease]:
+        call = Call(stream, ids)
+        return Future(self._native.acquire_async(call.ids(ids), call.stream), call, _lease)
+
+    def update(self, ids: ArrayLike | None, values: ArrayLike, *, stream: StreamLike = None) -> None:
+        """Row ids[i] becomes values[i], all or nothing; among repeated ids the last wins. None is every row."""
+        call = Call(stream, ids, values)
+        if ids is None:
+            self._native.update_all(call.array(values), call.stream)
+        else:
+            self._native.update(call.ids(ids), call.array(values), call.stream)
+
+    def update_async(self, ids: ArrayLike, values: ArrayLike, *, stream: StreamLike = None) -> Future[None]:
+        """Leave the inputs unchanged until the future is ready. Dropping it does not cancel the update."""
+        call = Call(stream, ids, values)
+        return Future(self._native.update_async(call.ids(ids), call.array(values), call.stream), call, lambda *_: None)
+
+    def flush(self) -> None:
+        """Blocks until all updates so far would survive a power cut, and raises the error of one that failed unseen."""
+        self._native.flush()
+
+    def close(self) -> None:
+        """Flushes, and frees the table's folder. Every tier of the table then refuses reads and updates."""
+        self._native.close()
+
+    def stats(self) -> Stats:
+        names = [field.name for field in fields(TierStats)]
+        return Stats(tuple(TierStats(*(getattr(tier, name) for name in names)) for tier in self._native.stats()))
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"featcache.{type(self).__name__}(num_rows={self.num_rows}, row_shape={self.row_shape}, dtype={self.dtype})"
+        )
+
+
+def native_feature(feature: Feature) -> _native.Feature:
+    if not isinstance(feature, Feature):
+        raise TypeError(f"expected a featcache.Feature, not {type(feature).__name__}; wrap an array in MemoryFeature")
+    return feature._native
+
+
+class MemoryFeature(Feature):
+    """The rows of your array, in pageable, pinned or device memory, with no copy. Updates are written into it."""
+
+    def __init__(self, table: ArrayLike) -> None:
+        call = Call(None, table)
+        native = call.array(table, ask_cuda=True)
+        if is_cuda(native.device):
+            _native.synchronize(native.device, call.stream)
+        super().__init__(_native.memory_feature(native))
+
+
+@dataclass(frozen=True)
+class DiskSettings:
+    updates: Path | None
+    read_only: bool
+    io_backend: str
+    direct_io: bool
+    merge_gap_bytes: int | None
+
+    def native(self) -> _native.DiskOptions:
+        backend = choice(_native.IoBackend, self.io_backend, "io_backend")
+        return _native.DiskOptions(backend, self.direct_io, self.merge_gap_bytes, self.updates or "", self.read_only)
+
+
+class DiskFeature(Feature):
+    """The rows of a .npy file, which is never written. It is read-only unless `updates` names a folder for new rows.
+
+    A pickled one, as in a spawned worker, opens the same paths again.
+    """
+
+    def __init__(
+        self,
+        file: Path,
+        updates: Path | None = None,
+        *,
+        read_only: bool = False,
+        io_backend: str = "auto",
+        direct_io: bool = True,
+        merge_gap_bytes: int | None = None,
+    ) -> None:
+        settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
+        self._adopt(_native.disk_feature(file, settings.native()), file, settings)
+
+    def _adopt(self, native: _native.Feature, file: Path, settings: DiskSettings) -> None:
+        Feature.__init__(self, native)
+        self._arguments = vars(settings) | {
+            "file": os.path.abspath(file),
+            "updates": os.path.abspath(settings.updates) if settings.updates else None,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        DiskFeature.__init__(self, **arguments)
+
+
+class KvFeature(Feature):
+    """Rows under sparse 64-bit keys, in a folder; `update` inserts. A new table needs `row_shape` and `dtype`.
+
+    Reading a key that was never written is an IndexError, or with missing="zeros" gives a row of zeros.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        row_shape: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        *,
+        missing: str = "error",
+        read_only: bool = False,
+    ) -> None:
+        when_missing = choice(_native.MissingKeys, missing, "missing")
+        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only))
+
+
+class HostCache(Feature):
+    """A cache in pinned memory, or in ordinary memory without a GPU. The capacity is bytes, "8GiB" or "10%"."""
+
+    def __init__(self, fallback: Feature, capacity: int | str, *, policy: str = "lfu", pinned: bool = True) -> None:
+        score = choice(_native.Policy, policy, "policy")
+        super().__init__(_native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned))
+
+
+class GpuCache(Feature):
+    """A cache in one device's memory. A fallback that is on a device already is a PlacementError."""
+
+    def __init__(self, fallback: Feature, capacity: int | str, device: DeviceLike = 0, *, policy: str = "lfu") -> None:
+        score = choice(_native.Policy, policy, "policy")
+        super().__init__(
+            _native.gpu_cache(native_feature(fallback), capacity_text(capacity), device_number(device), score)
+        )

@@ -1,0 +1,72 @@
+"""Several features under shared budgets."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+from featcache import _native, errors
+from featcache._arguments import DeviceLike, StreamLike, capacity_text, choice, device_number
+from featcache._exchange import ArrayLike
+from featcache._features import Feature, native_feature
+
+#: ("node" or "edge", a type or None, a name).
+Key: TypeAlias = tuple[str, str | None, str]
+
+
+def _native_key(key: Key) -> tuple[bool, str, str]:
+    if not isinstance(key, tuple) or len(key) != 3 or key[0] not in ("node", "edge"):
+        raise errors.ValueError(f'{key!r} is not a key; write ("node" or "edge", a type or None, a name)')
+    return key[0] == "edge", key[1] or "", key[2]
+
+
+class FeatureStore(Mapping[Key, Feature]):
+    """Features by key, each under caches that share the two budgets. It does not change once made.
+
+    Every feature keeps the same share of its rows, times its entry in `weights`. A `KvFeature` needs `expected_rows`.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[Key, Feature],
+        *,
+        host_cache: int | str = 0,
+        gpu_cache: int | str | None = None,
+        device: DeviceLike = 0,
+        policy: str = "lfu",
+        weights: Mapping[Key, float] | None = None,
+        expected_rows: Mapping[Key, int] | None = None,
+    ) -> None:
+        weights, expected_rows = weights or {}, expected_rows or {}
+        for key in [*weights, *expected_rows]:
+            if key not in features:
+                raise errors.ValueError(f"there is no feature {key!r} to give a weight or expected rows")
+        self._native = _native.FeatureStore.create(
+            [
+                (_native_key(key), native_feature(rows), weights.get(key, 1.0), expected_rows.get(key))
+                for key, rows in features.items()
+            ],
+            capacity_text(host_cache),
+            None if gpu_cache is None else capacity_text(gpu_cache),
+            device_number(device),
+            choice(_native.Policy, policy, "policy"),
+        )
+        self._features = {key: Feature(self._native.at(_native_key(key))) for key in features}
+
+    def read(self, requests: Mapping[Key, ArrayLike], *, stream: StreamLike = None) -> dict[Key, ArrayLike]:
+        """The rows of each key's ids. All reads start before any is waited for, so that their I/O overlaps."""
+        futures = {key: self[key].read_async(ids, stream=stream) for key, ids in requests.items()}
+        return {key: future.wait() for key, future in futures.items()}
+
+    def flush(self) -> None:
+        self._native.flush()
+
+    def close(self) -> None:
+        self._native.close()
+
+    def __getitem__(self, key: Key) -> Feature:
+        return self._features[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._features)
+
+    def __len__(self) -> int:
+        return len(self._features)

@@ -1,0 +1,14 @@
+native_module = python.extension_module('_native',
+  '../native/arrays.cpp', '../native/bridge.cpp', '../native/features.cpp', '../native/graphs.cpp',
+  '../native/module.cpp', '../native/operations.cpp',
+  link_with: nanobind, dependencies: [featcache_internal, nanobind_headers], kwargs: binding_settings)
+
+# Beside the module, so that the build folder holds the whole package.
+python_package = [native_module]
+foreach name : [
+  '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
+  '_graphs.py', '_native.pyi', '_operations.py', '_sampling.py', '_store.py', 'errors.py', 'py.typed',
+]
+  python_package += import('fs').copyfile(name)
+endforeach
+alias_target('python-package', python_package)

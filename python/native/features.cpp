@@ -1,0 +1,161 @@
+#include "bridge.h"
+
+namespace featcache::python {
+namespace {
+
+using KeyParts = std::tuple<bool, std::string, std::string>;
+
+FeatureKey key_of(const KeyParts& parts) {
+  return {std::get<0>(parts) ? Domain::kEdge : Domain::kNode, std::get<1>(parts), std::get<2>(parts)};
+}
+
+template <class T>
+void bind_future(nb::module_& module, const char* name) {
+  nb::class_<Future<T>>(module, name)
+      .def("ready", &Future<T>::ready)
+      .def("wait", &Future<T>::wait, Waiting())
+      .def("on", &Future<T>::on, Waiting());
+}
+
+void bind_stats(nb::module_& module) {
+  nb::class_<TierStats>(module, "TierStats")
+      .def_ro("name", &TierStats::name)
+      .def_prop_ro("device", [](const TierStats& tier) { return tier.placement.name(); })
+      .def_ro("hits", &TierStats::hits)
+      .def_ro("misses", &TierStats::misses)
+      .def_ro("capacity_rows", &TierStats::capacity_rows)
+      .def_ro("capacity_bytes", &TierStats::capacity_bytes)
+      .def_ro("updated_rows", &TierStats::updated_rows)
+      .def_ro("key_lookups", &TierStats::key_lookups)
+      .def_ro("disk_reads", &TierStats::disk_reads)
+      .def_ro("disk_bytes", &TierStats::disk_bytes)
+      .def_ro("merge_gap_bytes", &TierStats::merge_gap_bytes)
+      .def_ro("io_backend", &TierStats::io_backend)
+      .def_ro("direct_io", &TierStats::direct_io)
+      .def_ro("io_fallback_reason", &TierStats::io_fallback_reason);
+}
+
+void bind_feature(nb::module_& module) {
+  using Self = const FeatureHandle&;
+  using Ids = const Array&;
+  nb::class_<FeatureHandle>(module, "Feature")
+      .def(
+          "read", [](Self self, Ids ids, Stream stream) { return self.feature->read(ids, stream); }, Working())
+      .def(
+          "read_all", [](Self self) { return self.feature->read(); }, Working())
+      .def(
+          "read_into",
+          [](Self self, Ids ids, const Array& out, Stream stream) {
+            self.feature->read_into(ids, out.mutable_view(), stream);
+          },
+          Working())
+      .def(
+          "read_async", [](Self self, Ids ids, Stream stream) { return self.feature->read_async(ids, stream); },
+          Working())
+      .def(
+          "acquire_async", [](Self self, Ids ids, Stream stream) { return self.feature->acquire_async(ids, stream); },
+          Working())
+      .def(
+          "update",
+          [](Self self, Ids ids, const Array& values, Stream stream) { self.feature->update(ids, values, stream); },
+          Working())
+      .def(
+          "update_all", [](Self self, const Array& values, Stream stream) { self.feature->update(values, stream); },
+          Working())
+      .def(
+          "update_async",
+          [](Self self, Ids ids, const Array& values, Stream stream) {
+            return self.feature->update_async(ids, values, stream);
+          },
+          Working())
+      .def(
+          "flush", [](Self self) { self.feature->flush(); }, Working())
+      .def(
+          "close", [](Self self) { self.feature->close(); }, Working())
+      .def(
+          "stats", [](Self self) { return self.feature->stats().tiers; }, Working())
+      .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
+      .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
+      .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
+      .def_prop_ro("device", [](Self self) { return self.feature->placement().name(); });
+}
+
+void bind_factories(nb::module_& module) {
+  using Path = const std::filesystem::path&;
+  using Text = const std::string&;
+  nb::enum_<Policy>(module, "Policy").value("lfu", Policy::kLfu).value("lru", Policy::kLru);
+  nb::enum_<IoBackend>(module, "IoBackend")
+      .value("auto", IoBackend::kAuto)
+      .value("io_uring", IoBackend::kIoUring)
+      .value("pread", IoBackend::kPread);
+  nb::enum_<MissingKeys>(module, "MissingKeys").value("error", MissingKeys::kError).value("zeros", MissingKeys::kZeros);
+  nb::class_<DiskOptions>(module, "DiskOptions")
+      .def(nb::init<IoBackend, bool, std::optional<int64_t>, std::filesystem::path, bool>());
+
+  module.def(
+      "memory_feature", [](const Array& table) { return FeatureHandle{MemoryFeature::create(table)}; }, Working());
+  module.def(
+      "disk_feature",
+      [](Path file, const DiskOptions& options) { return FeatureHandle{DiskFeature::open(file, options)}; }, Working());
+  module.def(
+      "kv_feature",
+      [](Path folder, const std::optional<Shape>& row_shape, const std::optional<std::string>& dtype,
+         MissingKeys missing, bool read_only) {
+        return FeatureHandle{KvFeature::open(folder, {row_shape, dtype_named(dtype), missing, read_only})};
+      },
+      Working());
+  module.def(
+      "host_cache",
+      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned) {
+        return FeatureHandle{HostCache::create(fallback.feature, capacity, {policy, pinned})};
+      },
+      Working());
+  module.def(
+      "gpu_cache",
+      [](const FeatureHandle& fallback, Text capacity, int device, Policy policy) {
+        return FeatureHandle{GpuCache::create(fallback.feature, capacity, {device, policy})};
+      },
+      Working());
+}
+
+void bind_store(nb::module_& module) {
+  using Entry = std::tuple<KeyParts, FeatureHandle, double, std::optional<int64_t>>;
+  nb::class_<FeatureStore>(module, "FeatureStore")
+      .def_static(
+          "create",
+          [](const std::vector<Entry>& given, const std::string& host_cache,
+             const std::optional<std::string>& gpu_cache, int device, Policy policy) {
+            std::vector<FeatureStore::Entry> entries;
+            entries.reserve(given.size());
+            for (const auto& [key, handle, weight, rows] : given)
+              entries.push_back({key_of(key), handle.feature, weight, rows});
+            return FeatureStore(
+                entries, {host_cache, gpu_cache ? std::optional<Capacity>(*gpu_cache) : std::nullopt, device, policy});
+          },
+          Working())
+      .def("at", [](const FeatureStore& store, const KeyParts& key) { return FeatureHandle{store.at(key_of(key))}; })
+      .def("flush", &FeatureStore::flush, Working())
+      .def("close", &FeatureStore::close, Working());
+}
+
+}  // namespace
+
+void bind_features(nb::module_& module) {
+  nb::class_<RowLease>(module, "RowLease")
+      .def_prop_ro("num_rows", &RowLease::num_rows)
+      .def_prop_ro("row_shape", [](const RowLease& lease) { return lease.row_shape(); })
+      .def_prop_ro("dtype", [](const RowLease& lease) { return lease.dtype().name(); })
+      .def_prop_ro("device", [](const RowLease& lease) { return lease.placement().name(); })
+      .def_prop_ro("addresses", [](const RowLease& lease) { return reinterpret_cast<uintptr_t>(lease.addresses()); })
+      .def("record", &RowLease::record, Working())
+      .def("gather", &RowLease::gather, Working());
+  bind_future<Array>(module, "ArrayFuture");
+  bind_future<RowLease>(module, "LeaseFuture");
+  bind_future<void>(module, "UpdateFuture");
+  bind_stats(module);
+  bind_feature(module);
+  bind_factories(module);
+  bind_store(module);
+}
+
+}  // namespace featcache::python
