@@ -112,14 +112,14 @@ def test_a_disk_feature_works_in_a_worker(method, file, table):
 def test_ctrl_c_ends_a_wait_and_leaves_the_loader_usable(run_script):
     # Each of these batches takes the loader's thread a good part of a second.
     source = """
-        import signal, time
+        import signal
         graph = fc.Graph.from_csc([0, 2_000_000], np.zeros(2_000_000, np.int32))
         loader = fc.Loader(graph, fc.MemoryFeature(np.ones(1)), [0] * 200, [1], sampling=fc.Sampling(labor=True))
         fc.set_num_threads(1)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         batches = iter(loader)
-        signal.setitimer(signal.ITIMER_REAL, 0.01)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
             next(batches)
         except KeyboardInterrupt:
             print(len(next(batches).seeds))
