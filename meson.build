@@ -52,11 +52,22 @@ if have_cuda
   cuda_code += f'PTX for @last@ and later'
 endif
 
+python = import('python').find_installation(get_option('interpreter'), pure: false, modules: 'nanobind',
+  required: get_option('wheel') ? true : get_option('python'))
+# In a wheel the library and the programs lie in the package, and find each other there.
+installation = {'install': true}
+if get_option('wheel')
+  installation += {'install_dir': python.get_install_dir() / 'featcache', 'install_rpath': '$ORIGIN'}
+endif
+
 subdir('src')
 subdir('tools')
+subdir('python')
+if get_option('wheel')
+  subdir_done()
+endif
 subdir('examples')
 subdir('bench')
-subdir('python')
 
 gtest = dependency('gtest', required: get_option('tests'), include_type: 'system')
 if gtest.found()

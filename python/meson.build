@@ -1,5 +1,3 @@
-python = import('python').find_installation(get_option('interpreter'), pure: false, modules: 'nanobind',
-  required: get_option('python'))
 if not python.found()
   subdir_done()
 endif

@@ -40,8 +40,13 @@ need_python() {
   done
   [[ ${#missing[@]} != 0 ]] || return 0
   say "installing into .venv: ${missing[*]}"
-  "$root/.venv/bin/pip" install -q --disable-pip-version-check -c "$root/scripts/requirements.txt" "${missing[@]}" >&2
+  "$root/.venv/bin/pip" install -q --disable-pip-version-check --no-compile -c "$root/scripts/requirements.txt" \
+    "${missing[@]}" >&2
 }
+
+# What the adapters are tested against. With its CUDA libraries torch takes about 5 GB.
+# shellcheck disable=SC2034
+frameworks=(torch torch_geometric)
 
 # One architecture builds quickly: that of each GPU here, or 80 for the simulator.
 local_archs() {

@@ -134,9 +134,13 @@ featcache_lib = library('featcache', sources,
     dependency('nanoflann', include_type: 'system'),
     dependency('libhwy-contrib', include_type: 'system'),
   ],
-  install: true,
+  # Bound lazily, calls would go to a CUDA runtime that is loaded later, such as torch's, which lacks our kernels.
+  link_args: '-Wl,-z,now',
+  kwargs: installation,
 )
-install_subdir('../include/featcache', install_dir: get_option('includedir'))
+if not get_option('wheel')
+  install_subdir('../include/featcache', install_dir: get_option('includedir'))
+endif
 
 featcache_dep = declare_dependency(link_with: featcache_lib, include_directories: public_headers, dependencies: threads)
 meson.override_dependency('featcache', featcache_dep)

@@ -93,11 +93,20 @@ if simulator_path != ''
 endif
 
 if python.found()
-  python_settings = {'depends': [python_package, featcache_cli, simulator], 'timeout': 600}
-  python_env = {'PYTHONPATH': meson.project_build_root() / 'python', 'FEATCACHE_PROGRAM': featcache_cli.full_path()}
-  pytest = ['-m', 'pytest', '-q', meson.current_source_dir() / 'python']
-  test('python', python, args: pytest, env: python_env, kwargs: python_settings)
+  python_settings = {'timeout': 900, 'priority': 2}
+  python_needs = [python_package, featcache_cli, featcache_bench]
+  # torch is installed without bytecode, and starts several times slower if it may not keep any.
+  python_env = {'PYTHONPATH': meson.project_build_root() / 'python', 'FEATCACHE_PROGRAM': featcache_cli.full_path(),
+    'PYTHONDONTWRITEBYTECODE': '', 'OMP_NUM_THREADS': '1'}
+  pytest = ['-m', 'pytest', '-q', '--junitxml']
+  folder = meson.current_source_dir() / 'python'
+  test('python', python, args: [pytest, 'python.junit.xml', folder], env: python_env, depends: python_needs,
+    kwargs: python_settings)
   if simulator_path != ''
-    test('python_simulated', python, args: pytest, env: python_env + {'LD_PRELOAD': simulator_path}, kwargs: python_settings)
+    driver_stub = shared_library('cuda', 'python/driver_stub.cpp', soversion: '1', override_options: ['b_lundef=false'])
+    test('python_simulated', python,
+      args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not adapters or test_cuda_tensors'],
+      env: python_env + {'LD_PRELOAD': driver_stub.full_path() + ':' + simulator_path},
+      depends: [python_needs, simulator, driver_stub], kwargs: python_settings)
   endif
 endif

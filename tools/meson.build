@@ -6,9 +6,9 @@ tools_common = static_library('tools_common',
   include_directories: tool_headers, dependencies: [tool_deps, cli11])
 
 featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/info.cpp',
-  include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, install: true)
+  include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, kwargs: installation)
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)
 featcache_bench = executable('featcache-bench',
   'bench/job.cpp', 'bench/main.cpp', 'bench/report.cpp',
-  include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps, install: true)
+  include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps, kwargs: installation)

@@ -1,5 +1,8 @@
 """Rows of feature tables larger than your GPU and your RAM, and the samplers and kernels that consume them."""
 
+from featcache import _runtime  # noqa: F401
+
+# isort: split
 from featcache import _native, errors
 from featcache._array import Array
 from featcache._dataset import Dataset

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, device_name, stream_handle
+from featcache._loans import Loans, require_standing
 
 DLPACK_CPU = 1
 DLPACK_CUDA = 2
@@ -26,9 +27,10 @@ class Array:
     An array on a device knows when it is complete, and any stream that it is handed to waits for that.
     """
 
-    def __init__(self, native: _native.Array, ready: _native.Ready) -> None:
+    def __init__(self, native: _native.Array, ready: _native.Ready, loans: Loans = ()) -> None:
         self._native = native
         self._ready = ready
+        self._loans = loans
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,9 +58,14 @@ class Array:
         """The same memory if it is the host's, otherwise a copy."""
         if self.dtype == "bfloat16":
             raise errors.ValueError("NumPy has no bfloat16; use torch.from_dlpack")
-        return np.from_dlpack(self.to("cpu") if is_cuda(self.device) else self)
+        # Through DLPack, NumPy before 2.1 would make every array read-only, and copy those that are.
+        return np.asarray(memoryview((self.to("cpu") if is_cuda(self.device) else self)._on(0).export()))
+
+    def _copy(self) -> "Array":
+        return Array(self._on(0).copy(self.device, 0), ready_on(self.device, 0))
 
     def _on(self, stream: int) -> _native.Array:
+        require_standing(self._loans)
         self._ready.precede(stream, self._native)
         return self._native
 
@@ -73,6 +80,7 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        require_standing(self._loans)
         source = self
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False or dl_device[0] != DLPACK_CPU:
@@ -82,7 +90,7 @@ class Array:
             # The older protocol cannot say that memory is read-only.
             if copy is False:
                 raise BufferError("the array is read-only, which needs DLPack 1.0")
-            source = Array(self._on(0).copy(self.device, 0), ready_on(self.device, 0))
+            source = self._copy()
         if stream != -1:
             source._on(stream_handle(None if stream == 1 else stream))
         return source._native.export().__dlpack__(max_version=max_version)
@@ -90,7 +98,7 @@ class Array:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and is_cuda(self.device):
             raise errors.ValueError(f"the array is on {self.device}, so NumPy needs a copy")
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
+        return np.asarray(self.numpy(), dtype) if copy is None else np.array(self.numpy(), dtype, copy=copy)
 
     def __len__(self) -> int:
         if not self.shape:

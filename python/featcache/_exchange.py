@@ -10,6 +10,7 @@ import numpy as np
 from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, stream_handle
 from featcache._array import DLPACK_CPU, DLPACK_CUDA, Array, is_cuda, ready_on
+from featcache._loans import Loans, borrow, require_standing
 
 #: A NumPy array, a torch tensor, an `Array`, anything else with DLPack, or a list. As a result: one of the first three.
 ArrayLike: TypeAlias = Any
@@ -29,16 +30,24 @@ class Kind(IntEnum):
 class Held(Generic[_Native]):
     """A native object that a call made, with that call's kind and the point at which it is complete."""
 
-    def __init__(self, native: _Native, kind: Kind, ready: _native.Ready) -> None:
+    def __init__(self, native: _Native, kind: Kind, ready: _native.Ready, loans: Loans = ()) -> None:
         self._native = native
         self._kind = kind
         self._ready = ready
+        self._loans = loans
+
+    @property
+    def device(self) -> str:
+        """One of "cpu", "pinned" and "cuda:N"."""
+        return str(self._native.device)  # type: ignore[attr-defined]
 
     def _on(self, stream: int) -> _Native:
+        require_standing(self._loans)
         self._ready.precede(stream, None)
         return self._native
 
     def _part(self, array: _native.Array) -> ArrayLike:
+        require_standing(self._loans)
         # Kernels trust these arrays, so they are read-only where the kind can say that.
         return present(array if self._kind == Kind.TORCH else array.read_only(), self._kind, self._ready)
 
@@ -55,29 +64,54 @@ def _kind_of(value: object) -> Kind:
 def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLike:
     array = Array(native, ready)
     if kind == Kind.TORCH:
-        # A tensor can always be written, and the memory may be a read-only mapping.
-        return sys.modules["torch"].from_dlpack(array if native.writable else array.__dlpack__(copy=True))
+        # A tensor can always be written, but the memory may be a read-only mapping. On a negative stride torch aborts.
+        if not native.writable or min(native.strides, default=0) < 0:
+            array = array._copy()
+        return sys.modules["torch"].from_dlpack(array)
     return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
 
 
-class Call:
-    """The operands and the stream of one call. Without a stream, CUDA tensors bring torch's current one."""
+def _cuda_device(operand: Any) -> str | None:
+    name = str(operand.device) if isinstance(operand, Array | Held) or _is_tensor(operand) else ""
+    return name if is_cuda(name) else None
 
-    def __init__(self, stream: StreamLike, *operands: object) -> None:
-        self.kind = max(map(_kind_of, operands), default=Kind.OWN)
+
+def _capsule_of(value: Any, stream: int | None) -> Any:
+    try:
+        return value.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return value.__dlpack__(stream=stream)
+
+
+def _torch_stream(device: str) -> StreamLike:
+    cuda = sys.modules["torch"].cuda
+    # Until torch has started CUDA, its stream is the default one.
+    return cuda.current_stream(device) if cuda.is_initialized() else None
+
+
+class Call:
+    """The operands and the stream of one call. Without a stream, one for torch on a device takes its current one."""
+
+    def __init__(self, stream: StreamLike, *operands: object, kind: Kind | None = None, device: str = "cpu") -> None:
+        self.kind = max(map(_kind_of, operands), default=Kind.OWN) if kind is None else kind
         if self.kind == Kind.OWN and not any(isinstance(operand, Array) for operand in operands):
             self.kind = max((operand._kind for operand in operands if isinstance(operand, Held)), default=Kind.OWN)
-        if stream is None and self.kind == Kind.TORCH:
-            tensors: list[Any] = [operand for operand in operands if _is_tensor(operand)]
-            device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
-            stream = None if device is None else sys.modules["torch"].cuda.current_stream(device)
+        self.device = device
+        if self.kind == Kind.TORCH and not is_cuda(device):
+            self.device = next(filter(None, map(_cuda_device, operands)), device)
+        if stream is None and self.kind == Kind.TORCH and is_cuda(self.device):
+            stream = _torch_stream(self.device)
         self.stream = stream_handle(stream)
+        #: Of the operands so far. What goes on using one after the call keeps these.
+        self.loans: Loans = ()
 
     def array(self, value: ArrayLike, *, ask_cuda: bool = False) -> _native.Array:
         """The same memory, ready in the order of the stream."""
         if isinstance(value, Array):
+            self.loans += value._loans
             return value._on(self.stream)
         if _is_tensor(value):
+            self.loans += (borrow(value),)
             value = value.detach().resolve_conj().resolve_neg()
         elif isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
             value = np.asarray(value)
@@ -88,9 +122,9 @@ class Call:
         # The protocol's name for the null stream is 1.
         stream = (self.stream or 1) if device_type in (DLPACK_CUDA, _DLPACK_MANAGED) else None
         try:
-            capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
-        except TypeError:
-            capsule = value.__dlpack__(stream=stream)
+            capsule = _capsule_of(value, stream)
+        except (BufferError, RuntimeError) as error:
+            raise errors.ValueError(f"the array cannot be shared by DLPack: {error}") from error
         return _native.Array.borrow(capsule, ask_cuda or device_type != DLPACK_CPU)
 
     def ids(self, value: ArrayLike) -> _native.Array:
@@ -124,6 +158,7 @@ class Call:
     def held(self, value: Held[_Native], expected: type[Held[_Native]]) -> _Native:
         if not isinstance(value, expected):
             raise TypeError(f"expected a featcache.{expected.__name__}, not {type(value).__name__}")
+        self.loans += value._loans
         return value._on(self.stream)
 
     def ready(self, device: str) -> _native.Ready:
@@ -143,7 +178,7 @@ def asarray(values: ArrayLike, device: DeviceLike = None, *, stream: StreamLike 
     if not isinstance(values, Array):
         call = Call(stream, values)
         native = call.array(values)
-        values = Array(native, call.ready(native.device))
+        values = Array(native, call.ready(native.device), call.loans)
         stream = call.stream
     array: Array = values
     return array if device is None else array.to(device, stream=stream)

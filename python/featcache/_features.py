@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from featcache import _native
+import numpy as np
+
+from featcache import _native, errors
 from featcache._arguments import (
     DeviceLike,
     DTypeLike,
@@ -18,6 +20,7 @@ from featcache._arguments import (
 )
 from featcache._array import is_cuda
 from featcache._exchange import ArrayLike, Call, Held
+from featcache._loans import Loans, require_standing
 
 Path: TypeAlias = str | os.PathLike[str]
 _Result = TypeVar("_Result")
@@ -35,10 +38,6 @@ class RowLease(Held[_native.RowLease]):
     def dtype(self) -> str:
         return self._native.dtype
 
-    @property
-    def device(self) -> str:
-        return self._native.device
-
     def addresses(self, *, stream: StreamLike = None) -> int:
         """For a kernel of your own: a pointer to one pointer per row. Call `record` once that kernel is queued."""
         return self._on(stream_handle(stream)).addresses
@@ -49,8 +48,11 @@ class RowLease(Held[_native.RowLease]):
 
     def gather(self, *, stream: StreamLike = None) -> ArrayLike:
         """A packed copy of the rows."""
+        return self._gather_first(len(self), stream)
+
+    def _gather_first(self, count: int, stream: StreamLike = None) -> ArrayLike:
         call = Call(stream, self)
-        return call.result(self._on(call.stream).gather(call.stream))
+        return call.result(self._on(call.stream).gather(count, call.stream))
 
     def __len__(self) -> int:
         return self._native.num_rows
@@ -62,6 +64,7 @@ class Future(Generic[_Result]):
     def __init__(self, native: Any, call: Call, finish: Callable[[Call, Any], _Result]) -> None:
         self._native = native
         self._kind = call.kind
+        self._device = call.device
         self._finish = finish
 
     def ready(self) -> bool:
@@ -78,9 +81,7 @@ class Future(Generic[_Result]):
         return self._finish(call, self._native.on(call.stream))
 
     def _call(self, stream: StreamLike) -> Call:
-        call = Call(stream)
-        call.kind = self._kind
-        return call
+        return Call(stream, kind=self._kind, device=self._device)
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,11 @@ class Feature:
     every update whose call returned before it began, through whichever tier it was made.
     """
 
-    def __init__(self, native: _native.Feature) -> None:
+    def __init__(self, native: _native.Feature, folder: Path | None = None, loans: Loans = ()) -> None:
         self._native = native
+        self._loans = loans
+        #: Where the table's updates are stored, if they are.
+        self._folder = os.path.abspath(folder) if folder else None
 
     @property
     def num_rows(self) -> int | None:
@@ -145,45 +149,50 @@ class Feature:
         self, ids: ArrayLike | None = None, *, out: ArrayLike | None = None, stream: StreamLike = None
     ) -> ArrayLike:
         """The rows of `ids` in that order, or the whole table. Blocks until they are complete."""
-        call = Call(stream, ids)
+        call = Call(stream, ids, out, device=self.device)
+        wanted = call.ids(self._every_id() if ids is None else ids)
         if out is not None:
-            wanted = call.ids(range(self._native.num_rows) if ids is None else ids)
             target = call.output(out)
             assert target is not None
-            self._native.read_into(wanted, target, call.stream)
+            native_feature(self).read_into(wanted, target, call.stream)
             return out
-        if ids is None:
-            return call.result(self._native.read_all())
         if isinstance(self, MemoryFeature) and not is_cuda(self.device):
-            return call.result(self._native.read(call.ids(ids), call.stream))
+            return call.result(native_feature(self).read(wanted, call.stream))
         # Unlike a blocking read, a future can be given up on Ctrl-C.
-        return call.result(self._native.read_async(call.ids(ids), call.stream).wait())
+        return call.result(native_feature(self).read_async(wanted, call.stream).wait())
+
+    def _every_id(self) -> ArrayLike:
+        if self.num_rows is None:
+            raise errors.ValueError("a KvFeature has no row count, so there is no whole table; give keys")
+        return np.arange(self.num_rows)
 
     def read_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[ArrayLike]:
         """Returns before the I/O is done. Leave the ids unchanged until the future is ready."""
-        call = Call(stream, ids)
-        return Future(self._native.read_async(call.ids(ids), call.stream), call, Call.result)
+        call = Call(stream, ids, device=self.device)
+        return Future(native_feature(self).read_async(call.ids(ids), call.stream), call, Call.result)
 
     def acquire(self, ids: ArrayLike, *, stream: StreamLike = None) -> RowLease:
         """The rows where they lie, with no copy of those that are cached."""
         return self.acquire_async(ids, stream=stream).wait()
 
     def acquire_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[RowLease]:
-        call = Call(stream, ids)
-        return Future(self._native.acquire_async(call.ids(ids), call.stream), call, _lease)
+        call = Call(stream, ids, device=self.device)
+        return Future(native_feature(self).acquire_async(call.ids(ids), call.stream), call, _lease)
 
     def update(self, ids: ArrayLike | None, values: ArrayLike, *, stream: StreamLike = None) -> None:
         """Row ids[i] becomes values[i], all or nothing; among repeated ids the last wins. None is every row."""
         call = Call(stream, ids, values)
         if ids is None:
-            self._native.update_all(call.array(values), call.stream)
+            native_feature(self).update_all(call.array(values), call.stream)
         else:
-            self._native.update(call.ids(ids), call.array(values), call.stream)
+            native_feature(self).update(call.ids(ids), call.array(values), call.stream)
 
     def update_async(self, ids: ArrayLike, values: ArrayLike, *, stream: StreamLike = None) -> Future[None]:
         """Leave the inputs unchanged until the future is ready. Dropping it does not cancel the update."""
         call = Call(stream, ids, values)
-        return Future(self._native.update_async(call.ids(ids), call.array(values), call.stream), call, lambda *_: None)
+        return Future(
+            native_feature(self).update_async(call.ids(ids), call.array(values), call.stream), call, lambda *_: None
+        )
 
     def flush(self) -> None:
         """Blocks until all updates so far would survive a power cut, and raises the error of one that failed unseen."""
@@ -212,6 +221,7 @@ class Feature:
 def native_feature(feature: Feature) -> _native.Feature:
     if not isinstance(feature, Feature):
         raise TypeError(f"expected a featcache.Feature, not {type(feature).__name__}; wrap an array in MemoryFeature")
+    require_standing(feature._loans)
     return feature._native
 
 
@@ -223,7 +233,7 @@ class MemoryFeature(Feature):
         native = call.array(table, ask_cuda=True)
         if is_cuda(native.device):
             _native.synchronize(native.device, call.stream)
-        super().__init__(_native.memory_feature(native))
+        super().__init__(_native.memory_feature(native), loans=call.loans)
 
 
 @dataclass(frozen=True)
@@ -259,10 +269,10 @@ class DiskFeature(Feature):
         self._adopt(_native.disk_feature(file, settings.native()), file, settings)
 
     def _adopt(self, native: _native.Feature, file: Path, settings: DiskSettings) -> None:
-        Feature.__init__(self, native)
+        Feature.__init__(self, native, settings.updates)
         self._arguments = vars(settings) | {
             "file": os.path.abspath(file),
-            "updates": os.path.abspath(settings.updates) if settings.updates else None,
+            "updates": self._folder,
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -288,7 +298,7 @@ class KvFeature(Feature):
         read_only: bool = False,
     ) -> None:
         when_missing = choice(_native.MissingKeys, missing, "missing")
-        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only))
+        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only), folder)
 
 
 class HostCache(Feature):
@@ -296,7 +306,11 @@ class HostCache(Feature):
 
     def __init__(self, fallback: Feature, capacity: int | str, *, policy: str = "lfu", pinned: bool = True) -> None:
         score = choice(_native.Policy, policy, "policy")
-        super().__init__(_native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned))
+        super().__init__(
+            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned),
+            fallback._folder,
+            fallback._loans,
+        )
 
 
 class GpuCache(Feature):
@@ -304,6 +318,5 @@ class GpuCache(Feature):
 
     def __init__(self, fallback: Feature, capacity: int | str, device: DeviceLike = 0, *, policy: str = "lfu") -> None:
         score = choice(_native.Policy, policy, "policy")
-        super().__init__(
-            _native.gpu_cache(native_feature(fallback), capacity_text(capacity), device_number(device), score)
-        )
+        native = _native.gpu_cache(native_feature(fallback), capacity_text(capacity), device_number(device), score)
+        super().__init__(native, fallback._folder, fallback._loans)

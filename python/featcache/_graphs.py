@@ -44,12 +44,10 @@ class Graph(Held[_native.Graph]):
     ) -> "Graph":
         """Checks the arrays, then shares them where it can: they must not change afterwards."""
         call = Call(stream, indptr, indices)
-        return _made(
-            call,
-            _native.Graph.from_csc(
-                call.ids(indptr), call.ids(indices), num_sources, call.maybe_ids(edge_ids), call.stream
-            ),
+        native = _native.Graph.from_csc(
+            call.ids(indptr), call.ids(indices), num_sources, call.maybe_ids(edge_ids), call.stream
         )
+        return Graph(native, call.kind, call.ready(native.device), call.loans)
 
     @property
     def num_nodes(self) -> int:
@@ -79,10 +77,6 @@ class Graph(Held[_native.Graph]):
         ids = self._native.edge_ids
         return None if ids is None else self._part(ids)
 
-    @property
-    def device(self) -> str:
-        return self._native.device
-
     def to(self, device: DeviceLike, *, stream: StreamLike = None) -> "Graph":
         """This graph if it lies there already, otherwise a complete copy."""
         call, name = Call(stream, self), device_name(device)
@@ -94,11 +88,11 @@ class Graph(Held[_native.Graph]):
 
     def without_edge_ids(self) -> "Graph":
         """The same edges, numbered as they are stored."""
-        return Graph(self._native.without_edge_ids(), self._kind, self._ready)
+        return Graph(self._native.without_edge_ids(), self._kind, self._ready, self._loans)
 
     def __reduce__(self) -> tuple[Any, ...]:
         def plain(array: _native.Array | None) -> Any:
-            return None if array is None else np.asarray(Array(array, self._ready))
+            return None if array is None else np.asarray(Array(array, self._ready, self._loans))
 
         graph = self._native
         return Graph.from_csc, (plain(graph.indptr), plain(graph.indices), graph.num_sources, plain(graph.edge_ids))
@@ -133,10 +127,6 @@ class Segments(Held[_native.Segments]):
     @property
     def ids(self) -> ArrayLike:
         return self._part(self._native.ids)
-
-    @property
-    def device(self) -> str:
-        return self._native.device
 
     def to(self, device: DeviceLike, *, stream: StreamLike = None) -> "Segments":
         call, name = Call(stream, self), device_name(device)

@@ -9,6 +9,7 @@ from featcache._arguments import StreamLike, choice, random_seed
 from featcache._exchange import ArrayLike, Call, present
 from featcache._features import Feature, RowLease, native_feature
 from featcache._graphs import Graph
+from featcache._loans import require_standing
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,18 @@ def sample(
     return Sample(*_parts(call, native, call.ready(native.seeds.device)))
 
 
+def sample_hop(
+    graph: Graph, destinations: ArrayLike, known_sources: ArrayLike, fanout: int, seed: int, sampling: Sampling
+) -> Sample:
+    """One hop on the host. `input_nodes` is `known_sources`, which may be of another type of node, then new ones."""
+    call = Call(None, destinations)
+    how = _native_sampling(call, sampling)
+    native = _native.sample_hop(
+        call.held(graph, Graph), call.ids(destinations), call.ids(known_sources), fanout, random_seed(seed), how
+    )
+    return Sample(*_parts(call, native, _native.Ready()))
+
+
 @dataclass(frozen=True)
 class LoaderStats:
     """Since the loader was made. The first two times are spent in the background."""
@@ -138,7 +151,9 @@ class Loader:
         sampling: Sampling | None = None,
         stream: StreamLike = None,
     ) -> None:
-        self._call = call = Call(stream, graph, seeds, labels)
+        rows = native_feature(features)
+        call = Call(stream, graph, seeds, labels, device=rows.device)
+        self._kind, self._device = call.kind, call.device
         self._stream = stream  # A torch or CuPy stream must outlive its handle.
         self._gather, self._labelled, self._epoch = gather, labels is not None, 0
         options = _native.LoaderOptions(
@@ -153,9 +168,9 @@ class Loader:
             random_seed(seed),
             _native_sampling(call, sampling),
         )
-        self._native = _native.Loader.create(
-            call.held(graph, Graph), native_feature(features), call.ids(seeds), options, call.stream
-        )
+        kept = call.loans  # The seeds are copied.
+        self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
+        self._loans = features._loans + graph._loans + kept
 
     def __len__(self) -> int:
         """Batches per epoch."""
@@ -163,6 +178,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Starts the next epoch, and abandons what is left of the current one."""
+        require_standing(self._loans)
         self._native.start_epoch()
         self._epoch += 1
         epoch = self._epoch
@@ -172,7 +188,8 @@ class Loader:
     def _next(self, epoch: int) -> Batch | None:
         if epoch != self._epoch:
             raise errors.ValueError("this iterator's epoch was abandoned, as the loader has started another")
-        call = self._call
+        require_standing(self._loans)
+        call = Call(self._stream, kind=self._kind, device=self._device)
         native = self._native.next(call.stream)
         if native is None:
             return None

@@ -49,7 +49,9 @@ class FeatureStore(Mapping[Key, Feature]):
             device_number(device),
             choice(_native.Policy, policy, "policy"),
         )
-        self._features = {key: Feature(self._native.at(_native_key(key))) for key in features}
+        self._features = {
+            key: Feature(self._native.at(_native_key(key)), rows._folder, rows._loans) for key, rows in features.items()
+        }
 
     def read(self, requests: Mapping[Key, ArrayLike], *, stream: StreamLike = None) -> dict[Key, ArrayLike]:
         """The rows of each key's ids. All reads start before any is waited for, so that their I/O overlaps."""

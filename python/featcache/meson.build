@@ -1,14 +1,20 @@
 native_module = python.extension_module('_native',
   '../native/arrays.cpp', '../native/bridge.cpp', '../native/features.cpp', '../native/graphs.cpp',
   '../native/module.cpp', '../native/operations.cpp',
-  link_with: nanobind, dependencies: [featcache_internal, nanobind_headers], kwargs: binding_settings)
+  link_with: nanobind, dependencies: [featcache_internal, nanobind_headers],
+  kwargs: binding_settings + installation + {'install_dir': python.get_install_dir() / 'featcache'})
 
+modules = [
+  '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
+  '_graphs.py', '_loans.py', '_native.pyi', '_operations.py', '_programs.py', '_runtime.py', '_sampling.py',
+  '_store.py', 'errors.py', 'graphbolt.py', 'py.typed',
+]
+python.install_sources(modules, subdir: 'featcache')
 # Beside the module, so that the build folder holds the whole package.
 python_package = [native_module]
-foreach name : [
-  '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
-  '_graphs.py', '_native.pyi', '_operations.py', '_sampling.py', '_store.py', 'errors.py', 'py.typed',
-]
+foreach name : modules
   python_package += import('fs').copyfile(name)
 endforeach
+subdir('pyg')
+subdir('torch')
 alias_target('python-package', python_package)

@@ -126,6 +126,7 @@ void bind_arrays(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def_static("borrow", from_foreign)
       .def_prop_ro("shape", [](const Array& array) { return array.shape(); })
+      .def_prop_ro("strides", [](const Array& array) { return array.strides(); })
       .def_prop_ro("dtype", [](const Array& array) { return array.dtype().name(); })
       .def_prop_ro(
           "device",

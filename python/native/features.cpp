@@ -1,4 +1,6 @@
 #include "bridge.h"
+#include "core/lease_state.h"
+#include "store/tier.h"
 
 namespace featcache::python {
 namespace {
@@ -42,8 +44,6 @@ void bind_feature(nb::module_& module) {
       .def(
           "read", [](Self self, Ids ids, Stream stream) { return self.feature->read(ids, stream); }, Working())
       .def(
-          "read_all", [](Self self) { return self.feature->read(); }, Working())
-      .def(
           "read_into",
           [](Self self, Ids ids, const Array& out, Stream stream) {
             self.feature->read_into(ids, out.mutable_view(), stream);
@@ -74,6 +74,8 @@ void bind_feature(nb::module_& module) {
           "close", [](Self self) { self.feature->close(); }, Working())
       .def(
           "stats", [](Self self) { return self.feature->stats().tiers; }, Working())
+      .def_prop_ro("read_only_reason",
+                   [](Self self) { return static_cast<const Tier&>(*self.feature).table().read_only_reason; })
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
@@ -92,6 +94,8 @@ void bind_factories(nb::module_& module) {
   nb::class_<DiskOptions>(module, "DiskOptions")
       .def(nb::init<IoBackend, bool, std::optional<int64_t>, std::filesystem::path, bool>());
 
+  module.def("capacity_bytes",
+             [](Text capacity, int64_t table_bytes) { return Capacity(capacity).bytes(table_bytes); });
   module.def(
       "memory_feature", [](const Array& table) { return FeatureHandle{MemoryFeature::create(table)}; }, Working());
   module.def(
@@ -148,7 +152,7 @@ void bind_features(nb::module_& module) {
       .def_prop_ro("device", [](const RowLease& lease) { return lease.placement().name(); })
       .def_prop_ro("addresses", [](const RowLease& lease) { return reinterpret_cast<uintptr_t>(lease.addresses()); })
       .def("record", &RowLease::record, Working())
-      .def("gather", &RowLease::gather, Working());
+      .def("gather", &detail::LeaseState::gather_first, Working());
   bind_future<Array>(module, "ArrayFuture");
   bind_future<RowLease>(module, "LeaseFuture");
   bind_future<void>(module, "UpdateFuture");

@@ -1,5 +1,6 @@
 // Graphs, sampling, the loader and datasets.
 #include "bridge.h"
+#include "graph/sampler.h"
 
 namespace featcache::python {
 namespace {
@@ -85,6 +86,11 @@ void bind_sampling(nb::module_& module) {
       [](const Graph& graph, const Array& seeds, Fanouts fanouts, uint64_t seed, const Sampling& sampling,
          uint64_t batch_number,
          Stream stream) { return sample(graph, seeds, {fanouts, seed, sampling, batch_number}, stream); },
+      Working());
+  module.def(
+      "sample_hop",
+      [](const Graph& graph, const Array& destinations, const Array& known_sources, int64_t fanout, uint64_t seed,
+         const Sampling& sampling) { return sample_hop(graph, destinations, known_sources, fanout, seed, sampling); },
       Working());
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/arrays.h"
+#include "core/fail.h"
 #include "core/lease_state.h"
 #include "core/rows.h"
 
@@ -15,6 +16,25 @@ void LeaseState::amend(const RowLease& lease, std::span<const int64_t> positions
                        std::span<const int64_t> fresh_rows, Stream stream) {
   lease.state_->amendments_.push_back(fresh);
   scatter_rows(rows_of(fresh).addresses, fresh_rows, rows_of(lease).addresses, positions, stream);
+}
+
+Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stream) {
+  if (count < 0 || count > lease.num_rows())
+    fail<ValueError>("cannot gather {} rows of a lease that has {}", count, lease.num_rows());
+  const Placement where = result_placement(lease.placement());
+  Array out = Array::empty(with_rows(count, lease.row_shape()), lease.dtype(), where, stream);
+  const RowCopy copy{.from = featcache::rows_of(lease),
+                     .to = featcache::rows_of(out),
+                     .count = count,
+                     .row_bytes = byte_size(lease.row_shape(), lease.dtype())};
+  if (!where.on_device()) {
+    copy_rows(copy);
+  } else if constexpr (cuda::kBuilt) {
+    const cuda::DeviceScope scope(where.device, stream);
+    copy_rows_cuda({copy}, stream);
+    lease.record(stream);
+  }
+  return out;
 }
 
 LeaseState::~LeaseState() {
@@ -62,19 +82,6 @@ void RowLease::record(Stream stream) const {
   }
 }
 
-Array RowLease::gather(Stream stream) const {
-  const Placement where = result_placement(placement());
-  Array out = Array::empty(with_rows(num_rows(), row_shape()), dtype(), where, stream);
-  const RowCopy copy{
-      .from = rows_of(*this), .to = rows_of(out), .count = num_rows(), .row_bytes = byte_size(row_shape(), dtype())};
-  if (!where.on_device()) {
-    copy_rows(copy);
-  } else if constexpr (cuda::kBuilt) {
-    const cuda::DeviceScope scope(where.device, stream);
-    copy_rows_cuda({copy}, stream);
-    record(stream);
-  }
-  return out;
-}
+Array RowLease::gather(Stream stream) const { return detail::LeaseState::gather_first(*this, num_rows(), stream); }
 
 }  // namespace featcache

@@ -34,6 +34,8 @@ class LeaseState {
   /// which must be current, both must be ready in the order of `stream`, and the result is.
   static void amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
                     std::span<const int64_t> fresh_rows, Stream stream);
+  /// `RowLease::gather` of the first rows alone, such as a block's destinations.
+  static Array gather_first(const RowLease& lease, int64_t count, Stream stream);
 
   LeaseState(LeasedRows rows, Release release) : rows_(std::move(rows)), release_(std::move(release)) {}
   LeaseState(const LeaseState&) = delete;

@@ -44,9 +44,16 @@ class Sampler {
       result_.seeds = placed(seeds);
     }
     result_.input_nodes = result_.seeds;
-    for (int64_t hop = 0; hop < std::ssize(options_.fanouts); ++hop) add_block(draws_of(hop));
+    for (int64_t hop = 0; hop < std::ssize(options_.fanouts); ++hop) add_block(result_.input_nodes, draws_of(hop));
     std::ranges::reverse(result_.blocks);
     std::ranges::reverse(result_.edge_ids);
+    return std::move(result_);
+  }
+
+  Sample run_hop(const ArrayView& destinations, const ArrayView& known_sources) {
+    result_.seeds = placed(destinations);
+    result_.input_nodes = checked_ids(known_sources, source_range(graph_.sources), id_type_, Placement::cpu(), {});
+    add_block(result_.seeds, draws_of(0));
     return std::move(result_);
   }
 
@@ -106,8 +113,8 @@ class Sampler {
     return {random_word(batch_key_, hop), fanout < 0 ? INT64_MAX : fanout, replace, race};
   }
 
-  void add_block(const HopDraws& draws) {
-    const Hop hop{graph_, result_.input_nodes, draws, how_.edge_ids, elements<FirstItem>(bad_weight_)};
+  void add_block(const Array& destinations, const HopDraws& draws) {
+    const Hop hop{graph_, destinations, draws, how_.edge_ids, elements<FirstItem>(bad_weight_)};
     DrawnEdges edges;
     if (!op_.on_device()) {
       edges = draw_edges_cpu(op_, hop);
@@ -123,7 +130,7 @@ class Sampler {
               ? edges.positions
               : gather_ids(op_, graph_.edge_ids, id_span(edges.positions), edges.sources.size(), kInt64));
     }
-    result_.input_nodes = number_sources(hop.frontier, edges.sources);
+    result_.input_nodes = number_sources(result_.input_nodes, edges.sources);
     result_.blocks.push_back(GraphAccess::make(std::move(edges.indptr), std::move(edges.sources),
                                                result_.input_nodes.size(), draws.count(graph_.degree_bound)));
   }
@@ -147,7 +154,7 @@ class Sampler {
     if constexpr (cuda::kBuilt) {
       if (op_.on_device()) return number_sources_cuda(op_, frontier, sources);
     }
-    return number_sources_cpu(frontier, sources, graph_.nodes.count);
+    return number_sources_cpu(frontier, sources, graph_.sources);
   }
 
   const Operation& op_;
@@ -161,6 +168,11 @@ class Sampler {
   Array excluded_;
   Sample result_;
 };
+
+/// A mapped graph's edge ids can only be checked all at once.
+void check_edge_ids_if_used(const Graph& graph, const Sampling& how) {
+  if (graph.edge_ids() && (how.weights || how.edge_ids)) require_checked(graph);
+}
 
 }  // namespace
 
@@ -179,13 +191,13 @@ Placement sampling_place(const Graph& graph, Placement wanted) {
 
 Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, const SampleOptions& options,
                  Stream stream) {
+  require_one_node_type(graph);
   check_sampling(where, graph, options, are_edges(seeds));
   if (where.on_device() && seeds.placement().on_device() && seeds.placement().device != where.device) {
     fail<PlacementError>("the graph is on {0}, but the seeds are on {1}; use {0} or the host", where.name(),
                          seeds.placement().name());
   }
-  // A mapped graph's edge ids can only be checked all at once.
-  if (graph.edge_ids() && (options.sampling.weights || options.sampling.edge_ids)) require_checked(graph);
+  check_edge_ids_if_used(graph, options.sampling);
   const Operation op(where, "sampling runs", stream);
   try {
     return Sampler(op, graph, options).run(seeds);
@@ -194,6 +206,17 @@ Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, co
     if (op.on_device()) static_cast<void>(error_of([&] { cuda::synchronize(stream); }));
     throw;
   }
+}
+
+Sample sample_hop(const Graph& graph, const ArrayView& destinations, const ArrayView& known_sources, int64_t fanout,
+                  uint64_t seed, const Sampling& sampling) {
+  if (graph.placement().on_device())
+    fail<PlacementError>("this sampler runs on the CPU, but the graph is on {}", graph.placement().name());
+  const SampleOptions options{{fanout}, seed, sampling};
+  check_sampling(Placement::cpu(), graph, options, false);
+  check_edge_ids_if_used(graph, sampling);
+  const Operation op(Placement::cpu(), "sampling runs", {});
+  return Sampler(op, graph, options).run_hop(destinations, known_sources);
 }
 
 Sample sample(const Graph& graph, const ArrayView& seeds, const SampleOptions& options, Stream stream) {

@@ -42,16 +42,19 @@ bool are_edges(const ArrayView& seeds) {
   return shape.size() == 2;
 }
 
+void require_one_node_type(const Graph& graph) {
+  if (graph.num_sources() != graph.num_nodes()) {
+    fail<ValueError>("cannot sample a block: it has {} sources but {} destinations", graph.num_sources(),
+                     graph.num_nodes());
+  }
+}
+
 void check_sampling(Placement where, const Graph& graph, const SampleOptions& options, bool seeds_are_edges) {
   const Sampling& how = options.sampling;
   for (const int64_t fanout : options.fanouts) {
     if (fanout < -1) fail<ValueError>("the fanout {} is not valid; give a count, or -1 for every neighbour", fanout);
     if (how.replace && fanout > kMaxRepeats)
       fail<ValueError>("the fanout is {}, but with replacement may be at most {}", fanout, kMaxRepeats);
-  }
-  if (graph.num_sources() != graph.num_nodes()) {
-    fail<ValueError>("cannot sample a block: it has {} sources but {} destinations", graph.num_sources(),
-                     graph.num_nodes());
   }
   if (how.batch_dependency < 1 || (how.batch_dependency > 1 && !how.labor))
     fail<ValueError>("batch_dependency is {}, but must be 1, or more with labor", how.batch_dependency);

@@ -1,4 +1,4 @@
-// `sample`, in the parts that a loader needs.
+// `sample`, in the parts that loaders need.
 #pragma once
 
 #include "featcache/sample.h"
@@ -7,11 +7,17 @@ namespace featcache {
 
 /// Throws unless the graph can be sampled like this, by work that runs at `where`.
 void check_sampling(Placement where, const Graph& graph, const SampleOptions& options, bool seeds_are_edges);
+/// Throws unless the graph's sources and destinations are the same nodes, which several hops need.
+void require_one_node_type(const Graph& graph);
 /// Whether the seeds have the shape of edges. Throws unless they have that or the shape of nodes.
 bool are_edges(const ArrayView& seeds);
 /// Where sampling runs if `wanted` is where its results are needed.
 Placement sampling_place(const Graph& graph, Placement wanted);
 Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, const SampleOptions& options,
                  Stream stream);
+/// One hop on the host, for samplers that choose the destinations of each themselves. The graph's sources may be nodes
+/// of another type. `input_nodes` is `known_sources` followed by the other sources in order of first appearance.
+Sample sample_hop(const Graph& graph, const ArrayView& destinations, const ArrayView& known_sources, int64_t fanout,
+                  uint64_t seed, const Sampling& sampling);
 
 }  // namespace featcache

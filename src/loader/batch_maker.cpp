@@ -42,6 +42,7 @@ BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const Arr
   if (!features_) fail<ValueError>("the loader's features are null");
   destination_ = result_placement(features_->placement());
   sampled_at_ = sampling_place(graph_, destination_);
+  require_one_node_type(graph_);
   check_sampling(sampled_at_, graph_, sampling_, are_edges(seeds));
   require_row_per_node(*features_, graph_, "features");
   if (options.labels) {

@@ -1,0 +1,42 @@
+"""Guards on the memory of torch tensors.
+
+Holding a tensor does not hold its memory: resizing its storage, or sending it to another process, frees that.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from featcache import errors
+
+
+@dataclass(frozen=True)
+class Loan:
+    storage: Any
+    address: int
+    size: int
+
+
+Loans: TypeAlias = tuple[Loan, ...]
+
+
+def borrow(tensor: Any) -> Loan:
+    """Throws unless the elements are all in memory, laid out by strides."""
+    try:
+        storage = tensor.untyped_storage()
+        loan = Loan(storage, storage.data_ptr(), storage.nbytes())
+        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    except RuntimeError as error:
+        raise errors.ValueError(f"only a dense tensor can be used: {error}") from None
+    needed = (tensor.storage_offset() + last + 1) * tensor.element_size()
+    if tensor.numel() > 0 and (loan.address == 0 or needed > loan.size):
+        raise errors.ValueError(f"the tensor has no memory for its elements; it is on {tensor.device}")
+    return loan
+
+
+def require_standing(loans: Loans) -> None:
+    for loan in loans:
+        if loan.storage.data_ptr() != loan.address or loan.storage.nbytes() != loan.size:
+            raise errors.Error(
+                "the memory of a borrowed tensor has moved, as it was resized or shared with another process; call "
+                "share_memory_() before handing it to featcache, or hand over a clone"
+            )

@@ -1,0 +1,8 @@
+"""featcache for PyTorch Geometric: its two stores, and a sampler and loaders that need no pyg-lib."""
+
+from featcache.pyg._feature_store import FeatureStore
+from featcache.pyg._graph_store import GraphStore
+from featcache.pyg._loaders import LinkNeighborLoader, NeighborLoader
+from featcache.pyg._sampler import NeighborSampler
+
+__all__ = ["FeatureStore", "GraphStore", "LinkNeighborLoader", "NeighborLoader", "NeighborSampler"]

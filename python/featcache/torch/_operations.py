@@ -1,0 +1,149 @@
+"""The kernels, with autograd. They run on torch's current stream, and can be differentiated once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from featcache import _operations as kernels
+from featcache._features import RowLease
+from featcache._graphs import Graph, Segments
+from featcache.torch._tensors import as_tensor, for_torch
+
+#: Leased rows are constants.
+Rows: TypeAlias = Tensor | RowLease
+#: Takes the gradient by the result, then the inputs and the result; those that it does not read may be None.
+_Gradient: TypeAlias = Callable[..., Tensor]
+_graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
+
+
+class _Kernel(torch.autograd.Function):
+    """`gradients` has, for each input, its function and the positions of the values that this reads."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, kernel: Callable[..., Tensor], gradients: Sequence[tuple[_Gradient, Sequence[int]]], *inputs: Any
+    ) -> Tensor:
+        result = kernel(*inputs)
+        ctx.gradients = [
+            rule if wanted else None for rule, wanted in zip(gradients, ctx.needs_input_grad[2:], strict=True)
+        ]
+        read = {position for rule in ctx.gradients if rule for position in rule[1]}
+        kept = [value if position in read else None for position, value in enumerate([*inputs, result])]
+        ctx.leases = {position: value for position, value in enumerate(kept) if isinstance(value, RowLease)}
+        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in kept))
+        return result
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        values = [ctx.leases.get(position, saved) for position, saved in enumerate(ctx.saved_tensors)]
+        if not _graph_is_retained():
+            ctx.leases.clear()  # Or their slots would stay taken for as long as the loss is held.
+        return None, None, *(rule[0](grad, *values) if rule else None for rule in ctx.gradients)
+
+
+def _apply(kernel: Callable[..., Tensor], gradients: Sequence[tuple[_Gradient, Sequence[int]]], *inputs: Any) -> Tensor:
+    if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs):
+        return _Kernel.apply(kernel, gradients, *inputs)  # type: ignore[no-untyped-call, no-any-return]
+    return kernel(*inputs)
+
+
+def _operand(value: Any) -> Any:
+    return value if value is None or isinstance(value, RowLease) else as_tensor(value)
+
+
+def _picks_a_row(reduce: str) -> bool:
+    return reduce in ("max", "min")
+
+
+def spmm(
+    graph: Graph, rows: Rows, reduce: str = "sum", weights: Tensor | None = None, *, dtype: torch.dtype | None = None
+) -> Tensor:
+    """`featcache.spmm`, differentiable by the rows and the weights."""
+    graph = for_torch(graph, Graph)
+    return _apply(
+        lambda x, w: kernels.spmm(graph, x, reduce, w, dtype=dtype),
+        [
+            (
+                lambda g, x, w, _: kernels.spmm_rows_grad(graph, x, g, reduce, w),
+                [0, 1] if _picks_a_row(reduce) else [1],
+            ),
+            (lambda g, x, w, _: kernels.spmm_weights_grad(graph, x, g, reduce, weights=w), [0, 1]),
+        ],
+        _operand(rows),
+        _operand(weights),
+    )
+
+
+def readout(groups: Segments, rows: Rows, reduce: str = "sum", *, dtype: torch.dtype | None = None) -> Tensor:
+    """`featcache.readout`, differentiable by the rows."""
+    groups = for_torch(groups, Segments)
+    return _apply(
+        lambda x: kernels.readout(groups, x, reduce, dtype=dtype),
+        [(lambda g, x, _: kernels.readout_grad(groups, x, g, reduce), [0] if _picks_a_row(reduce) else [])],
+        _operand(rows),
+    )
+
+
+def sddmm(graph: Graph, sources: Rows, destinations: Rows) -> Tensor:
+    """`featcache.sddmm`, differentiable by both."""
+    graph = for_torch(graph, Graph)
+
+    def by_sources(grad: Tensor, _: None, ends: Rows, __: None) -> Tensor:
+        plain = for_torch(ends, RowLease).gather() if isinstance(ends, RowLease) else ends
+        return as_tensor(kernels.spmm_rows_grad(graph, None, plain, "sum", grad))
+
+    return _apply(
+        lambda u, v: kernels.sddmm(graph, u, v),
+        [(by_sources, [1]), (lambda g, u, *_: kernels.spmm(graph, u, "sum", g, dtype=g.dtype), [0])],
+        _operand(sources),
+        _operand(destinations),
+    )
+
+
+def edge_softmax(graph: Graph, scores: Tensor) -> Tensor:
+    """`featcache.edge_softmax`, differentiable by the scores."""
+    graph = for_torch(graph, Graph)
+    return _apply(
+        lambda x: kernels.edge_softmax(graph, x),
+        [(lambda g, _, softmax: kernels.edge_softmax_grad(graph, softmax, g), [1])],
+        _operand(scores),
+    )
+
+
+def gcn_norm(graph: Graph, weights: Tensor | None = None, *, dtype: torch.dtype | None = None) -> Tensor:
+    """`featcache.gcn_norm`, differentiable by the weights."""
+    graph = for_torch(graph, Graph)
+    return _apply(
+        lambda w: kernels.gcn_norm(graph, w, dtype=dtype),
+        [(lambda g, w, _: kernels.gcn_norm_grad(graph, w, g), [0])],
+        _operand(weights),
+    )
+
+
+def sparse_bmm(indices: Tensor, values: Tensor, shape: Sequence[int], dense: Tensor) -> Tensor:
+    """`featcache.sparse_bmm`, differentiable by the values and the dense matrices."""
+    sizes = tuple(shape)
+    return _apply(
+        lambda v, x, i: kernels.sparse_bmm(i, v, sizes, x),
+        [
+            (lambda g, v, x, i, _: kernels.sparse_bmm_values_grad(i, sizes, x, g), [1, 2]),
+            (lambda g, v, x, i, _: kernels.sparse_bmm_dense_grad(i, v, sizes, g), [0, 2]),
+            (torch.zeros_like, []),  # Integers never ask for one.
+        ],
+        as_tensor(values),
+        as_tensor(dense),
+        as_tensor(indices),
+    )
+
+
+def edge_index(graph: Graph) -> Tensor:
+    """The sources and destinations of the edges in the order of their numbers: 2 x E int64, as PyG's layers take."""
+    graph = for_torch(graph, Graph)
+    destinations = torch.repeat_interleave(graph.indptr.diff(), output_size=graph.num_edges)
+    stored = torch.stack([graph.indices.long(), destinations])
+    numbers = graph.edge_ids
+    return stored if numbers is None else torch.empty_like(stored).index_copy_(1, numbers.long(), stored)

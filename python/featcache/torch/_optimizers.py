@@ -1,0 +1,117 @@
+"""Optimisers that read, change and write back the rows of an `Embedding` that have a gradient."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from featcache import errors
+from featcache._features import Feature, KvFeature, MemoryFeature, native_feature
+from featcache.torch._embedding import Embedding, restore_rows, saved_rows
+from featcache.torch._tensors import torch_dtype
+
+
+def _require_not_negative(**settings: float) -> None:
+    for name, value in settings.items():
+        if not 0 <= value < math.inf:
+            raise errors.ValueError(f"{name} is {value}, but must be finite and not negative")
+
+
+class _RowOptimizer(torch.optim.Optimizer):
+    def __init__(self, embedding: Embedding, **settings: float) -> None:
+        if not isinstance(embedding, Embedding):
+            raise TypeError(f"expected a featcache.torch.Embedding, not {type(embedding).__name__}")
+        _require_not_negative(**settings)
+        if reason := embedding.feature._native.read_only_reason:
+            raise errors.ValueError(f"cannot train the embedding: {reason}")
+        super().__init__([embedding._anchor], settings)
+        self._embedding = embedding
+        self._table = embedding.feature
+        #: What a step computes in.
+        self._precision = "float64" if self._table.dtype == "float64" else "float32"
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._embedding._gradients.clear()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Applies the gradients since the last step, and drops them. It survives a crash once it has returned."""
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        if gradients := self._embedding._gradients:
+            with torch.no_grad():
+                self._update(*self._summed(gradients))
+            gradients.clear()
+        return loss
+
+    def _summed(self, gradients: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        """The distinct ids, and the gradient of each."""
+        ids, places = torch.cat([ids for ids, _ in gradients]).unique(return_inverse=True)
+        dtype = torch_dtype(self._precision)
+        total = torch.zeros((len(ids), *self._table.row_shape), dtype=dtype, device=ids.device)
+        for part, (_, grad) in zip(places.split([len(ids) for ids, _ in gradients]), gradients, strict=True):
+            total.index_add_(0, part, grad.to(dtype))
+        return ids, total
+
+    def _update(self, ids: Tensor, grad: Tensor) -> None:
+        raise NotImplementedError
+
+    def _descend(self, ids: Tensor, rows: Tensor, direction: Tensor) -> None:
+        moved = rows.to(direction.dtype).add_(direction, alpha=-self.param_groups[0]["lr"])
+        self._table.update(ids, moved.to(rows.dtype))
+
+
+class SparseSGD(_RowOptimizer):
+    """Plain gradient descent on the rows that were used."""
+
+    def __init__(self, embedding: Embedding, lr: float) -> None:
+        super().__init__(embedding, lr=lr)
+
+    def _update(self, ids: Tensor, grad: Tensor) -> None:
+        self._descend(ids, self._table.read(ids), grad)
+
+
+class SparseAdagrad(_RowOptimizer):
+    """Adagrad on the rows that were used, with a sum of squares for each element.
+
+    The sums are in `adagrad/` in the table's folder, where the next run finds them, or in memory if the table is. Or
+    give `state`: any feature that starts as zeros, with the table's row shape, in float32 (float64 if the table is).
+    """
+
+    def __init__(
+        self, embedding: Embedding, lr: float = 0.01, eps: float = 1e-10, *, state: Feature | None = None
+    ) -> None:
+        super().__init__(embedding, lr=lr, eps=eps)
+        self.sums = self._own_sums() if state is None else state
+        sums, table = native_feature(self.sums), self._table
+        if (self.sums.row_shape, sums.dtype) != (table.row_shape, self._precision):
+            raise errors.ValueError(
+                f"the state's rows are {self.sums.row_shape} {sums.dtype}, "
+                f"but must be {table.row_shape} {self._precision}"
+            )
+
+    def _own_sums(self) -> Feature:
+        table = self._table
+        if table._folder is not None:
+            return KvFeature(os.path.join(table._folder, "adagrad"), table.row_shape, self._precision, missing="zeros")
+        where = table.stats().tiers[-1].device.replace("pinned", "cpu")
+        shape = (table.num_rows or 0, *table.row_shape)
+        return MemoryFeature(torch.zeros(shape, dtype=torch_dtype(self._precision), device=where))
+
+    def _update(self, ids: Tensor, grad: Tensor) -> None:
+        rows = self._table.read_async(ids)
+        sums = self.sums.read(ids).to(grad.device).addcmul_(grad, grad)
+        current = rows.wait()
+        # After a crash between the two writes the sums count a step that was lost, which only shortens later ones.
+        self.sums.update(ids, sums)
+        self._descend(ids, current, grad.div_(sums.sqrt().add_(self.param_groups[0]["eps"])))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Flushes sums that are stored in a folder, and holds a copy of those that are in memory."""
+        return super().state_dict() | {"sums": saved_rows(self.sums)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        restore_rows(self.sums, state_dict["sums"])
+        super().load_state_dict({key: value for key, value in state_dict.items() if key != "sums"})

@@ -1,0 +1,53 @@
+"""Between tensors and the rest of the package."""
+
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from featcache import errors
+from featcache._exchange import ArrayLike, Held, Kind, asarray, present
+
+_Held = TypeVar("_Held", bound=Held[Any])
+
+
+def as_tensor(values: ArrayLike) -> Tensor:
+    """The same memory, or a copy if that is read-only."""
+    if isinstance(values, Tensor):
+        return values
+    array = asarray(values)
+    tensor: Tensor = present(array._on(0), Kind.TORCH, array._ready)
+    return tensor
+
+
+def id_tensor(ids: ArrayLike) -> Tensor:
+    """Integers of any shape, as int32 or int64. Unsigned keys keep their bits."""
+    tensor = as_tensor(ids)
+    if tensor.dtype in (torch.int32, torch.int64):
+        return tensor
+    if tensor.dtype == torch.uint64:
+        return tensor.view(torch.int64)
+    if tensor.numel() > 0 and (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
+        raise errors.ValueError(f"ids must be integers, not {tensor.dtype}")
+    return tensor.long()
+
+
+def for_torch(held: _Held, expected: type[_Held]) -> _Held:
+    """The same graph, groups or lease, but what is made from it is tensors, on torch's current stream."""
+    if not isinstance(held, expected):
+        raise TypeError(f"expected a featcache.{expected.__name__}, not {type(held).__name__}")
+    if held._kind == Kind.TORCH:
+        return held
+    twin = object.__new__(type(held))
+    Held.__init__(twin, held._native, Kind.TORCH, held._ready, held._loans)
+    return twin
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def draw_seed() -> int:
+    """From torch's generator, so that `torch.manual_seed` decides it, and each worker of a data loader has its own."""
+    return int(torch.randint(2**63 - 1, (), device="cpu"))

@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# ./dev wheel [OUT]: a wheel for every GPU architecture, with the libraries that it needs. Prints its path.
+set -euo pipefail
+root=$(dirname "$(dirname "$(realpath "$0")")")
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+
+[[ $# -le 1 && ${1:-} != -* ]] || die "usage: ./dev wheel [OUT]"
+out=${1:-$root/dist}
+configure_python
+need_python meson_python auditwheel patchelf
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+pip wheel -q --disable-pip-version-check --no-deps --no-build-isolation -w "$scratch/plain" \
+  -Cbuild-dir="$root/build-wheel" -Csetup-args=-Dinterpreter="$root/.venv/bin/python" "$root" >&2
+auditwheel repair -w "$scratch/repaired" "$scratch"/plain/*.whl 2>"$scratch/log" || die "$(cat "$scratch/log")"
+wheel=("$scratch"/repaired/*.whl)
+mkdir -p -- "$out"
+mv -- "${wheel[0]}" "$out/"
+echo "$out/${wheel[0]##*/}"

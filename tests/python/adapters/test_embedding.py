@@ -1,0 +1,152 @@
+import io
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import featcache as fc
+import featcache.torch as fct
+
+OPTIMIZERS = {"sgd": (fct.SparseSGD, torch.optim.SGD), "adagrad": (fct.SparseAdagrad, torch.optim.Adagrad)}
+
+
+def train(embedding, optimizer, steps):
+    """Ids repeat within a call and between two, and gradients add up over two backward passes."""
+    for step in steps:
+        ids = torch.from_numpy(np.random.default_rng(step).integers(60, size=(2, 2, 5, 8)))
+        optimizer.zero_grad()
+        for first, second in ids:
+            (embedding(first).mul_(2) * embedding(second)).sin().sum().backward()
+        optimizer.step()
+
+
+def reference(table, kind, steps, **options):
+    embedding = torch.nn.Embedding.from_pretrained(torch.tensor(table), freeze=False)
+    train(embedding, OPTIMIZERS[kind][1](embedding.parameters(), lr=0.05, **options), steps)
+    return embedding.weight.detach()
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("home", ["memory", "disk", "kv"])
+def test_training_through_the_tiers_equals_torchs(kind, home, table, tmp_path, cached):
+    table = table.astype(np.float64)
+    if home == "kv":
+        rows = fc.KvFeature(tmp_path / "keys", (12,), "float64")
+        rows.update(range(500), table)
+    else:
+        np.save(tmp_path / "doubles.npy", table)
+        rows = (
+            fc.DiskFeature(tmp_path / "doubles.npy", tmp_path / "u")
+            if home == "disk"
+            else fc.MemoryFeature(table.copy())
+        )
+    embedding = fct.Embedding(cached(rows))
+    train(embedding, OPTIMIZERS[kind][0](embedding, lr=0.05), range(5))
+    assert_close(embedding(torch.arange(500)).cpu(), reference(table, kind, range(5)))
+
+
+def test_a_killed_run_resumes_from_its_folder_with_its_sums(file, table, tmp_path):
+    script = f"""
+import os, sys
+sys.path.insert(0, {os.path.dirname(__file__)!r})
+from test_embedding import fc, fct, train
+embedding = fct.Embedding(fc.HostCache(fc.DiskFeature(*sys.argv[1:]), "4KiB"))
+optimizer = fct.SparseAdagrad(embedding, lr=0.05)
+train(embedding, optimizer, range(3))
+os.kill(os.getpid(), 9)
+"""
+    killed = subprocess.run([sys.executable, "-c", script, file, tmp_path / "u"], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    resumed, unbroken = fct.Embedding(fc.DiskFeature(file, tmp_path / "u")), fct.Embedding(fc.MemoryFeature(table))
+    train(resumed, fct.SparseAdagrad(resumed, lr=0.05), range(3, 6))
+    train(unbroken, fct.SparseAdagrad(unbroken, lr=0.05), range(6))
+    assert np.array_equal(resumed.feature.read(), table)
+    assert (tmp_path / "u/adagrad/store.json").exists()
+
+
+def test_a_checkpoint_holds_tables_that_are_in_memory_and_no_others(file, table, tmp_path):
+    def start(rows):
+        embedding = fct.Embedding(rows)
+        return embedding, fct.SparseAdagrad(embedding, lr=0.05)
+
+    def checkpoint(parts):
+        torch.save([part.state_dict() for part in parts], saved := io.BytesIO())
+        return torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+
+    first, second = start(fc.MemoryFeature(table.copy())), start(fc.MemoryFeature(np.zeros_like(table)))
+    train(*first, range(3))
+    states = checkpoint(first)
+    train(*first, range(3, 6))
+    for part, state in zip(second, states, strict=True):
+        part.load_state_dict(state)
+    train(*second, range(3, 6))
+    assert np.array_equal(first[0].feature.read(), second[0].feature.read())
+
+    stored = start(fc.DiskFeature(file, tmp_path / "u"))
+    weights, sums = checkpoint(stored)
+    assert (weights, sums["sums"]) == ({"_extra_state": None}, None)
+    with pytest.raises(ValueError, match="has no rows"):
+        second[0].load_state_dict(weights)
+
+
+@pytest.mark.parametrize("aggregate", [None, "mean"])
+def test_a_loader_that_reads_ahead_trains_on_the_newest_rows(aggregate, graph, file, table, tmp_path, cached, device):
+    embedding = fct.Embedding(cached(fc.DiskFeature(file, tmp_path / "u")))
+    weight = torch.tensor(table, device=device, requires_grad=True)
+    optimizers = fct.SparseSGD(embedding, lr=0.1), torch.optim.SGD([weight], lr=0.1)
+    for batch in fct.Loader(graph, embedding, range(200), [4], 20, aggregate=aggregate):
+        block, rows = batch.blocks[0], weight[batch.input_nodes]
+        ours = batch.aggregated if aggregate else fct.spmm(block, batch.x, "mean")
+        for mean, own in ((ours, batch.x), (fct.spmm(block, rows, "mean"), rows)):
+            (mean * own[: block.num_nodes]).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_close(embedding(torch.arange(500)), weight)
+    assert not np.allclose(weight.detach().cpu(), table)
+
+
+def test_schedulers_zero_grad_and_freezing_work_as_for_parameters():
+    table = torch.zeros(3, 1, dtype=torch.bfloat16)
+    embedding = fct.Embedding(fc.MemoryFeature(table))
+    optimizer = fct.SparseSGD(embedding, lr=1)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    for row in range(3):
+        embedding([0, 1, 2]).sum().backward()
+        optimizer.zero_grad()
+        ids = torch.tensor([row])
+        optimizer.step(lambda ids=ids: embedding(ids).sum().backward() or ids.zero_())
+        optimizer.step()
+        scheduler.step()
+    assert table.flatten().tolist() == [-1, -0.5, -0.25]
+    assert embedding([]).shape == (0, 1)
+    assert embedding(2).shape == (1,)
+    assert not embedding.requires_grad_(False)([0]).requires_grad
+
+
+def test_every_64_bit_key_is_trained(tmp_path):
+    embedding = fct.Embedding(fc.KvFeature(tmp_path / "keys", (2,), "float32", missing="zeros"))
+    optimizer, keys = fct.SparseAdagrad(embedding, lr=1), np.array([2**64 - 1, 2**63, 5, 2**63], np.uint64)
+    embedding(keys).sum().backward()
+    optimizer.step()
+    assert embedding.feature.read(keys).tolist() == [[-1, -1]] * 4
+    assert optimizer.sums.read(keys)[:, 0].tolist() == [1, 4, 1, 4]
+
+
+def test_what_cannot_be_trained_is_refused_before_the_first_step(file, table):
+    with pytest.raises(ValueError, match="must be floats, not int64"):
+        fct.Embedding(fc.MemoryFeature(np.arange(3)))
+    with pytest.raises(ValueError, match="without a folder for updates"):
+        fct.SparseSGD(fct.Embedding(fc.DiskFeature(file)), lr=1)
+    embedding = fct.Embedding(fc.MemoryFeature(table))
+    with pytest.raises(ValueError, match="lr is nan"):
+        fct.SparseSGD(embedding, lr=float("nan"))
+    with pytest.raises(ValueError, match=r"must be \(12,\) float32"):
+        fct.SparseAdagrad(embedding, state=fc.MemoryFeature(np.zeros((500, 12))))
+    with pytest.raises(ValueError, match="must be integers"):
+        embedding([0.5])
