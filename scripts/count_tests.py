@@ -1,4 +1,4 @@
-"""Prints "N passed, N failed, N skipped" for Meson's JUnit reports, and fails if a test did."""
+"""Prints "N passed, N failed, N skipped" for JUnit reports, and fails if a test did."""
 
 import argparse
 import sys

@@ -8,7 +8,7 @@ source "$root/scripts/setup.sh"
 reports=()
 targets=()
 status=0
-bundle_failed=0
+scripts_failed=0
 
 # run_tests FOLDER [MESON TEST OPTIONS]
 run_tests() {
@@ -25,7 +25,10 @@ configure_sanitised() {
   configure "$folder" -Dcuda=disabled "-Db_sanitize=$1" -Db_lundef=false -Doptimization=1 -Dcpp_args=-g1
 }
 
-[[ ${1:-} == --asan ]] || configure_python
+if [[ ${1:-} != --asan ]]; then
+  configure_python
+  need_python "${frameworks[@]}"
+fi
 if [[ ${1:-} == --asan ]]; then
   configure_sanitised address,undefined
   targets=(tests/host_tests)
@@ -37,8 +40,10 @@ else
   if command -v nvcc >/dev/null; then
     configure_release
     run_tests "$release" --no-suite full
-    "$root/scripts/test_bundle.sh" || bundle_failed=1
+    "$root/scripts/test_bundle.sh" || ((++scripts_failed))
   fi
+  rm -f "$root"/build-wheel/*.junit.xml
+  "$root/scripts/test_packages.sh" || ((++scripts_failed))
   for sanitiser in address,undefined thread; do
     configure_sanitised $sanitiser
     TSAN_OPTIONS="suppressions='$root/tests/tsan_suppressions.txt'" run_tests "$folder" --no-suite full
@@ -46,5 +51,8 @@ else
 fi
 
 grep -hE '^(No real GPU|GPU tests run on)' "${reports[0]%.junit.xml}.txt" | sort -ru || echo "No GPU tests ran."
-python3 "$root/scripts/count_tests.py" --failed $bundle_failed "${reports[@]}" || status=1
+shopt -s nullglob
+[[ ${1:-} == --asan ]] || reports+=("$root"/build/*.junit.xml)
+[[ ${1:-} != --full ]] || reports+=("$root"/build-wheel/*.junit.xml)
+python3 "$root/scripts/count_tests.py" --failed $scripts_failed "${reports[@]}" || status=1
 exit $status

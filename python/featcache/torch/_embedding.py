@@ -53,7 +53,7 @@ class Embedding(torch.nn.Module):
     def _trainable(self, ids: Tensor, rows: Tensor) -> Tensor:
         if not (torch.is_grad_enabled() and self._anchor.requires_grad):
             return rows
-        return _CollectGradient.apply(self._anchor, self, ids, rows)  # type: ignore[no-untyped-call, no-any-return]
+        return _CollectGradient.apply(self._anchor, self, ids, rows)  # type: ignore[no-any-return]
 
     def requires_grad_(self, requires_grad: bool = True) -> "Embedding":
         """Freezes or thaws the table. A parent module's method of this name does not reach it."""

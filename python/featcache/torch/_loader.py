@@ -92,7 +92,9 @@ class Loader:
 
     def _finished(self, batch: _sampling.Batch) -> Batch:
         nodes = batch.input_nodes.long()
-        rows: Any = batch.features if self._embedding is None else self._embedding._trainable(nodes, batch.features)
+        rows: Any = batch.features
+        if self._embedding is not None:
+            rows = self._embedding._trainable(nodes, rows)
         aggregated = None
         if self._aggregate is not None:
             block = batch.blocks[0]

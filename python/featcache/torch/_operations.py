@@ -16,7 +16,6 @@ from featcache.torch._tensors import as_tensor, for_torch
 Rows: TypeAlias = Tensor | RowLease
 #: Takes the gradient by the result, then the inputs and the result; those that it does not read may be None.
 _Gradient: TypeAlias = Callable[..., Tensor]
-_graph_is_retained = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 class _Kernel(torch.autograd.Function):
@@ -32,22 +31,20 @@ class _Kernel(torch.autograd.Function):
         ]
         read = {position for rule in ctx.gradients if rule for position in rule[1]}
         kept = [value if position in read else None for position, value in enumerate([*inputs, result])]
-        ctx.leases = {position: value for position, value in enumerate(kept) if isinstance(value, RowLease)}
-        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in kept))
+        # A lease would keep its slots for as long as the loss is held.
+        ctx.save_for_backward(*(for_torch(x, RowLease).gather() if isinstance(x, RowLease) else x for x in kept))
         return result
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        values = [ctx.leases.get(position, saved) for position, saved in enumerate(ctx.saved_tensors)]
-        if not _graph_is_retained():
-            ctx.leases.clear()  # Or their slots would stay taken for as long as the loss is held.
+        values = ctx.saved_tensors
         return None, None, *(rule[0](grad, *values) if rule else None for rule in ctx.gradients)
 
 
 def _apply(kernel: Callable[..., Tensor], gradients: Sequence[tuple[_Gradient, Sequence[int]]], *inputs: Any) -> Tensor:
     if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs):
-        return _Kernel.apply(kernel, gradients, *inputs)  # type: ignore[no-untyped-call, no-any-return]
+        return _Kernel.apply(kernel, gradients, *inputs)  # type: ignore[no-any-return]
     return kernel(*inputs)
 
 
@@ -91,14 +88,12 @@ def readout(groups: Segments, rows: Rows, reduce: str = "sum", *, dtype: torch.d
 def sddmm(graph: Graph, sources: Rows, destinations: Rows) -> Tensor:
     """`featcache.sddmm`, differentiable by both."""
     graph = for_torch(graph, Graph)
-
-    def by_sources(grad: Tensor, _: None, ends: Rows, __: None) -> Tensor:
-        plain = for_torch(ends, RowLease).gather() if isinstance(ends, RowLease) else ends
-        return as_tensor(kernels.spmm_rows_grad(graph, None, plain, "sum", grad))
-
     return _apply(
         lambda u, v: kernels.sddmm(graph, u, v),
-        [(by_sources, [1]), (lambda g, u, *_: kernels.spmm(graph, u, "sum", g, dtype=g.dtype), [0])],
+        [
+            (lambda g, u, v, _: kernels.spmm_rows_grad(graph, None, v, "sum", g), [1]),
+            (lambda g, u, v, _: kernels.spmm(graph, u, "sum", g, dtype=g.dtype), [0]),
+        ],
         _operand(sources),
         _operand(destinations),
     )

@@ -48,7 +48,7 @@ class _RowOptimizer(torch.optim.Optimizer):
 
     def _summed(self, gradients: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
         """The distinct ids, and the gradient of each."""
-        ids, places = torch.cat([ids for ids, _ in gradients]).unique(return_inverse=True)
+        ids, places = torch.unique(torch.cat([ids for ids, _ in gradients]), return_inverse=True)
         dtype = torch_dtype(self._precision)
         total = torch.zeros((len(ids), *self._table.row_shape), dtype=dtype, device=ids.device)
         for part, (_, grad) in zip(places.split([len(ids) for ids, _ in gradients]), gradients, strict=True):

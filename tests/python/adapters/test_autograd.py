@@ -1,4 +1,3 @@
-import gc
 import weakref
 
 import pytest
@@ -107,7 +106,7 @@ def test_sddmm_of_half_sources_and_single_destinations_has_both_gradients(half, 
     assert_same_with_gradients(fct.sddmm(small, u, v), (u.float()[sources] * v[destinations]).sum(1), [u, v])
 
 
-def test_a_lease_is_a_constant_that_the_backward_pass_lets_go(small, table, cached, device):
+def test_a_lease_is_a_constant_that_autograd_does_not_hold(small, table, cached, device):
     lease = cached(fc.MemoryFeature(table)).acquire(range(6))
     rows = torch.from_numpy(table[:6]).to(device)
     weights, ends = torch.randn(9, device=device, requires_grad=True), rows[:5].clone().requires_grad_()
@@ -115,13 +114,8 @@ def test_a_lease_is_a_constant_that_the_backward_pass_lets_go(small, table, cach
     result = fct.spmm(small, lease, "max", weights)
     held = weakref.ref(lease)
     del lease
-    (retained,) = torch.autograd.grad(result.sum(), weights, retain_graph=True)
-    result.sum().backward()
-    gc.collect()
     assert held() is None
-    assert_close(
-        [retained, weights.grad], 2 * torch.autograd.grad(fct.spmm(small, rows, "max", weights).sum(), weights)
-    )
+    assert_same_with_gradients(result, fct.spmm(small, rows, "max", weights), [weights])
 
 
 def test_changing_what_the_backward_pass_reads_is_an_error_and_anything_else_is_not(small, doubles):

@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Installs the package as users do, outside the checkout, and tests the wheel beside PyPI's torch and conda-forge's DGL.
+set -euo pipefail
+root=$(dirname "$(dirname "$(realpath "$0")")")
+# shellcheck source=scripts/setup.sh
+source "$root/scripts/setup.sh"
+
+reports=$root/build-wheel
+simulator=$root/build/subprojects/ptxsim/libcudart.so.13
+work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX")
+trap 'rm -rf "$work"' EXIT
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+wheel=$("$root/scripts/wheel.sh" "$work")
+cd "$work"
+# shellcheck disable=SC2016
+sed -n '/^```python$/,/^```$/{/^```/!p}' "$root/README.md" >readme.py
+
+# check_install NAME PIP ARGUMENTS
+check_install() {
+  local venv=$work/$1
+  python3 -m venv "$venv"
+  # Nothing that .venv holds may help the build.
+  PATH=${PATH//"$root/.venv/bin:"/} "$venv/bin/pip" install -q "${@:2}"
+  [[ $("$venv/bin/pip" freeze | cut -d' ' -f1 | cut -d= -f1 | xargs) == 'featcache numpy' ]] || die "$1 needs more than NumPy"
+  local alone=(env -i "PATH=$venv/bin" "TMPDIR=$work")
+  rm -rf mygraph
+  "${alone[@]}" featcache generate mygraph --nodes 5000 >&2
+  "${alone[@]}" featcache-bench mygraph --verify --json | grep -q '"verified": true' || die "$1: featcache-bench failed"
+  "${alone[@]}" python readme.py | grep -q 'rows' || die "$1: the README's example failed"
+  [[ -f $simulator ]] || return 0
+  "${alone[@]}" "LD_PRELOAD=$simulator" featcache-bench mygraph --device cuda:0 --verify --json | grep -q gpu_cache ||
+    die "$1: featcache-bench failed on the simulator"
+  "${alone[@]}" "LD_PRELOAD=$simulator" python readme.py | grep -q 'cuda:0' || die "$1: the example failed on the simulator"
+}
+
+check_install 'the wheel' "$wheel"
+foreign=$(ldd "$work/the wheel"/lib/python*/site-packages/featcache/{*.so,featcache,featcache-bench} | grep ' => ' |
+  grep -vE " => $work/|lib(c|m|dl|pthread|rt|z|stdc\+\+|gcc_s)\.so" || true)
+[[ -z $foreign ]] || die "the wheel needs libraries that it does not hold: $foreign"
+
+# This installs the last commit, and not the working tree.
+check_install 'from git' "git+file://$root" "-Csetup-args=-Dgpu_archs=$(local_archs)"
+
+# test_wheel NAME PYTHON PYTEST ARGUMENTS
+test_wheel() {
+  PYTHONPATH=$work/site FEATCACHE_PROGRAM=$work/site/featcache/featcache OMP_NUM_THREADS=1 DGLBACKEND=pytorch \
+    "$2" -m pytest -q --junitxml "$reports/$1.junit.xml" "${@:3}" >&2
+}
+
+pip install -q --no-deps --target "$work/site" "$wheel"
+test_wheel torch "$root/.venv/bin/python" "$root/tests/python/adapters/test_tensors.py"
+
+if ! command -v micromamba >/dev/null; then
+  say "there is no micromamba, so the tests with DGL are left out"
+  exit 0
+fi
+conda=$root/build-dgl
+version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+if [[ ! -x $conda/bin/pytest ]]; then
+  say "installing DGL from conda-forge into build-dgl"
+  micromamba create -y -q -p "$conda" -c conda-forge "python=$version" dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' \
+    pytorch_geometric pytorch_sparse pytest >&2
+fi
+"$conda/bin/python" -c 'import dgl.graphbolt, torch_sparse' >&2
+test_wheel dgl "$conda/bin/python" "$root/tests/python"
