@@ -45,7 +45,6 @@ def main() -> None:
                 optimizer.step()
                 losses.append(loss.item())
             print(f"epoch {epoch}: loss {np.mean(losses):.4f}")
-        optimizer.sums.close()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Taking arrays in from any library, and handing results back in the caller's kind."""
 
+import importlib
+import os
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -16,6 +18,7 @@ from featcache._loans import Loans, borrow, require_standing
 ArrayLike: TypeAlias = Any
 
 _DLPACK_MANAGED = 13
+_FIRST_PROCESS = os.getpid()
 _Native = TypeVar("_Native")
 
 
@@ -48,6 +51,8 @@ class Held(Generic[_Native]):
 
     def _part(self, array: _native.Array) -> ArrayLike:
         require_standing(self._loans)
+        if self._loans:  # A view would not notice if they ended.
+            return present(Array(array, self._ready)._copy()._on(0), self._kind, ready_on(array.device, 0))
         # Kernels trust these arrays, so they are read-only where the kind can say that.
         return present(array if self._kind == Kind.TORCH else array.read_only(), self._kind, self._ready)
 
@@ -67,7 +72,7 @@ def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLik
         # A tensor can always be written, but the memory may be a read-only mapping. On a negative stride torch aborts.
         if not native.writable or min(native.strides, default=0) < 0:
             array = array._copy()
-        return sys.modules["torch"].from_dlpack(array)
+        return importlib.import_module("torch").from_dlpack(array)
     return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
 
 
@@ -84,7 +89,7 @@ def _capsule_of(value: Any, stream: int | None) -> Any:
 
 
 def _torch_stream(device: str) -> StreamLike:
-    cuda = sys.modules["torch"].cuda
+    cuda = importlib.import_module("torch").cuda
     # Until torch has started CUDA, its stream is the default one.
     return cuda.current_stream(device) if cuda.is_initialized() else None
 
@@ -118,7 +123,9 @@ class Call:
             if value.dtype.kind not in "biufc":
                 raise errors.ValueError(f"an array must hold numbers, not {value.dtype}")
             return _native.Array.borrow(value, ask_cuda)
-        device_type = value.__dlpack_device__()[0]
+        # torch would ask CUDA whether the tensor is pinned, which a forked child must not.
+        plain = _is_tensor(value) and value.device.type == "cpu" and os.getpid() != _FIRST_PROCESS
+        device_type = DLPACK_CPU if plain else value.__dlpack_device__()[0]
         # The protocol's name for the null stream is 1.
         stream = (self.stream or 1) if device_type in (DLPACK_CUDA, _DLPACK_MANAGED) else None
         try:

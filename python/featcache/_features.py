@@ -1,5 +1,6 @@
 """The tiers."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -18,8 +19,8 @@ from featcache._arguments import (
     dtype_name,
     stream_handle,
 )
-from featcache._array import is_cuda
-from featcache._exchange import ArrayLike, Call, Held
+from featcache._array import Array, is_cuda
+from featcache._exchange import ArrayLike, Call, Held, asarray
 from featcache._loans import Loans, require_standing
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -114,6 +115,17 @@ def _lease(call: Call, native: _native.RowLease) -> RowLease:
     return RowLease(native, call.kind, call.ready(native.device))
 
 
+class Table:
+    """What all tiers of a table share."""
+
+    def __init__(self, folder: Path | None = None, loans: Loans = ()) -> None:
+        #: Where its updates are stored, if they are.
+        self.folder = os.path.abspath(folder) if folder else None
+        self.loans = loans
+        #: Tables inside the folder, such as an optimiser's state. They are flushed and closed with it.
+        self.companions: dict[str, Feature] = {}
+
+
 class Feature:
     """A table of fixed-size rows: the interface of every tier. Any thread may call any method.
 
@@ -121,11 +133,9 @@ class Feature:
     every update whose call returned before it began, through whichever tier it was made.
     """
 
-    def __init__(self, native: _native.Feature, folder: Path | None = None, loans: Loans = ()) -> None:
+    def __init__(self, native: _native.Feature, table: "Table") -> None:
         self._native = native
-        self._loans = loans
-        #: Where the table's updates are stored, if they are.
-        self._folder = os.path.abspath(folder) if folder else None
+        self._table = table
 
     @property
     def num_rows(self) -> int | None:
@@ -196,15 +206,25 @@ class Feature:
 
     def flush(self) -> None:
         """Blocks until all updates so far would survive a power cut, and raises the error of one that failed unseen."""
+        for companion in self._table.companions.values():
+            companion.flush()
         self._native.flush()
 
     def close(self) -> None:
         """Flushes, and frees the table's folder. Every tier of the table then refuses reads and updates."""
-        self._native.close()
+        with contextlib.ExitStack() as closing:
+            for feature in (self, *self._table.companions.values()):
+                closing.callback(feature._native.close)
 
     def stats(self) -> Stats:
         names = [field.name for field in fields(TierStats)]
         return Stats(tuple(TierStats(*(getattr(tier, name) for name in names)) for tier in self._native.stats()))
+
+    def __getstate__(self) -> Any:
+        raise TypeError(
+            f"a featcache.{type(self).__name__} cannot be pickled or copied; make it where it is needed, and save a "
+            "model that holds one with state_dict()"
+        )
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -221,19 +241,34 @@ class Feature:
 def native_feature(feature: Feature) -> _native.Feature:
     if not isinstance(feature, Feature):
         raise TypeError(f"expected a featcache.Feature, not {type(feature).__name__}; wrap an array in MemoryFeature")
-    require_standing(feature._loans)
+    require_standing(feature._table.loans)
     return feature._native
 
 
 class MemoryFeature(Feature):
-    """The rows of your array, in pageable, pinned or device memory, with no copy. Updates are written into it."""
+    """The rows of your array, in pageable, pinned or device memory, with no copy. Updates are written into it.
+
+    A pickled one is a copy.
+    """
 
     def __init__(self, table: ArrayLike) -> None:
         call = Call(None, table)
         native = call.array(table, ask_cuda=True)
         if is_cuda(native.device):
             _native.synchronize(native.device, call.stream)
-        super().__init__(_native.memory_feature(native), loans=call.loans)
+        super().__init__(_native.memory_feature(native), Table(loans=call.loans))
+        self._array = Array(native, _native.Ready(), call.loans)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        rows = self.read().to("cpu")._native
+        return Array(rows.with_dtype(self._plain_dtype()), _native.Ready()).numpy(), self.dtype, self.device
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        rows, dtype, device = state
+        MemoryFeature.__init__(self, Array(asarray(rows)._native.with_dtype(dtype), _native.Ready()).to(device))
+
+    def _plain_dtype(self) -> str:
+        return "uint16" if self.dtype == "bfloat16" else self.dtype
 
 
 @dataclass(frozen=True)
@@ -269,10 +304,10 @@ class DiskFeature(Feature):
         self._adopt(_native.disk_feature(file, settings.native()), file, settings)
 
     def _adopt(self, native: _native.Feature, file: Path, settings: DiskSettings) -> None:
-        Feature.__init__(self, native, settings.updates)
+        Feature.__init__(self, native, Table(settings.updates))
         self._arguments = vars(settings) | {
             "file": os.path.abspath(file),
-            "updates": self._folder,
+            "updates": self._table.folder,
         }
 
     def __getstate__(self) -> dict[str, Any]:
@@ -298,7 +333,9 @@ class KvFeature(Feature):
         read_only: bool = False,
     ) -> None:
         when_missing = choice(_native.MissingKeys, missing, "missing")
-        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only), folder)
+        super().__init__(
+            _native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only), Table(folder)
+        )
 
 
 class HostCache(Feature):
@@ -307,9 +344,7 @@ class HostCache(Feature):
     def __init__(self, fallback: Feature, capacity: int | str, *, policy: str = "lfu", pinned: bool = True) -> None:
         score = choice(_native.Policy, policy, "policy")
         super().__init__(
-            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned),
-            fallback._folder,
-            fallback._loans,
+            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned), fallback._table
         )
 
 
@@ -319,4 +354,4 @@ class GpuCache(Feature):
     def __init__(self, fallback: Feature, capacity: int | str, device: DeviceLike = 0, *, policy: str = "lfu") -> None:
         score = choice(_native.Policy, policy, "policy")
         native = _native.gpu_cache(native_feature(fallback), capacity_text(capacity), device_number(device), score)
-        super().__init__(native, fallback._folder, fallback._loans)
+        super().__init__(native, fallback._table)

@@ -95,7 +95,8 @@ class Graph(Held[_native.Graph]):
             return None if array is None else np.asarray(Array(array, self._ready, self._loans))
 
         graph = self._native
-        return Graph.from_csc, (plain(graph.indptr), plain(graph.indices), graph.num_sources, plain(graph.edge_ids))
+        arrays = plain(graph.indptr), plain(graph.indices), graph.num_sources, plain(graph.edge_ids)
+        return Graph.from_csc, arrays, {"_kind": self._kind}
 
     def __repr__(self) -> str:
         return f"featcache.Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges}, device={self.device})"

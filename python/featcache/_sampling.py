@@ -170,7 +170,7 @@ class Loader:
         )
         kept = call.loans  # The seeds are copied.
         self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
-        self._loans = features._loans + graph._loans + kept
+        self._loans = features._table.loans + graph._loans + kept
 
     def __len__(self) -> int:
         """Batches per epoch."""

@@ -1,6 +1,7 @@
 """Several features under shared budgets."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from featcache import _native, errors
@@ -50,7 +51,7 @@ class FeatureStore(Mapping[Key, Feature]):
             choice(_native.Policy, policy, "policy"),
         )
         self._features = {
-            key: Feature(self._native.at(_native_key(key)), rows._folder, rows._loans) for key, rows in features.items()
+            key: Feature(self._native.at(_native_key(key)), rows._table) for key, rows in features.items()
         }
 
     def read(self, requests: Mapping[Key, ArrayLike], *, stream: StreamLike = None) -> dict[Key, ArrayLike]:
@@ -59,10 +60,17 @@ class FeatureStore(Mapping[Key, Feature]):
         return {key: future.wait() for key, future in futures.items()}
 
     def flush(self) -> None:
-        self._native.flush()
+        self._call_all(self._native.flush, Feature.flush)
 
     def close(self) -> None:
-        self._native.close()
+        self._call_all(self._native.close, Feature.close)
+
+    def _call_all(self, on_features: Callable[[], None], on_companion: Callable[[Feature], None]) -> None:
+        with contextlib.ExitStack() as calls:
+            calls.callback(on_features)
+            for feature in self.values():
+                for companion in feature._table.companions.values():
+                    calls.callback(on_companion, companion)
 
     def __getitem__(self, key: Key) -> Feature:
         return self._features[key]

@@ -17,7 +17,7 @@ from featcache._arguments import DeviceLike, capacity_text, device_name
 from featcache._array import Array, is_cuda
 from featcache._devices import num_gpus
 from featcache._exchange import ArrayLike, asarray
-from featcache.torch._tensors import as_tensor, id_tensor, torch_dtype
+from featcache.torch._tensors import as_table, as_tensor, id_tensor, torch_dtype
 
 if TYPE_CHECKING:
     _Base = object
@@ -26,6 +26,16 @@ else:
         from dgl.graphbolt import Feature as _Base
     except Exception:  # DGL is absent, or was built for another torch. Asking for one of its names shows which.
         _Base = object
+
+__all__ = [
+    "CPUCachedFeature",
+    "DiskBasedFeature",
+    "Feature",
+    "GPUCachedFeature",
+    "TorchBasedFeature",
+    "cpu_cached_feature",
+    "gpu_cached_feature",
+]
 
 _Self = TypeVar("_Self", bound="Feature")
 #: GraphBolt has a batch in flight for each stage, and reads that wait together share the disk's passes.
@@ -67,16 +77,21 @@ class _Pending:
 
 
 class Feature(_Base):
-    """Any featcache feature, with any tiers, as one of GraphBolt's."""
+    """Any featcache feature, with any tiers, as one of GraphBolt's. Without one, a base class for your own."""
 
-    def __init__(self, rows: _features.Feature, metadata: dict[str, Any] | None = None) -> None:
-        _features.native_feature(rows)
+    def __init__(self, rows: _features.Feature | None = None, metadata: dict[str, Any] | None = None) -> None:
+        if rows is not None:
+            _features.native_feature(rows)
         self._rows = rows
         self._metadata = metadata or {}
 
     @property
     def rows(self) -> _features.Feature:
         """The featcache feature, for its `stats`, `flush` and `close`."""
+        if self._rows is None:
+            raise NotImplementedError(
+                f"a {type(self).__name__} has no featcache feature, so it must define this itself"
+            )
         return self._rows
 
     def read(self, ids: ArrayLike | None = None) -> ArrayLike:
@@ -124,31 +139,40 @@ class Feature(_Base):
         return self
 
     def __repr__(self) -> str:
-        return f"featcache.graphbolt.{type(self).__name__}({self.rows!r}, metadata={self.metadata()})"
+        return f"{type(self).__name__}({self._rows!r}, metadata={self.metadata()})"
 
 
 class TorchBasedFeature(Feature):
     """The rows of a tensor, with no copy."""
 
     def __init__(self, torch_feature: ArrayLike, metadata: dict[str, Any] | None = None) -> None:
-        super().__init__(_features.MemoryFeature(torch_feature), metadata)
-        self._table = asarray(torch_feature)
+        super().__init__(None, metadata)
+        #: The feature of GraphBolt's whose tensor this is.
+        self._lender: Any = None
+        self._hold(torch_feature, None)
+
+    def _array(self) -> Array:
+        assert isinstance(self.rows, _features.MemoryFeature)
+        return self.rows._array
 
     def _hold(self, table: ArrayLike, device: DeviceLike) -> None:
-        self._table = asarray(table, device)
-        self._rows = _features.MemoryFeature(self._table)
+        if getattr(table, "requires_grad", False):
+            raise errors.ValueError("rows that are read carry no gradient; train them with featcache.torch.Embedding")
+        self._rows = _features.MemoryFeature(asarray(as_table(table), device) if device else as_table(table))
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:
         """Without ids, `value` takes the table's place, whatever its shape, and caches over it start afresh."""
         if ids is None:
             self._hold(value, self.rows.device)
+            if self._lender is not None:
+                self._lender.update(value)
         else:
             super().update(value, ids)
 
     def pin_memory_(self) -> "TorchBasedFeature":
         """Moves a table in pageable memory to a pinned copy, if there is a GPU."""
         if self.rows.device == "cpu" and num_gpus() > 0:
-            self._hold(self._table, "pinned")
+            self._hold(self._array(), "pinned")
         return self
 
     def to(self, device: DeviceLike) -> "TorchBasedFeature":
@@ -157,7 +181,8 @@ class TorchBasedFeature(Feature):
         if name == self.rows.device:
             return self
         moved = copy.copy(self)
-        moved._hold(self._table, name)
+        moved._lender = None
+        moved._hold(self._array(), name)
         return moved
 
 
@@ -205,7 +230,9 @@ def _adopted(feature: Any) -> Feature:
     # GraphBolt's does not keep its path, but maps the whole file.
     if type(feature).__name__ == "DiskBasedFeature" and (path := _mapped_file(table)):
         return DiskBasedFeature(path, feature.metadata())
-    return TorchBasedFeature(table, feature.metadata())
+    adopted = TorchBasedFeature(table, feature.metadata())
+    adopted._lender = feature
+    return adopted
 
 
 class _CachedFeature(Feature):
@@ -219,7 +246,7 @@ class _CachedFeature(Feature):
     def rows(self) -> _features.Feature:
         if (current := self._fallback.rows) is not self._cached_rows:
             self._rows, self._cached_rows = self._make_cache(current), current
-        return self._rows
+        return super().rows
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:
         self._fallback.update(value, ids)

@@ -135,6 +135,12 @@ void bind_arrays(nb::module_& module) {
           })
       .def_prop_ro("writable", &Array::writable)
       .def("export", [](const Array& array) { return array.writable() ? exported<>(array) : exported<nb::ro>(array); })
+      .def("with_dtype",
+           [](const Array& array, const std::string& name) {
+             const DType dtype = dtype_named(name);
+             if (dtype.bytes != array.dtype().bytes) fail<ValueError>("{} has another size", name);
+             return relaid(array, 0, dtype, array.shape(), array.strides());
+           })
       .def("read_only",
            [](const Array& array) {
              return Array::borrow(static_cast<const ArrayView&>(array), std::make_shared<Array>(array));

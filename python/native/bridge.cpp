@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cstring>
 #include <thread>
 
 #include "core/interrupt.h"
@@ -60,9 +59,12 @@ void prepare_exit() {
 
 void raise_as(const char* name, const Error& error) {
   const nb::object type = nb::module_::import_("featcache.errors").attr(name);
+  constexpr std::string_view kCppCure = "Array::copy_of";
+  std::string text = error.what();
+  if (text.ends_with(kCppCure))
+    text.replace(text.size() - kCppCure.size(), kCppCure.size(), "ndarray.copy or Tensor.contiguous");
   // A message may quote a path that is not UTF-8.
-  const nb::object message =
-      nb::steal(PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "backslashreplace"));
+  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
   if (message.is_valid()) PyErr_SetObject(type.ptr(), message.ptr());
 }
 

@@ -11,7 +11,7 @@ from torch_geometric.data import TensorAttr
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
 from featcache._features import DiskFeature, Feature, MemoryFeature
-from featcache.torch._tensors import as_tensor, id_tensor
+from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids
 
 #: PyG's group (None, a node type or an edge type) and a name.
 _Key: TypeAlias = tuple[Any, str]
@@ -25,29 +25,30 @@ class _Table:
     #: The one process that may read the feature, unless all may.
     owner: int | None
 
+    #: Its rows are those of edges.
+    per_edge: bool
+
     @staticmethod
-    def of(rows: Feature | ArrayLike) -> "_Table":
-        feature = rows if isinstance(rows, Feature) else MemoryFeature(rows)
-        return _Table(feature, None if _is_pageable(feature) or _is_plain_file(feature) else os.getpid())
+    def of(rows: Feature | ArrayLike, per_edge: bool) -> "_Table":
+        feature = rows if isinstance(rows, Feature) else MemoryFeature(as_table(rows))
+        return _Table(feature, None if _travels(feature) else os.getpid(), per_edge)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A spawned worker is sent the whole loader, even if it only samples.
-        if self.feature is not None and _is_pageable(self.feature):
-            rows = as_tensor(self.feature.read())
-            return _table_of_bytes, (rows.view(-1).view(torch.uint8).numpy(), rows.dtype, rows.shape)
-        return (_Table.of, (self.feature,)) if _is_plain_file(self.feature) else (_Table, (None, None))
+        return _Table, (self.feature if self.owner is None else None, None, self.per_edge)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Table":
+        return self
 
 
-def _table_of_bytes(data: ArrayLike, dtype: torch.dtype, shape: torch.Size) -> _Table:
-    return _Table.of(as_tensor(data).view(dtype).view(shape))
+def _travels(feature: Feature) -> bool:
+    if isinstance(feature, MemoryFeature):
+        return feature.device == "cpu"
+    return isinstance(feature, DiskFeature) and feature._table.folder is None
 
 
-def _is_pageable(feature: Feature) -> bool:
-    return isinstance(feature, MemoryFeature) and feature.device == "cpu"
-
-
-def _is_plain_file(feature: Feature | None) -> bool:
-    return isinstance(feature, DiskFeature) and feature._folder is None
+def _is_per_edge(key: _Key) -> bool:
+    return isinstance(key[0], tuple) or (key[0] is None and key[1].startswith("edge_"))
 
 
 def _key_of(name: Any) -> _Key:
@@ -66,25 +67,38 @@ def _ids_of(index: Any, feature: Feature) -> Tensor:
         chosen = range(feature.num_rows)[index or slice(None)]
         return torch.arange(len(chosen)) * chosen.step + chosen.start
     ids = as_tensor(index)
-    if ids.dtype != torch.bool:
-        return id_tensor(ids)
-    if ids.shape != (feature.num_rows,):
-        raise errors.IndexError(f"the mask has the shape {tuple(ids.shape)}, but there are {feature.num_rows} rows")
-    return ids.nonzero().view(-1)
+    return mask_ids(ids, feature.num_rows) if ids.dtype == torch.bool else id_tensor(ids)
 
 
 class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
     """PyG's feature store, over features or arrays. Results are tensors, where each feature puts them.
 
-    A key is a name such as "x" or, in a heterogeneous graph, a type and a name. A `featcache.FeatureStore` gives its
-    node features, which then share its budgets.
+    A key is a name such as "x" or, in a heterogeneous graph, a type and a name. Edge features are those of an edge type
+    or, without a type, those whose name starts with "edge_". A `featcache.FeatureStore` gives all of its features,
+    which then share its budgets; its edge types are "source:relation:destination".
     """
 
     def __init__(self, features: Mapping[Any, Feature | ArrayLike] | None = None) -> None:
         super().__init__()
-        if isinstance(features, _store.FeatureStore):
-            features = {(key[1] or None, key[2]): rows for key, rows in features.items() if key[0] == "node"}
-        self._tables = {_key_of(name): _Table.of(rows) for name, rows in (features or {}).items()}
+        self._tables: dict[_Key, _Table] = {}
+        for given, rows in (features or {}).items():
+            if isinstance(features, _store.FeatureStore):
+                domain, group, name = given
+                per_edge = domain == "edge"
+                key = (tuple(group.split(":")) if group and per_edge else group or None, name)
+            else:
+                key = _key_of(given)
+                per_edge = _is_per_edge(key)
+            if self._tables.setdefault(key, table := _Table.of(rows, per_edge)) is not table:
+                raise errors.ValueError(f"two features are named {key}")
+
+    def _add_edge_features(self, batch: Any) -> Any:
+        groups = {store._key: store for store in batch.edge_stores if "e_id" in store}
+        keys = [key for key, table in self._tables.items() if table.per_edge and key[0] in groups]
+        found = self._multi_get_tensor([TensorAttr(*key, groups[key[0]].e_id) for key in keys])
+        for (group, name), rows in zip(keys, found, strict=True):
+            groups[group][name] = rows
+        return batch
 
     def _feature(self, attr: TensorAttr) -> Feature:
         key = attr.group_name, attr.attr_name
@@ -99,8 +113,9 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         return table.feature
 
     def get_all_tensor_attrs(self) -> list[TensorAttr]:
+        """Leaves out a homogeneous graph's edge features, which PyG's loaders would read by the ids of nodes."""
         # New ones each time, as loaders write their index into them.
-        return [TensorAttr(group, name) for group, name in self._tables]
+        return [TensorAttr(*key) for key, table in self._tables.items() if key[0] is not None or not table.per_edge]
 
     def _get_tensor(self, attr: TensorAttr) -> Tensor:
         return self._multi_get_tensor([attr])[0]
@@ -125,7 +140,7 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         key = attr.group_name, attr.attr_name
         if attr.index is not None and key in self._tables:
             return self.update_tensor(tensor, attr)
-        table = _Table.of(tensor)
+        table = _Table.of(tensor, _is_per_edge(key))
         assert table.feature is not None
         if attr.index is not None and not _ids_of(attr.index, table.feature).cpu().long().equal(
             _ids_of(None, table.feature)

@@ -1,23 +1,46 @@
 """PyG's `NodeLoader` and `LinkLoader`, set up with the sampler. Workers only sample, so that caches are shared."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+import torch_geometric.loader
 from torch_geometric.loader import LinkLoader, NodeLoader
+from torch_geometric.sampler.base import SubgraphType
 
 from featcache import errors
 from featcache._exchange import ArrayLike
+from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._sampler import Fanouts, NeighborSampler
 from featcache.torch._operations import edge_index
 from featcache.torch._tensors import as_tensor, id_tensor
 
-_ONLY_IN_PYG = ("disjoint", "time_attr", "weight_attr", "subgraph_type", "temporal_strategy", "is_sorted", "directed")
+#: Options of PyG's own loaders, and the values that ask for nothing more than this sampler does.
+_ONLY_IN_PYG: dict[str, list[Any]] = {
+    "disjoint": [False],
+    "time_attr": [None],
+    "weight_attr": [None],
+    "subgraph_type": ["directional", SubgraphType.directional],
+    "temporal_strategy": ["uniform", "last"],
+    "directed": [True],
+    "is_sorted": [False, True],
+}
 
 
-def _checked(options: dict[str, Any]) -> dict[str, Any]:
-    if unsupported := [name for name in _ONLY_IN_PYG if name in options]:
-        raise errors.ValueError(f"this loader has no {unsupported[0]}; PyG's own has, and works with these stores")
+def _base_options(data: Any, options: dict[str, Any]) -> dict[str, Any]:
+    for name, accepted in _ONLY_IN_PYG.items():
+        if (value := options.pop(name, accepted[0])) not in accepted:
+            cure = "pass the weights themselves" if name == "weight_attr" else "use PyG's own, with pyg-lib"
+            raise errors.ValueError(f"this loader cannot do {name}={value!r}; {cure}")
+    if isinstance(data, tuple) and isinstance(data[0], FeatureStore):
+        options["transform"] = partial(_finish, data[0], options.get("transform"))
     return {"filter_per_worker": False} | options
+
+
+def _finish(store: FeatureStore, transform: Callable[[Any], Any] | None, batch: Any) -> Any:
+    batch = store._add_edge_features(batch)
+    return batch if transform is None else transform(batch)
 
 
 def _is_typed(seeds: Any) -> bool:
@@ -32,7 +55,7 @@ def _seed_tensor(seeds: ArrayLike) -> torch.Tensor:
     return tensor if tensor.dtype == torch.bool else id_tensor(tensor).long()
 
 
-class NeighborLoader(NodeLoader):  # type: ignore[misc]
+class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s."""
 
     def __init__(
@@ -54,10 +77,10 @@ class NeighborLoader(NodeLoader):  # type: ignore[misc]
             input_nodes = _seed_tensor(input_nodes)
         elif isinstance(input_nodes, tuple) and input_nodes[1] is not None:
             input_nodes = input_nodes[0], _seed_tensor(input_nodes[1])
-        super().__init__(data, sampler, input_nodes, **_checked(options))
+        NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, options))
 
 
-class LinkNeighborLoader(LinkLoader):  # type: ignore[misc]
+class LinkNeighborLoader(torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s."""
 
     def __init__(
@@ -82,4 +105,4 @@ class LinkNeighborLoader(LinkLoader):  # type: ignore[misc]
         edges = edge_index(graphs[edge_type]) if edges is None else _seed_tensor(edges)
         # PyG takes a bare tensor with a Data, and only then.
         seeds = edges if edge_type is None and not isinstance(data, tuple) else (edge_type, edges)
-        super().__init__(data, sampler, seeds, edge_label, **_checked(options))
+        LinkLoader.__init__(self, data, sampler, seeds, edge_label, **_base_options(data, options))

@@ -12,12 +12,14 @@ from torch_geometric.sampler import (
     HeteroSamplerOutput,
     NegativeSampling,
     NodeSamplerInput,
+    NumNeighbors,
     SamplerOutput,
 )
 from torch_geometric.sampler.neighbor_sampler import edge_sample, node_sample
 
 from featcache import errors
 from featcache._exchange import ArrayLike
+from featcache._features import Feature
 from featcache._graphs import Graph
 from featcache._sampling import Sampling, sample_hop
 from featcache.pyg._graph_store import GraphStore, graph_of
@@ -39,7 +41,11 @@ def _graphs_of(data: Any) -> dict[Any, Graph]:
     if isinstance(data, GraphStore):
         return data.graphs()
     if isinstance(data, Data | HeteroData):
+        if any(isinstance(value, Feature) for store in data.stores for value in store.values()):
+            raise errors.ValueError("a Data cannot hold a featcache feature; give a FeatureStore and a GraphStore")
         stores = {store._key: store for store in data.edge_stores}
+        if missing := [key for key, store in stores.items() if "edge_index" not in store]:
+            raise errors.ValueError(f"the data has no edge_index for the edge type {missing[0]}")
         return {
             key: graph_of(store.edge_index, EdgeAttr(key, "coo", size=store.size())) for key, store in stores.items()
         }
@@ -75,6 +81,9 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         types = list(self._graphs)
         if not types or (None in types and len(types) > 1):
             raise errors.ValueError(f"the edge types are {types}, but must be None alone, or one or more triples")
+        if isinstance(num_neighbors, NumNeighbors):
+            num_neighbors = num_neighbors.get_values(None if None in types else types)
+        self.num_neighbors = num_neighbors
         fanouts = _for_each_type(num_neighbors, types, "num_neighbors")
         if None in fanouts.values() or len({len(counts) for counts in fanouts.values()}) != 1:
             raise errors.ValueError(f"every edge type needs the same number of hops, but num_neighbors is {fanouts}")

@@ -1,3 +1,5 @@
+import hashlib
+import warnings
 from typing import Any
 
 import torch
@@ -7,7 +9,9 @@ from torch.autograd.function import once_differentiable
 from featcache import errors
 from featcache._exchange import ArrayLike
 from featcache._features import Feature, native_feature
-from featcache.torch._tensors import as_tensor, id_tensor
+from featcache.torch._tensors import as_tensor, id_tensor, uncompiled
+
+_WITNESSES = 1024
 
 
 class _CollectGradient(torch.autograd.Function):
@@ -16,15 +20,14 @@ class _CollectGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, anchor: Tensor, embedding: "Embedding", ids: Tensor, rows: Tensor) -> Tensor:
         ctx.embedding = embedding
-        ctx.save_for_backward(ids)
+        ctx.ids = ids.to(rows.device, torch.int64, copy=True)  # The caller may reuse them before the step.
         ctx.mark_dirty(rows)  # Otherwise the result would be a view that may not be changed in place.
         return rows
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
-        # The caller may reuse either before the step.
-        ctx.embedding._gradients.append((ctx.saved_tensors[0].to(grad.device, torch.int64, copy=True), grad.clone()))
+        ctx.embedding._gradients.append((ctx.ids, grad.clone()))
         return None, None, None, None
 
 
@@ -32,7 +35,7 @@ class Embedding(torch.nn.Module):
     """A trainable table whose rows stay in a feature, through any tiers. `SparseSGD` or `SparseAdagrad` updates it.
 
     It has no parameters, so `to()` and other optimisers leave it alone. Rows arrive where the feature puts its results.
-    `state_dict()` flushes a table that is stored in a folder, and holds a copy of one that is in memory.
+    A table that takes no updates is frozen. `state_dict()` holds a copy of a table in memory, and flushes any other.
     """
 
     def __init__(self, feature: Feature) -> None:
@@ -40,10 +43,13 @@ class Embedding(torch.nn.Module):
         if "float" not in native_feature(feature).dtype:
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
         self.feature = feature
-        self._anchor = torch.empty(0, device="cpu", requires_grad=True)
+        self._anchor = torch.empty(0, device="cpu", requires_grad=not feature._native.read_only_reason)
+        #: Some of the last step's ids, by whose rows a checkpoint knows its table.
+        self._witnesses = torch.arange(min(feature.num_rows or 0, _WITNESSES), device="cpu")
         #: Ids and the gradients of their rows, since the last step.
         self._gradients: list[tuple[Tensor, Tensor]] = []
 
+    @uncompiled
     def forward(self, ids: ArrayLike) -> Tensor:
         """The rows of ids of any shape."""
         given = id_tensor(ids)
@@ -60,25 +66,49 @@ class Embedding(torch.nn.Module):
         self._anchor.requires_grad_(requires_grad)
         return self
 
-    def get_extra_state(self) -> Tensor | None:
-        return saved_rows(self.feature)
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self._gradients.clear()
 
-    def set_extra_state(self, state: Tensor | None) -> None:
+    def _note_step(self, ids: Tensor) -> None:
+        self._witnesses = ids[:: len(ids) // _WITNESSES + 1].clone()
+
+    def get_extra_state(self) -> Tensor:
+        return saved_rows(self.feature, self._witnesses)
+
+    def set_extra_state(self, state: Tensor) -> None:
         restore_rows(self.feature, state)
+        if not state.is_floating_point():
+            self._witnesses = state[1:].clone()
 
     def extra_repr(self) -> str:
         return repr(self.feature)
 
 
-def saved_rows(feature: Feature) -> Tensor | None:
-    """What a checkpoint needs of a table: its rows if they are in memory, and otherwise only that they are durable."""
+def _is_in_memory(feature: Feature) -> bool:
+    return feature.stats().tiers[-1].name == "memory"
+
+
+def _digest(feature: Feature, ids: Tensor) -> int:
+    rows = feature.read(ids).cpu().view(-1).view(torch.uint8).numpy()
+    return int.from_bytes(hashlib.sha256(rows).digest()[:8], "little", signed=True)
+
+
+def saved_rows(feature: Feature, witnesses: Tensor) -> Tensor:
+    """The rows of a table in memory. Any other is made durable, and stands as a digest of some rows and their ids."""
     feature.flush()
-    *_, table = feature.stats().tiers
-    return as_tensor(feature.read()) if table.name == "memory" else None
+    if _is_in_memory(feature):
+        return as_tensor(feature.read())
+    return torch.cat([torch.tensor([_digest(feature, witnesses)], device="cpu"), witnesses.cpu()])
 
 
-def restore_rows(feature: Feature, rows: Tensor | None) -> None:
-    if rows is not None:
-        feature.update(None, rows)
-    elif feature.stats().tiers[-1].name == "memory":
+def restore_rows(feature: Feature, saved: Tensor) -> None:
+    if saved.is_floating_point():
+        feature.update(None, saved)
+    elif _is_in_memory(feature):
         raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
+    elif _digest(feature, saved[1:]) != saved[0]:
+        warnings.warn(
+            f"the table in {feature._table.folder} is not as it was at the checkpoint, which holds none of its rows: "
+            "it has been trained further, or is another one",
+            stacklevel=2,
+        )

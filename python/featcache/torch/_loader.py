@@ -12,7 +12,7 @@ from featcache._features import Feature
 from featcache._graphs import Graph
 from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
-from featcache.torch._tensors import draw_seed
+from featcache.torch._tensors import as_tensor, draw_seed, for_torch, mask_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Batch(_sampling.Sample):
     #: The labels of `seeds`, or of the seed edges.
     y: Tensor | None
 
-    def to(self, device: DeviceLike) -> "Batch":
+    def to(self, device: DeviceLike, non_blocking: bool = False) -> "Batch":
         """The batch on that device. A `GpuCache` delivers its batches there already."""
         where = torch.device(device)
         if where.type == "cuda" and where.index is None:
@@ -34,7 +34,9 @@ class Batch(_sampling.Sample):
         name = device_name(where)
 
         def moved(value: Any) -> Any:
-            return [*map(moved, value)] if isinstance(value, list) else value if value is None else value.to(name)
+            if isinstance(value, Tensor):
+                return value.to(name, non_blocking=non_blocking)
+            return [*map(moved, value)] if isinstance(value, list) else value and value.to(name)
 
         return Batch(*(moved(getattr(self, field.name)) for field in fields(self)))
 
@@ -64,8 +66,10 @@ class Loader:
             choice(_native.Reduce, aggregate, "aggregate")
             if len(fanouts) == 0:
                 raise errors.ValueError("there is no first layer to aggregate, as there are no fanouts")
-        if isinstance(seeds, Tensor) and seeds.dtype == torch.bool and seeds.dim() == 1:
-            seeds = seeds.nonzero().view(-1)
+        if "bool" in str(getattr(seeds, "dtype", "")):
+            seeds = mask_ids(as_tensor(seeds), for_torch(graph, Graph).num_nodes)
+        if "gather" in options:
+            raise TypeError("this loader has no option gather: it gathers, unless it is to aggregate")
         self._aggregate = aggregate
         self._embedding = features if isinstance(features, Embedding) else None
         self._leases = aggregate is not None and self._embedding is None

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
+from torch.autograd.forward_ad import unpack_dual
 
 from featcache import _operations as kernels
 from featcache._features import RowLease
 from featcache._graphs import Graph, Segments
-from featcache.torch._tensors import as_tensor, for_torch
+from featcache.torch._tensors import as_tensor, for_torch, uncompiled
 
 #: Leased rows are constants.
 Rows: TypeAlias = Tensor | RowLease
@@ -36,14 +36,19 @@ class _Kernel(torch.autograd.Function):
         return result
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("featcache's operations can be differentiated only once, so not with create_graph=True")
         values = ctx.saved_tensors
         return None, None, *(rule[0](grad, *values) if rule else None for rule in ctx.gradients)
 
 
 def _apply(kernel: Callable[..., Tensor], gradients: Sequence[tuple[_Gradient, Sequence[int]]], *inputs: Any) -> Tensor:
-    if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in inputs):
+    tensors = [value for value in inputs if isinstance(value, Tensor)]
+    tracing = getattr(torch.jit, "is_tracing", bool)()
+    if tracing or any(unpack_dual(x).tangent is not None for x in tensors):  # type: ignore[no-untyped-call]
+        raise RuntimeError("featcache's operations can be neither traced nor differentiated in forward mode")
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return _Kernel.apply(kernel, gradients, *inputs)  # type: ignore[no-any-return]
     return kernel(*inputs)
 
@@ -56,6 +61,7 @@ def _picks_a_row(reduce: str) -> bool:
     return reduce in ("max", "min")
 
 
+@uncompiled
 def spmm(
     graph: Graph, rows: Rows, reduce: str = "sum", weights: Tensor | None = None, *, dtype: torch.dtype | None = None
 ) -> Tensor:
@@ -75,6 +81,7 @@ def spmm(
     )
 
 
+@uncompiled
 def readout(groups: Segments, rows: Rows, reduce: str = "sum", *, dtype: torch.dtype | None = None) -> Tensor:
     """`featcache.readout`, differentiable by the rows."""
     groups = for_torch(groups, Segments)
@@ -85,6 +92,7 @@ def readout(groups: Segments, rows: Rows, reduce: str = "sum", *, dtype: torch.d
     )
 
 
+@uncompiled
 def sddmm(graph: Graph, sources: Rows, destinations: Rows) -> Tensor:
     """`featcache.sddmm`, differentiable by both."""
     graph = for_torch(graph, Graph)
@@ -99,6 +107,7 @@ def sddmm(graph: Graph, sources: Rows, destinations: Rows) -> Tensor:
     )
 
 
+@uncompiled
 def edge_softmax(graph: Graph, scores: Tensor) -> Tensor:
     """`featcache.edge_softmax`, differentiable by the scores."""
     graph = for_torch(graph, Graph)
@@ -109,6 +118,7 @@ def edge_softmax(graph: Graph, scores: Tensor) -> Tensor:
     )
 
 
+@uncompiled
 def gcn_norm(graph: Graph, weights: Tensor | None = None, *, dtype: torch.dtype | None = None) -> Tensor:
     """`featcache.gcn_norm`, differentiable by the weights."""
     graph = for_torch(graph, Graph)
@@ -119,6 +129,7 @@ def gcn_norm(graph: Graph, weights: Tensor | None = None, *, dtype: torch.dtype 
     )
 
 
+@uncompiled
 def sparse_bmm(indices: Tensor, values: Tensor, shape: Sequence[int], dense: Tensor) -> Tensor:
     """`featcache.sparse_bmm`, differentiable by the values and the dense matrices."""
     sizes = tuple(shape)
@@ -135,6 +146,7 @@ def sparse_bmm(indices: Tensor, values: Tensor, shape: Sequence[int], dense: Ten
     )
 
 
+@uncompiled
 def edge_index(graph: Graph) -> Tensor:
     """The sources and destinations of the edges in the order of their numbers: 2 x E int64, as PyG's layers take."""
     graph = for_torch(graph, Graph)

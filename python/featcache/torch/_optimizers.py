@@ -29,12 +29,21 @@ class _RowOptimizer(torch.optim.Optimizer):
             raise errors.ValueError(f"cannot train the embedding: {reason}")
         super().__init__([embedding._anchor], settings)
         self._embedding = embedding
-        self._table = embedding.feature
+        self._rows = embedding.feature
         #: What a step computes in.
-        self._precision = "float64" if self._table.dtype == "float64" else "float32"
+        self._precision = "float64" if self._rows.dtype == "float64" else "float32"
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if self.param_groups:
+            raise errors.ValueError("this optimiser trains one embedding; give other parameters their own")
+        super().add_param_group(param_group)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = ("_embedding", "_rows", "_precision", "sums")
+        return super().__getstate__() | {name: value for name, value in vars(self).items() if name in own}
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._embedding._gradients.clear()
+        self._embedding.zero_grad()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Applies the gradients since the last step, and drops them. It survives a crash once it has returned."""
@@ -42,7 +51,9 @@ class _RowOptimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         if gradients := self._embedding._gradients:
             with torch.no_grad():
-                self._update(*self._summed(gradients))
+                ids, grad = self._summed(gradients)
+                self._update(ids, grad)
+            self._embedding._note_step(ids)
             gradients.clear()
         return loss
 
@@ -50,7 +61,7 @@ class _RowOptimizer(torch.optim.Optimizer):
         """The distinct ids, and the gradient of each."""
         ids, places = torch.unique(torch.cat([ids for ids, _ in gradients]), return_inverse=True)
         dtype = torch_dtype(self._precision)
-        total = torch.zeros((len(ids), *self._table.row_shape), dtype=dtype, device=ids.device)
+        total = torch.zeros((len(ids), *self._rows.row_shape), dtype=dtype, device=ids.device)
         for part, (_, grad) in zip(places.split([len(ids) for ids, _ in gradients]), gradients, strict=True):
             total.index_add_(0, part, grad.to(dtype))
         return ids, total
@@ -60,7 +71,7 @@ class _RowOptimizer(torch.optim.Optimizer):
 
     def _descend(self, ids: Tensor, rows: Tensor, direction: Tensor) -> None:
         moved = rows.to(direction.dtype).add_(direction, alpha=-self.param_groups[0]["lr"])
-        self._table.update(ids, moved.to(rows.dtype))
+        self._rows.update(ids, moved.to(rows.dtype))
 
 
 class SparseSGD(_RowOptimizer):
@@ -70,38 +81,46 @@ class SparseSGD(_RowOptimizer):
         super().__init__(embedding, lr=lr)
 
     def _update(self, ids: Tensor, grad: Tensor) -> None:
-        self._descend(ids, self._table.read(ids), grad)
+        self._descend(ids, self._rows.read(ids), grad)
 
 
 class SparseAdagrad(_RowOptimizer):
     """Adagrad on the rows that were used, with a sum of squares for each element.
 
     The sums are in `adagrad/` in the table's folder, where the next run finds them, or in memory if the table is. Or
-    give `state`: any feature that starts as zeros, with the table's row shape, in float32 (float64 if the table is).
+    give `sums`: any feature that starts as zeros, with the table's row shape, in float32 (float64 if the table is).
     """
 
     def __init__(
-        self, embedding: Embedding, lr: float = 0.01, eps: float = 1e-10, *, state: Feature | None = None
+        self, embedding: Embedding, lr: float = 0.01, eps: float = 1e-10, *, sums: Feature | None = None
     ) -> None:
         super().__init__(embedding, lr=lr, eps=eps)
-        self.sums = self._own_sums() if state is None else state
-        sums, table = native_feature(self.sums), self._table
-        if (self.sums.row_shape, sums.dtype) != (table.row_shape, self._precision):
+        self.sums = self._own_sums() if sums is None else sums
+        table = self._rows
+        if reason := native_feature(self.sums).read_only_reason:
+            raise errors.ValueError(f"cannot update the sums: {reason}")
+        if self.sums._table is table._table:
+            raise errors.ValueError("the sums must be another table than the embedding's")
+        rows = self.sums.num_rows
+        enough = rows is None or (table.num_rows is not None and rows >= table.num_rows)
+        if not enough or (self.sums.row_shape, self.sums.dtype) != (table.row_shape, self._precision):
             raise errors.ValueError(
-                f"the state's rows are {self.sums.row_shape} {sums.dtype}, "
-                f"but must be {table.row_shape} {self._precision}"
+                f"the sums are {self.sums!r}, but must be {table.row_shape} {self._precision} for each row"
             )
 
     def _own_sums(self) -> Feature:
-        table = self._table
-        if table._folder is not None:
-            return KvFeature(os.path.join(table._folder, "adagrad"), table.row_shape, self._precision, missing="zeros")
+        table, shared = self._rows, self._rows._table
+        if shared.folder is not None:
+            if "adagrad" not in shared.companions:
+                folder = os.path.join(shared.folder, "adagrad")
+                shared.companions["adagrad"] = KvFeature(folder, table.row_shape, self._precision, missing="zeros")
+            return shared.companions["adagrad"]
         where = table.stats().tiers[-1].device.replace("pinned", "cpu")
         shape = (table.num_rows or 0, *table.row_shape)
         return MemoryFeature(torch.zeros(shape, dtype=torch_dtype(self._precision), device=where))
 
     def _update(self, ids: Tensor, grad: Tensor) -> None:
-        rows = self._table.read_async(ids)
+        rows = self._rows.read_async(ids)
         sums = self.sums.read(ids).to(grad.device).addcmul_(grad, grad)
         current = rows.wait()
         # After a crash between the two writes the sums count a step that was lost, which only shortens later ones.
@@ -110,7 +129,7 @@ class SparseAdagrad(_RowOptimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """Flushes sums that are stored in a folder, and holds a copy of those that are in memory."""
-        return super().state_dict() | {"sums": saved_rows(self.sums)}
+        return super().state_dict() | {"sums": saved_rows(self.sums, self._embedding._witnesses)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         restore_rows(self.sums, state_dict["sums"])

@@ -1,14 +1,17 @@
 """Between tensors and the rest of the package."""
 
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from featcache import errors
+from featcache._array import Array, ready_on
 from featcache._exchange import ArrayLike, Held, Kind, asarray, present
 
 _Held = TypeVar("_Held", bound=Held[Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def as_tensor(values: ArrayLike) -> Tensor:
@@ -30,6 +33,24 @@ def id_tensor(ids: ArrayLike) -> Tensor:
     if tensor.numel() > 0 and (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
         raise errors.ValueError(f"ids must be integers, not {tensor.dtype}")
     return tensor.long()
+
+
+def mask_ids(mask: Tensor, count: int | None) -> Tensor:
+    if mask.shape != (count,):
+        raise errors.IndexError(f"the mask has the shape {tuple(mask.shape)}, but there are {count} rows")
+    return mask.nonzero().view(-1)
+
+
+def as_table(rows: ArrayLike) -> ArrayLike:
+    """The array, or a copy if its rows are not packed."""
+    array = asarray(rows)
+    packed = array._on(0).packed(True, 0)
+    return rows if packed.strides == array._native.strides else Array(packed, ready_on(packed.device, 0))
+
+
+def uncompiled(function: _Function) -> _Function:
+    """`torch.compile` breaks its graph at the function, in place of looking inside."""
+    return cast(_Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
 def for_torch(held: _Held, expected: type[_Held]) -> _Held:

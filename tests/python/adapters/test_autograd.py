@@ -2,7 +2,7 @@ import weakref
 
 import pytest
 import torch
-from torch.autograd import gradcheck
+from torch.autograd import forward_ad, gradcheck
 from torch.testing import assert_close
 from torch_geometric import nn, utils
 
@@ -131,11 +131,25 @@ def test_changing_what_the_backward_pass_reads_is_an_error_and_anything_else_is_
             assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, fct.spmm(small, x).relu())))
 
 
-def test_a_second_derivative_is_an_error_and_not_zero(small, doubles):
+@pytest.mark.filterwarnings("ignore")
+def test_other_derivatives_and_traces_are_errors_and_not_constants(small, doubles):
     x = doubles(6, 3)
-    (grad,) = torch.autograd.grad(fct.spmm(small, x).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        grad.sum().backward()
+    with pytest.raises(RuntimeError, match="only once"):
+        torch.autograd.grad(fct.spmm(small, x).sum(), x, create_graph=True)
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
+        fct.spmm(small, forward_ad.make_dual(x.detach(), x.detach()))
+    with pytest.raises(RuntimeError, match="traced"):
+        torch.jit.trace(lambda rows: fct.spmm(small, rows), x.detach())
+
+
+def test_a_compiled_model_gives_the_same(small, device):
+    embedding = fct.Embedding(fc.MemoryFeature(torch.randn(9, 3, device=device)))
+    scale = torch.randn(3, device=device, requires_grad=True)
+
+    def model(ids):
+        return fct.spmm(small, embedding(ids) * scale, "mean").tanh()
+
+    assert_same_with_gradients(torch.compile(model, backend="eager")(torch.arange(6)), model(torch.arange(6)), [scale])
 
 
 def test_operations_work_under_checkpointing_and_autocast(small, device):

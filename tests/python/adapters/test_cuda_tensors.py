@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 import featcache as fc
 import featcache.graphbolt as gb
+import featcache.pyg as fcg
 import featcache.torch as fct
 
 pytestmark = pytest.mark.skipif(fc.num_gpus() == 0 or not torch.cuda.is_available(), reason="torch has no GPU")
@@ -107,3 +108,14 @@ def test_a_tensor_on_the_wrong_side_is_refused(graph):
         fct.spmm(graph, uploaded(torch.zeros(500, 2)))
     with pytest.raises(fc.PlacementError):
         fct.spmm(graph.to("cuda:0"), torch.zeros(500, 2))
+
+
+def test_a_worker_that_is_forked_after_cuda_has_started_samples_and_reads_files(graph, file, table, cached):
+    ids = torch.arange(20).view(2, 10)
+    options = {"num_workers": 1, "multiprocessing_context": "fork"}
+    loader = torch.utils.data.DataLoader(ids, None, collate_fn=fc.DiskFeature(file).read, **options)
+    assert np.array_equal(torch.cat(list(loader)), table[:20])
+    stores = fcg.FeatureStore({"x": cached(fc.DiskFeature(file))}), fcg.GraphStore(graph)
+    for batch in fcg.NeighborLoader(stores, [2], ids[0], batch_size=5, **options):
+        assert batch.x.is_cuda
+        assert np.array_equal(batch.x.cpu(), table[batch.n_id])

@@ -44,6 +44,8 @@ def test_a_feature_of_graphbolts_own_is_cached_and_updated_through_its_store(tab
     assert torch.equal(store.read("node", None, "x", ids), theirs.read(ids))
     store.update("node", None, "x", torch.ones(2, 12), ids)
     assert store.read("node", None, "x", ids).tolist() == theirs.read(ids).tolist() == [[1] * 12] * 2
+    store.update("node", None, "x", torch.zeros(5, 1))
+    assert store.read("node", None, "x", ids).tolist() == theirs.read(ids).tolist() == [[0]] * 2
 
 
 def test_layers_and_their_gradients_equal_dgls(edges):

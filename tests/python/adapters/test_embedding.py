@@ -1,8 +1,10 @@
+import copy
 import io
 import os
 import signal
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -88,10 +90,34 @@ def test_a_checkpoint_holds_tables_that_are_in_memory_and_no_others(file, table,
     assert np.array_equal(first[0].feature.read(), second[0].feature.read())
 
     stored = start(fc.DiskFeature(file, tmp_path / "u"))
-    weights, sums = checkpoint(stored)
-    assert (weights, sums["sums"]) == ({"_extra_state": None}, None)
+    train(*stored, range(2))
+    states = checkpoint(stored)
+    assert states[0]["_extra_state"].nbytes < table.nbytes / 10
     with pytest.raises(ValueError, match="has no rows"):
-        second[0].load_state_dict(weights)
+        second[0].load_state_dict(states[0])
+    stored[0].feature.close()
+    reopened = start(fc.DiskFeature(file, tmp_path / "u"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for part, state in zip(reopened, states, strict=True):
+            part.load_state_dict(state)
+    train(*reopened, [2])
+    for parts in (reopened, start(fc.DiskFeature(file, tmp_path / "another"))):
+        with pytest.warns(UserWarning, match="not as it was at the checkpoint"):
+            parts[0].load_state_dict(states[0])
+
+
+def test_a_copy_of_a_model_in_memory_trains_by_itself_and_any_other_names_the_cure(table):
+    embedding = fct.Embedding(fc.MemoryFeature(torch.from_numpy(table).bfloat16()))
+    first = embedding, fct.SparseAdagrad(embedding, lr=0.05)
+    train(*first, [0])
+    second = copy.deepcopy(first)
+    train(*second, [1])
+    assert not torch.equal(*(parts[0](range(500)) for parts in (first, second)))
+    train(*first, [1])
+    assert torch.equal(*(parts[0](range(500)) for parts in (first, second)))
+    with pytest.raises(TypeError, match="state_dict"):
+        copy.deepcopy(fct.Embedding(fc.HostCache(embedding.feature, 100)))
 
 
 @pytest.mark.parametrize("aggregate", [None, "mean"])
@@ -119,8 +145,10 @@ def test_schedulers_zero_grad_and_freezing_work_as_for_parameters():
     for row in range(3):
         embedding([0, 1, 2]).sum().backward()
         optimizer.zero_grad()
-        ids = torch.tensor([row])
-        optimizer.step(lambda ids=ids: embedding(ids).sum().backward() or ids.zero_())
+        ids = np.array([row])
+        loss = embedding(ids).sum()
+        ids[:] = 0
+        optimizer.step(loss.backward)
         optimizer.step()
         scheduler.step()
     assert table.flatten().tolist() == [-1, -0.5, -0.25]
@@ -143,10 +171,20 @@ def test_what_cannot_be_trained_is_refused_before_the_first_step(file, table):
         fct.Embedding(fc.MemoryFeature(np.arange(3)))
     with pytest.raises(ValueError, match="without a folder for updates"):
         fct.SparseSGD(fct.Embedding(fc.DiskFeature(file)), lr=1)
+    assert not fct.Embedding(fc.DiskFeature(file))([0]).requires_grad
     embedding = fct.Embedding(fc.MemoryFeature(table))
+    for sums, message in [
+        (fc.HostCache(embedding.feature, 100), "another table"),
+        (fc.MemoryFeature(np.zeros((499, 12), np.float32)), "for each row"),
+        (fc.DiskFeature(file), "cannot update the sums"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fct.SparseAdagrad(embedding, sums=sums)
+    with pytest.raises(ValueError, match="one embedding"):
+        fct.SparseSGD(embedding, lr=1).add_param_group({"params": [torch.zeros(1, requires_grad=True)]})
     with pytest.raises(ValueError, match="lr is nan"):
         fct.SparseSGD(embedding, lr=float("nan"))
     with pytest.raises(ValueError, match=r"must be \(12,\) float32"):
-        fct.SparseAdagrad(embedding, state=fc.MemoryFeature(np.zeros((500, 12))))
+        fct.SparseAdagrad(embedding, sums=fc.MemoryFeature(np.zeros((500, 12))))
     with pytest.raises(ValueError, match="must be integers"):
         embedding([0.5])

@@ -1,3 +1,4 @@
+import copy
 from collections import deque
 
 import numpy as np
@@ -109,3 +110,19 @@ def test_what_cannot_be_cached_is_refused(table):
     with pytest.raises(ValueError, match="policy is 'fifo'"):
         gb.cpu_cached_feature(fc.MemoryFeature(table), 100, "fifo")
     assert not hasattr(gb, "NoSuchName")
+
+
+def test_what_graphbolt_programs_do_with_features_works_or_is_refused(table):
+    columns = torch.from_numpy(table).T
+    feature = copy.deepcopy(gb.TorchBasedFeature(columns))
+    assert torch.equal(feature.read(), columns)
+    with pytest.raises(ValueError, match="carry no gradient"):
+        feature.update(torch.nn.Parameter(columns))
+
+    class Own(gb.Feature):
+        def read(self, ids=None):
+            return ids
+
+    assert (Own().read(3), Own().metadata()) == (3, {})
+    with pytest.raises(NotImplementedError):
+        Own().size()

@@ -53,9 +53,11 @@ def test_seed_edges_come_with_pairs_that_index_the_output(graph, edges, table):
     assert torch.equal(batch.seeds[batch.pairs[:, :20]], edges[:, :20])
 
 
-def test_a_bad_aggregation_is_refused_at_once(graph, table):
+def test_a_bad_aggregation_or_mask_is_refused_at_once(graph, table):
     with pytest.raises(ValueError, match="'median', but must be one of"):
         fct.Loader(graph, fc.MemoryFeature(table), [0], [2], aggregate="median")
+    with pytest.raises(IndexError, match="the mask has the shape"):
+        fct.Loader(graph, fc.MemoryFeature(table), np.ones(499, bool), [2])
     with pytest.raises(ValueError, match="no first layer"):
         fct.Loader(graph, fc.MemoryFeature(table), [0], [], aggregate="sum")
 

@@ -1,3 +1,4 @@
+import copy
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import NodeLoader
 from torch_geometric.nn import GCN, GCNConv, GraphSAGE, HeteroConv, SAGEConv
-from torch_geometric.sampler import NegativeSampling, NodeSamplerInput
+from torch_geometric.sampler import NegativeSampling, NodeSamplerInput, NumNeighbors
 
 import featcache as fc
 import featcache.pyg as fcg
@@ -262,3 +263,30 @@ def test_the_same_batches_give_the_same_losses_as_with_tensors_in_memory(model_t
     assert stored == losses(Data(x=x, y=y, edge_index=edges.long()))
     assert stored[-1] < stored[0] / 2
     assert min(rows.stats().tiers[0].hits, rows.stats().tiers[1].disk_bytes) > 0
+
+
+def test_edge_features_follow_the_edges_and_come_before_the_transform(graph, table, papers, paper_stores):
+    store = fcg.FeatureStore({"x": np.asfortranarray(table), "edge_attr": torch.arange(4000.0)})
+    stores = copy.deepcopy((store, fcg.GraphStore(graph)))
+    for loader in (fcg.NeighborLoader, fcg.LinkNeighborLoader):
+        batch, attr = next(iter(loader(stores, [3], batch_size=4, transform=lambda data: (data, data.edge_attr))))
+        assert torch.equal(attr, batch.e_id.float())
+        assert np.array_equal(batch.x, table[batch.n_id])
+    years = fc.FeatureStore({("edge", ":".join(WRITES), "year"): fc.MemoryFeature(np.arange(700))})
+    batch = next(iter(fcg.NeighborLoader((fcg.FeatureStore(years), paper_stores[1]), [3], "paper", batch_size=9)))
+    assert batch[WRITES].year.tolist() == batch[WRITES].e_id.tolist() != []
+
+
+def test_a_loader_passes_for_pygs_own_with_its_usual_options(edges, table):
+    data, model = Data(x=torch.from_numpy(table), edge_index=edges), GraphSAGE(12, 8, 2).eval()
+    loader = fcg.NeighborLoader(
+        data, NumNeighbors([-1]), batch_size=200, is_sorted=True, disjoint=False, time_attr=None
+    )
+    assert_close(model.inference(loader), model(data.x, edges))
+    for source, options, message in [
+        (data, {"disjoint": True}, "cannot do disjoint=True"),
+        (Data(x=data.x), {}, "no edge_index"),
+        (Data(x=fc.MemoryFeature(table), edge_index=edges), {}, "give a FeatureStore"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fcg.NeighborLoader(source, [1], **options)

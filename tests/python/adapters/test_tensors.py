@@ -95,7 +95,9 @@ def test_what_borrowed_a_tensor_refuses_to_work_once_its_memory_has_moved(move):
     cache, store = fc.HostCache(rows, 100), fc.FeatureStore({("node", None, "y"): rows})
     loaders = [fc.Loader(plain, cache, [0], [1]), fc.Loader(plain, fc.MemoryFeature([1, 2]), [0], [1], labels=array)]
     copied, groups = fc.Graph.from_edges(ids, ids), fc.Segments.from_ids(ids)
+    part = graph.indices
     move(ids)
+    assert not np.any(np.asarray(part))
     for use in [
         rows.read,
         array.numpy,
