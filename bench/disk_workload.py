@@ -1,43 +1,71 @@
-"""Runs the standard workload and fio in turn on the same file, and compares them.
+"""The main job and fio in turn on the same file. Disks are noisy, so the figure to read is their ratio."""
 
-Disks are noisy, so the figure to read is the ratio: rows delivered per second over fio's 4 KiB random reads per second.
-"""
-
-import argparse
 import json
-import statistics
+import os
 import subprocess
-import sys
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-TOOLS = ROOT / "build/tools"
+import numpy as np
+from belady import optimal_hits
+from comparison import Comparison, markdown
+
+import featcache as fc
+
+TOOLS = Path(__file__).resolve().parent.parent / "build/tools"
 BATCHES_IN_FLIGHT = 4
-CASES = {
-    "standard": [],
-    "standard, no merging": ["--merge-gap", "0"],
-    "standard, pread": ["--io-backend", "pread"],
-    "standard, lru": ["--policy", "lru"],
-    "batches of 128": ["--batch-size", "128", "--batches", "150"],
-}
+FIO = "fio, 4 KiB, depth 128"
 
 Report = dict[str, Any]
 
 
-def json_from(command: list[str | Path]) -> Report:
-    result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
-    if result.returncode != 0:
-        sys.exit(result.returncode)
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    dataset: Path
+    batch_size: int
+    #: Per epoch. The second epoch is the one that is timed.
+    batches: int
+    target: float
+
+
+def json_from(command: Sequence[object]) -> Report:
+    # The tuning of malloc is for the peers.
+    environment = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    result = subprocess.run([*map(str, command)], stdout=subprocess.PIPE, check=True, env=environment)
     report: Report = json.loads(result.stdout)
     return report
 
 
-def fio_iops(file: str) -> float:
-    name = file.replace(":", "\\:")  # To fio, a colon separates files.
+def fio_iops(dataset: Path) -> float:
+    name = str(dataset / "features.npy").replace(":", "\\:")  # To fio, a colon separates files.
     options = "--readonly --rw=randread --bs=4k --iodepth=128 --ioengine=io_uring --direct=1 --runtime=3 --time_based"
     report = json_from(["fio", "--name=peer", f"--filename={name}", "--output-format=json", *options.split()])
     return float(report["jobs"][0]["read"]["iops"])
+
+
+def run_job(work: Workload, *options: object) -> Report:
+    sizes = ["--batch-size", work.batch_size, "--batches", work.batches, "--epochs", 2]
+    report = json_from([TOOLS / "featcache-bench", work.dataset, "--device", "cpu", "--json", *sizes, *options])
+    assert report["direct_io"], "the page cache would help; put the datasets on a file system with O_DIRECT"
+    return report
+
+
+def speed(report: Report, epoch: int = -1) -> float:
+    return float(report["epochs"][epoch]["rows"] / report["epochs"][epoch]["seconds"])
+
+
+def hit_rate(report: Report) -> float:
+    return float(1 - report["epochs"][-1]["misses"] / report["epochs"][-1]["rows"])
+
+
+def amplification(report: Report) -> float:
+    return float(report["epochs"][-1]["disk_bytes"] / (report["epochs"][-1]["rows"] * report["row_bytes"]))
 
 
 def memory_bound(report: Report) -> float:
@@ -46,43 +74,82 @@ def memory_bound(report: Report) -> float:
     return float(report["tiers"][0]["capacity_bytes"] + report["graph_bytes"] + 100e6 + batches)
 
 
-def table_row(name: str, runs: list[tuple[Report, float]]) -> str:
-    epochs = [report["epochs"][-1] for report, _ in runs]
-    speeds = [epoch["rows"] / epoch["seconds"] for epoch in epochs]
-    ratios = [speed / iops for speed, (_, iops) in zip(speeds, runs, strict=True)]
-    last = runs[-1][0]
-    cache = last["tiers"][0]
-    amplification = statistics.median(epoch["disk_bytes"] / (epoch["rows"] * last["row_bytes"]) for epoch in epochs)
-    cells = [
-        name,
-        f"{statistics.median(speeds) / 1e3:,.0f}k",
-        f"{statistics.median(iops for _, iops in runs) / 1e3:,.0f}k",
-        f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
-        f"{amplification:.1f}",
-        f"{cache['hits'] / (cache['hits'] + cache['misses']):.1%}",
-        f"{max(report['peak_rss_bytes'] for report, _ in runs) / 1e6:.0f} / {memory_bound(last) / 1e6:.0f} MB",
-    ]
-    return f"| {' | '.join(cells)} |"
+def against_fio(name: str, rounds: Sequence[tuple[float, float, float]], target: float) -> Comparison:
+    """Each round is rows per second, disk bytes per row byte, and fio's reads per second."""
+    rows, bytes_per_byte, iops = map(median, zip(*rounds, strict=True))
+    ours = f"{rows / 1e3:,.0f}k rows/s at {bytes_per_byte:.1f} disk bytes per row byte"
+    return Comparison(name, FIO, ours, f"{iops / 1e3:.0f}k IOPS", [one[0] / one[2] for one in rounds], target)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--dataset", type=Path, default=ROOT / "build/standard", help="generated if it is missing")
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
-    arguments = parser.parse_args()
-    dataset = arguments.dataset.absolute()
-    if not dataset.exists():
-        print(f"generating {dataset} (620 MB)", file=sys.stderr)
-        subprocess.run([TOOLS / "featcache", "generate", dataset], stdout=sys.stderr, check=True)
-    features = json_from([TOOLS / "featcache", "info", dataset, "--json"])["features"]["path"]
+def sparse_cold_reads(dataset: Path, rounds: int) -> Comparison:
+    rows, random = fc.DiskFeature(dataset / "features.npy"), np.random.default_rng(0)
+    table = np.load(dataset / "features.npy", mmap_mode="r")
+    check = random.integers(len(table), size=100)
+    assert np.array_equal(rows.read(check), table[check])
 
-    print("| case | rows/s | fio IOPS | rows per IOP | disk bytes per row byte | hit rate | peak memory / bound |")
-    print("|---|---|---|---|---|---|---|")
-    bench: list[str | Path] = [TOOLS / "featcache-bench", dataset, "--device", "cpu", "--epochs", "2", "--json"]
-    for name, options in CASES.items():
-        runs = [(json_from([*bench, *options]), fio_iops(features)) for _ in range(arguments.rounds)]
-        print(table_row(name, runs), flush=True)
+    def one_round() -> tuple[float, float, float]:
+        before, start, delivered = rows.stats().tiers[0].disk_bytes, time.perf_counter(), 0
+        pending = deque(rows.read_async(random.integers(len(table), size=1024)) for _ in range(2))
+        while pending:
+            delivered += len(pending.popleft().wait())
+            if time.perf_counter() - start < 3:
+                pending.append(rows.read_async(random.integers(len(table), size=1024)))
+        seconds, read = time.perf_counter() - start, rows.stats().tiers[0].disk_bytes - before
+        return delivered / seconds, read / (delivered * table[0].nbytes), fio_iops(dataset)
+
+    return against_fio("Sparse cold reads, no cache", [one_round() for _ in range(rounds)], 0.9)
 
 
-if __name__ == "__main__":
-    main()
+def optimal_hit_rate(work: Workload, report: Report) -> float:
+    """On the report's own batches, which a loader with the same seed draws again."""
+    data = fc.Dataset.open(work.dataset)
+    rows = fc.MemoryFeature(np.zeros(data.graph.num_nodes, np.uint8))
+    loader = fc.Loader(data.graph, rows, data.train, [10, 10], work.batch_size, max_batches=work.batches)
+    trace = [batch.input_nodes.copy() for _ in range(2) for batch in loader]
+    ids = sum(map(len, trace[len(loader) :]))
+    assert ids == report["epochs"][-1]["rows"]
+    return sum(optimal_hits(trace, data.graph.num_nodes, report["tiers"][0]["capacity_rows"])[len(loader) :]) / ids
+
+
+VARIANTS = {
+    "Default": [],
+    "No sweeps": ["--no-sweeps"],
+    "No lookahead": ["--lookahead", "0"],
+    "Warm start": ["--warm-start"],
+}
+
+
+class DiskResults:
+    def __init__(self, workloads: Sequence[Workload], rounds: int) -> None:
+        self.workloads = workloads
+        self.reports: dict[tuple[Workload, str], list[Report]] = {}
+        self.iops: dict[Workload, list[float]] = {}
+        for work in workloads:
+            assert run_job(Workload(work.name, work.dataset, work.batch_size, 20, 0), "--verify")["verified"]
+            for _ in range(rounds):
+                self.iops.setdefault(work, []).append(fio_iops(work.dataset))
+                for variant, options in VARIANTS.items():
+                    self.reports.setdefault((work, variant), []).append(run_job(work, *options))
+
+    def comparisons(self) -> Iterator[Comparison]:
+        for work in self.workloads:
+            runs = zip(self.reports[work, "Default"], self.iops[work], strict=True)
+            yield against_fio(work.name, [(speed(run), amplification(run), iops) for run, iops in runs], work.target)
+
+    def table(self) -> str:
+        def row(work: Workload, variant: str, runs: list[Report]) -> list[str]:
+            optimum = f" (optimum {optimal_hit_rate(work, runs[0]):.1%})" if variant == "No sweeps" else ""
+            last = [run["epochs"][-1] for run in runs]
+            return [
+                work.name if variant == "Default" else "",
+                variant,
+                f"{median(speed(run, 0) for run in runs) / 1e3:,.0f}k / {median(map(speed, runs)) / 1e3:,.0f}k",
+                f"{median(map(amplification, runs)):.1f}",
+                f"{median(map(hit_rate, runs)):.1%}{optimum}",
+                f"{median(epoch['page_faults'] / epoch['batches'] for epoch in last):.1f}",
+                f"{max(run['peak_rss_bytes'] for run in runs) / 1e6:,.0f} / {memory_bound(runs[0]) / 1e6:,.0f}",
+            ]
+
+        heading = ["Workload", "Options", "Rows/s, epoch 1 / 2", "Disk bytes per row byte", "Hit rate"]
+        heading += ["Page faults a batch", "Peak MB / bound"]
+        return markdown(heading, (row(*key, runs) for key, runs in self.reports.items()))

@@ -74,6 +74,16 @@ configure_python() {
     meson setup --reconfigure "$root/build" "$root" -Dpython=enabled "-Dinterpreter=$python" >&2
 }
 
+# DGL needs an older torch than .venv has, so it has an environment of its own, with the other peers.
+conda=$root/build-dgl
+need_dgl() {
+  compgen -G "$conda/conda-meta/matplotlib-base-*.json" >/dev/null && return
+  command -v micromamba >/dev/null || die "DGL is installed from conda-forge, which needs micromamba on the path"
+  say "installing DGL and the other peers from conda-forge into build-dgl"
+  micromamba create -y -q -p "$conda" -c conda-forge "python=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')" \
+    dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' pytorch_geometric pytorch_sparse pytest scikit-learn matplotlib-base >&2
+}
+
 # Every architecture. A kernel that spills registers to memory fails this build.
 release=$root/build-release
 configure_release() {

@@ -54,12 +54,6 @@ if ! command -v micromamba >/dev/null; then
   say "there is no micromamba, so the tests with DGL are left out"
   exit 0
 fi
-conda=$root/build-dgl
-version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-if [[ ! -x $conda/bin/pytest ]]; then
-  say "installing DGL from conda-forge into build-dgl"
-  micromamba create -y -q -p "$conda" -c conda-forge "python=$version" dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' \
-    pytorch_geometric pytorch_sparse pytest >&2
-fi
+need_dgl
 "$conda/bin/python" -c 'import dgl.graphbolt, torch_sparse' >&2
 test_wheel dgl "$conda/bin/python" "$root/tests/python"

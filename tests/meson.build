@@ -7,13 +7,14 @@ test_settings = {'protocol': 'gtest', 'timeout': 900}
 
 test_support = static_library('test_support',
   'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp',
-  'support/reference.cpp', 'support/tables.cpp',
+  'support/reference.cpp', 'support/tables.cpp', 'support/traces.cpp',
   link_with: tu_dataset, include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
   'support/stacks.cpp', 'store/cache_test.cpp', 'store/coherence_test.cpp', 'store/conformance_test.cpp',
-  'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/model_test.cpp', 'store/update_test.cpp',
+  'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/lookahead_test.cpp', 'store/model_test.cpp',
+  'store/update_test.cpp',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp', 'graph/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
@@ -24,7 +25,8 @@ host_tests = executable('host_tests',
   'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp',
   'io/sweep_test.cpp',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
-  'store/update_folder_test.cpp', 'store/update_queue_test.cpp', 'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
+  'store/sweeps_test.cpp', 'store/update_folder_test.cpp', 'store/update_queue_test.cpp',
+  'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick)
 test('host', host_tests, kwargs: test_settings)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,11 @@ struct TierStats {
   int64_t capacity_rows = 0;
   int64_t capacity_bytes = 0;
 
+  /// A cache only: how many ids of announced batches it can take into account at once.
+  int64_t lookahead_ids = 0;
+  /// A HostCache only: rows that it fetched ahead of their batch. Each counts as a miss when it is first asked for.
+  int64_t swept_rows = 0;
+
   /// A DiskFeature only: the distinct rows in its update folder. See docs/updates.md for when to compact.
   int64_t updated_rows = 0;
   /// A DiskFeature or KvFeature: the keys that it has looked up in RocksDB.
@@ -43,6 +49,20 @@ struct TierStats {
 struct Stats {
   /// The feature that was asked, then each fallback in turn.
   std::vector<TierStats> tiers;
+};
+
+/// Stands for a batch to come. Keep it until that batch's read has been called. Dropping its last copy before then
+/// withdraws the hint.
+class Announcement {
+ public:
+  /// No batch.
+  Announcement() = default;
+
+ private:
+  friend class Tier;
+  explicit Announcement(std::shared_ptr<const void> token) : token_(std::move(token)) {}
+
+  std::shared_ptr<const void> token_;
 };
 
 /// A table of fixed-size rows. Any thread may call any method.
@@ -74,6 +94,16 @@ class Feature {
   /// The addresses of the rows, with no copy of those that are cached. Blocks until they are complete.
   [[nodiscard]] virtual RowLease acquire(const ArrayView& ids, Stream stream = {}) = 0;
   virtual Future<RowLease> acquire_async(Array ids, Stream stream = {}) = 0;
+
+  /// Says that a read or a lease of exactly these ids will follow, after those announced earlier. The caches then keep
+  /// the rows that are needed soonest, and a HostCache may fetch ahead. It changes no result. The ids are copied; for
+  /// those on a device the call waits.
+  [[nodiscard]] virtual Announcement announce(const ArrayView& ids, Stream stream = {}) = 0;
+  /// Fills each cache with as many of these rows as it holds, the first being the most wanted. It blocks, and counts as
+  /// misses.
+  virtual void warm_up(const ArrayView& ids, Stream stream = {}) = 0;
+  /// The ids in the largest cache, as int64 on the host, the most used first. Save them for the next run's `warm_up`.
+  [[nodiscard]] virtual Array cached_ids() = 0;
 
   /// Row ids[i] becomes values[i]; among repeated ids the last wins. It is all or nothing, and leased rows do not
   /// change. The values have the table's dtype and row shape and any strides, and may lie wherever ids may. Blocks

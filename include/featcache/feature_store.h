@@ -29,6 +29,8 @@ struct FeatureStoreOptions {
   std::optional<Capacity> gpu_cache = std::nullopt;
   int device = 0;
   Policy policy = Policy::kLfu;
+  /// As for each cache.
+  bool lookahead = true;
 };
 
 /// The features of a graph by name, under caches that share two budgets. It does not change once made, any thread may

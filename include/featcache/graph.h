@@ -68,6 +68,11 @@ class Graph {
   std::shared_ptr<detail::GraphFacts> facts_;
 };
 
+/// The `count` sources with the most out-edges, or all if they are fewer, as int64 on the host and the most first.
+/// Those are the ones that sampling meets most often, and so a list for `Feature::warm_up`. It blocks, and reads every
+/// edge.
+Array nodes_by_degree(const Graph& graph, int64_t count, Stream stream = {});
+
 struct SelfLoopOptions {
   /// Leave out the nodes that have a loop already. On a device the call then waits for their number.
   bool only_missing = false;

@@ -41,12 +41,15 @@ struct LoaderOptions {
   uint64_t seed = 0;
   /// As for `sample`. Batches are numbered on from one epoch to the next.
   Sampling sampling = {};
+  /// At most this many batches are sampled further ahead, and announced to the caches. By default it is as many as
+  /// those have room for.
+  std::optional<int64_t> lookahead = std::nullopt;
 };
 
 /// Since the loader was made. The first two times are spent in the background.
 struct LoaderStats {
   double sample_seconds = 0;
-  /// Cache look-ups and the planning of reads.
+  /// Announcements, cache look-ups and the planning of reads.
   double request_seconds = 0;
   /// The time that the consumer waited for batches.
   double wait_seconds = 0;

@@ -78,11 +78,18 @@ struct HostCacheOptions {
   Policy policy = Policy::kLfu;
   /// Use pinned memory if there is a GPU, which starts CUDA on the current device. Turn it off to train on the CPU.
   bool pinned = true;
+  /// Set about a tenth of the capacity aside for announcements, which are otherwise ignored. It has no effect if the
+  /// whole table fits, or a row has less than 64 bytes.
+  bool lookahead = true;
+  /// Fetch the misses of several announced batches at once, where the disk gains by that.
+  bool sweeps = true;
 };
 
 struct GpuCacheOptions {
   int device = 0;
   Policy policy = Policy::kLfu;
+  /// As for a HostCache, but about 6%.
+  bool lookahead = true;
 };
 
 /// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed,

@@ -9,6 +9,7 @@ from featcache._dataset import Dataset
 from featcache._devices import gpu_name, num_gpus, num_threads, release_idle_memory, set_num_threads, synchronize
 from featcache._exchange import asarray
 from featcache._features import (
+    Announcement,
     DiskFeature,
     Feature,
     Future,
@@ -20,7 +21,7 @@ from featcache._features import (
     Stats,
     TierStats,
 )
-from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs
+from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs, nodes_by_degree
 from featcache._operations import (
     edge_softmax,
     edge_softmax_grad,
@@ -44,6 +45,7 @@ from featcache.errors import DeviceError, Error, PlacementError
 
 __version__: str = _native.version
 __all__ = [
+    "Announcement",
     "Array",
     "Batch",
     "Dataset",
@@ -79,6 +81,7 @@ __all__ = [
     "gpu_name",
     "knn",
     "knn_graph",
+    "nodes_by_degree",
     "num_gpus",
     "num_threads",
     "readout",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from featcache import _native, errors
 from featcache._arguments import (
@@ -95,6 +96,8 @@ class TierStats:
     misses: int
     capacity_rows: int
     capacity_bytes: int
+    lookahead_ids: int
+    swept_rows: int
     updated_rows: int
     key_lookups: int
     disk_reads: int
@@ -113,6 +116,13 @@ class Stats:
 
 def _lease(call: Call, native: _native.RowLease) -> RowLease:
     return RowLease(native, call.kind, call.ready(native.device))
+
+
+class Announcement:
+    """Stands for a batch to come. Keep it until that batch's read has been called; dropping it withdraws the hint."""
+
+    def __init__(self, native: _native.Announcement) -> None:
+        self._native = native
 
 
 class Table:
@@ -188,6 +198,20 @@ class Feature:
     def acquire_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[RowLease]:
         call = Call(stream, ids, device=self.device)
         return Future(native_feature(self).acquire_async(call.ids(ids), call.stream), call, _lease)
+
+    def announce(self, ids: ArrayLike, *, stream: StreamLike = None) -> Announcement:
+        """Says that a read or a lease of exactly these ids will follow, so that the caches can prepare for it."""
+        call = Call(stream, ids)
+        return Announcement(native_feature(self).announce(call.ids(ids), call.stream))
+
+    def warm_up(self, ids: ArrayLike, *, stream: StreamLike = None) -> None:
+        """Fills each cache with as many of these rows as it holds, the first being the most wanted."""
+        call = Call(stream, ids)
+        native_feature(self).warm_up(call.ids(ids), call.stream)
+
+    def cached_ids(self) -> NDArray[np.int64]:
+        """The ids in the largest cache, the most used first. Save them for the next run's `warm_up`."""
+        return Array(self._native.cached_ids(), _native.Ready()).numpy()
 
     def update(self, ids: ArrayLike | None, values: ArrayLike, *, stream: StreamLike = None) -> None:
         """Row ids[i] becomes values[i], all or nothing; among repeated ids the last wins. None is every row."""
@@ -341,17 +365,37 @@ class KvFeature(Feature):
 class HostCache(Feature):
     """A cache in pinned memory, or in ordinary memory without a GPU. The capacity is bytes, "8GiB" or "10%"."""
 
-    def __init__(self, fallback: Feature, capacity: int | str, *, policy: str = "lfu", pinned: bool = True) -> None:
+    def __init__(
+        self,
+        fallback: Feature,
+        capacity: int | str,
+        *,
+        policy: str = "lfu",
+        pinned: bool = True,
+        lookahead: bool = True,
+        sweeps: bool = True,
+    ) -> None:
         score = choice(_native.Policy, policy, "policy")
         super().__init__(
-            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned), fallback._table
+            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned, lookahead, sweeps),
+            fallback._table,
         )
 
 
 class GpuCache(Feature):
     """A cache in one device's memory. A fallback that is on a device already is a PlacementError."""
 
-    def __init__(self, fallback: Feature, capacity: int | str, device: DeviceLike = 0, *, policy: str = "lfu") -> None:
+    def __init__(
+        self,
+        fallback: Feature,
+        capacity: int | str,
+        device: DeviceLike = 0,
+        *,
+        policy: str = "lfu",
+        lookahead: bool = True,
+    ) -> None:
         score = choice(_native.Policy, policy, "policy")
-        native = _native.gpu_cache(native_feature(fallback), capacity_text(capacity), device_number(device), score)
+        native = _native.gpu_cache(
+            native_feature(fallback), capacity_text(capacity), device_number(device), score, lookahead
+        )
         super().__init__(native, fallback._table)

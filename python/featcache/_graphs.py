@@ -156,3 +156,9 @@ def add_self_loops(graph: Graph, *, only_missing: bool = False, stream: StreamLi
     """The graph with an edge v -> v for each node, or each that lacks one. They are numbered after the other edges."""
     call = Call(stream, graph)
     return _made(call, _native.add_self_loops(call.held(graph, Graph), only_missing, call.stream))
+
+
+def nodes_by_degree(graph: Graph, count: int, *, stream: StreamLike = None) -> ArrayLike:
+    """The `count` sources with the most out-edges, the most first: a list for `Feature.warm_up`."""
+    call = Call(stream, graph)
+    return call.result(_native.nodes_by_degree(call.held(graph, Graph), count, call.stream))

@@ -149,6 +149,7 @@ class Loader:
         batches_in_flight: int = 4,
         seed: int = 0,
         sampling: Sampling | None = None,
+        lookahead: int | None = None,
         stream: StreamLike = None,
     ) -> None:
         rows = native_feature(features)
@@ -167,6 +168,7 @@ class Loader:
             batches_in_flight,
             random_seed(seed),
             _native_sampling(call, sampling),
+            lookahead,
         )
         kept = call.loans  # The seeds are copied.
         self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)

@@ -33,6 +33,7 @@ class FeatureStore(Mapping[Key, Feature]):
         gpu_cache: int | str | None = None,
         device: DeviceLike = 0,
         policy: str = "lfu",
+        lookahead: bool = True,
         weights: Mapping[Key, float] | None = None,
         expected_rows: Mapping[Key, int] | None = None,
     ) -> None:
@@ -49,6 +50,7 @@ class FeatureStore(Mapping[Key, Feature]):
             None if gpu_cache is None else capacity_text(gpu_cache),
             device_number(device),
             choice(_native.Policy, policy, "policy"),
+            lookahead,
         )
         self._features = {
             key: Feature(self._native.at(_native_key(key)), rows._table) for key, rows in features.items()

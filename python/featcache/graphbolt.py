@@ -271,7 +271,9 @@ class GPUCachedFeature(_CachedFeature):
 
     def __init__(self, fallback_feature: Any, max_cache_size_in_bytes: int | str) -> None:
         device = _current_device()
-        super().__init__(fallback_feature, lambda rows: _features.GpuCache(rows, max_cache_size_in_bytes, device))
+        super().__init__(
+            fallback_feature, lambda rows: _features.GpuCache(rows, max_cache_size_in_bytes, device, lookahead=False)
+        )
 
 
 class CPUCachedFeature(_CachedFeature):
@@ -289,7 +291,7 @@ class CPUCachedFeature(_CachedFeature):
         super().__init__(
             fallback_feature,
             lambda rows: _features.HostCache(
-                rows, max_cache_size_in_bytes, policy=_POLICIES[policy], pinned=pin_memory
+                rows, max_cache_size_in_bytes, policy=_POLICIES[policy], pinned=pin_memory, lookahead=False
             ),
         )
 

@@ -27,6 +27,8 @@ void bind_stats(nb::module_& module) {
       .def_ro("misses", &TierStats::misses)
       .def_ro("capacity_rows", &TierStats::capacity_rows)
       .def_ro("capacity_bytes", &TierStats::capacity_bytes)
+      .def_ro("lookahead_ids", &TierStats::lookahead_ids)
+      .def_ro("swept_rows", &TierStats::swept_rows)
       .def_ro("updated_rows", &TierStats::updated_rows)
       .def_ro("key_lookups", &TierStats::key_lookups)
       .def_ro("disk_reads", &TierStats::disk_reads)
@@ -55,6 +57,12 @@ void bind_feature(nb::module_& module) {
       .def(
           "acquire_async", [](Self self, Ids ids, Stream stream) { return self.feature->acquire_async(ids, stream); },
           Working())
+      .def(
+          "announce", [](Self self, Ids ids, Stream stream) { return self.feature->announce(ids, stream); }, Working())
+      .def(
+          "warm_up", [](Self self, Ids ids, Stream stream) { self.feature->warm_up(ids, stream); }, Working())
+      .def(
+          "cached_ids", [](Self self) { return self.feature->cached_ids(); }, Working())
       .def(
           "update",
           [](Self self, Ids ids, const Array& values, Stream stream) { self.feature->update(ids, values, stream); },
@@ -110,14 +118,14 @@ void bind_factories(nb::module_& module) {
       Working());
   module.def(
       "host_cache",
-      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned) {
-        return FeatureHandle{HostCache::create(fallback.feature, capacity, {policy, pinned})};
+      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned, bool lookahead, bool sweeps) {
+        return FeatureHandle{HostCache::create(fallback.feature, capacity, {policy, pinned, lookahead, sweeps})};
       },
       Working());
   module.def(
       "gpu_cache",
-      [](const FeatureHandle& fallback, Text capacity, int device, Policy policy) {
-        return FeatureHandle{GpuCache::create(fallback.feature, capacity, {device, policy})};
+      [](const FeatureHandle& fallback, Text capacity, int device, Policy policy, bool lookahead) {
+        return FeatureHandle{GpuCache::create(fallback.feature, capacity, {device, policy, lookahead})};
       },
       Working());
 }
@@ -128,13 +136,13 @@ void bind_store(nb::module_& module) {
       .def_static(
           "create",
           [](const std::vector<Entry>& given, const std::string& host_cache,
-             const std::optional<std::string>& gpu_cache, int device, Policy policy) {
+             const std::optional<std::string>& gpu_cache, int device, Policy policy, bool lookahead) {
             std::vector<FeatureStore::Entry> entries;
             entries.reserve(given.size());
             for (const auto& [key, handle, weight, rows] : given)
               entries.push_back({key_of(key), handle.feature, weight, rows});
-            return FeatureStore(
-                entries, {host_cache, gpu_cache ? std::optional<Capacity>(*gpu_cache) : std::nullopt, device, policy});
+            return FeatureStore(entries, {host_cache, gpu_cache ? std::optional<Capacity>(*gpu_cache) : std::nullopt,
+                                          device, policy, lookahead});
           },
           Working())
       .def("at", [](const FeatureStore& store, const KeyParts& key) { return FeatureHandle{store.at(key_of(key))}; })
@@ -153,6 +161,7 @@ void bind_features(nb::module_& module) {
       .def_prop_ro("addresses", [](const RowLease& lease) { return reinterpret_cast<uintptr_t>(lease.addresses()); })
       .def("record", &RowLease::record, Working())
       .def("gather", &detail::LeaseState::gather_first, Working());
+  const nb::class_<Announcement> announcement(module, "Announcement");
   bind_future<Array>(module, "ArrayFuture");
   bind_future<RowLease>(module, "LeaseFuture");
   bind_future<void>(module, "UpdateFuture");

@@ -34,6 +34,7 @@ void bind_graph(nb::module_& module) {
       .def(
           "to", [](const Graph& graph, const std::string& where, Stream stream) { return graph.to(where, stream); },
           Working());
+  module.def("nodes_by_degree", nodes_by_degree, Working());
   module.def(
       "add_self_loops",
       [](const Graph& graph, bool only_missing, Stream stream) {
@@ -97,7 +98,7 @@ void bind_sampling(nb::module_& module) {
 void bind_loader(nb::module_& module) {
   nb::class_<LoaderOptions>(module, "LoaderOptions")
       .def(nb::init<std::vector<int64_t>, int64_t, std::optional<Array>, bool, bool, bool, Count, int64_t, uint64_t,
-                    Sampling>());
+                    Sampling, Count>());
   nb::class_<LoaderStats>(module, "LoaderStats")
       .def_ro("sample_seconds", &LoaderStats::sample_seconds)
       .def_ro("request_seconds", &LoaderStats::request_seconds)

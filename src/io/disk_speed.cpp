@@ -11,8 +11,6 @@
 namespace featcache {
 namespace {
 
-constexpr int64_t kSmallReadBytes = 4096;
-
 struct Trial {
   int64_t read_bytes;
   int64_t max_reads;
@@ -54,9 +52,10 @@ DiskSpeed measure_disk(Reader& reader, int64_t file_bytes, int64_t alignment) {
           reads_per_second(reader, file_bytes, large, staging.get()) * kMaxReadBytes};
 }
 
-int64_t merge_gap_for(const DiskSpeed& speed) {
+int64_t merge_gap_for(const DiskSpeed& speed, int64_t row_bytes) {
   if (speed.reads_per_second <= 0 || speed.bytes_per_second <= 0) return kDefaultMergeGap;
-  const double gap = speed.bytes_per_second / speed.reads_per_second - kSmallReadBytes;
+  const double gap =
+      speed.bytes_per_second / speed.reads_per_second - static_cast<double>(std::max(kSmallReadBytes, row_bytes));
   return static_cast<int64_t>(std::clamp<double>(gap, 0, kMaxReadBytes / 2.0));
 }
 

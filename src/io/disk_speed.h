@@ -19,8 +19,10 @@ struct DiskSpeed {
 DiskSpeed measure_disk(Reader& reader, int64_t file_bytes, int64_t alignment);
 inline constexpr int64_t kMinMeasuredBytes = int64_t{64} << 20;
 
-/// The unwanted bytes that take the disk as long as one more read.
-int64_t merge_gap_for(const DiskSpeed& speed);
+inline constexpr int64_t kSmallReadBytes = 4096;
+
+/// The unwanted bytes that, with a row, take the disk as long as one more read.
+int64_t merge_gap_for(const DiskSpeed& speed, int64_t row_bytes);
 /// For files that are too small to measure, where the choice matters little.
 inline constexpr int64_t kDefaultMergeGap = int64_t{16} << 10;
 

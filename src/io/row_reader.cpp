@@ -6,12 +6,15 @@
 
 #include "core/fail.h"
 #include "core/pages.h"
+#include "core/trace.h"
 
 namespace featcache {
 namespace {
 
 /// Attempts in a row that bring no new block, after which a read counts as failed.
 constexpr int kMaxStalls = 1000;
+/// A batch may be waiting for rows that were asked for in advance, so those must not starve.
+constexpr int kMaxUrgentInARow = 8;
 
 }  // namespace
 
@@ -23,7 +26,7 @@ RowReader::RowReader(const File& file, int64_t file_bytes, const ReadGeometry& g
       counters_(counters),
       staging_(map_pages(kReadDepth * geometry.max_read_bytes, InChild::kAbsent)),
       reader_(std::move(reader)),
-      sweep_(geometry),
+      sweeps_{Sweep(geometry), Sweep(geometry)},
       transfers_(kReadDepth) {
   for (size_t index = kReadDepth; index-- > 0;) idle_.push_back(index);
   thread_ = std::thread([this] { run(); });
@@ -38,15 +41,22 @@ RowReader::~RowReader() {
   thread_.join();
 }
 
-void RowReader::read(std::span<const int64_t> ids, const RowMap& out, Completion done) {
+void RowReader::read(std::span<const int64_t> ids, const RowMap& out, Completion done, Need need) {
   if (ids.empty() || geometry_.row_bytes == 0) {
     done(nullptr);
     return;
   }
+  if (Trace::is_on()) {
+    done = [begin = Trace::now(), rows = std::ssize(ids), need,
+            then = std::move(done)](const std::exception_ptr& error) {
+      Trace::add({need == Need::kNow ? "read from the disk" : "sweep", begin, Trace::now(), Trace::kNoThread, rows});
+      then(error);
+    };
+  }
   auto request = std::make_shared<RowRequest>(geometry_, ids, out, std::move(done));
   {
     const std::lock_guard lock(mutex_);
-    incoming_.push_back(std::move(request));
+    incoming_.emplace_back(std::move(request), need);
   }
   reader_->wake();
 }
@@ -55,10 +65,11 @@ void RowReader::run() {
   std::vector<ReadResult> results;
   for (;;) {
     if (!take_requests()) {
-      sweep_.cancel(std::make_exception_ptr(IoError(file_.path().string() + " was closed")));
+      for (Sweep& sweep : sweeps_)
+        sweep.cancel(std::make_exception_ptr(IoError(file_.path().string() + " was closed")));
       if (idle_.size() == transfers_.size()) return;
     }
-    while (!idle_.empty() && sweep_.plan_next(transfers_[idle_.back()].extent)) {
+    while (!idle_.empty() && plan_next(transfers_[idle_.back()].extent)) {
       push(idle_.back());
       idle_.pop_back();
     }
@@ -70,9 +81,16 @@ void RowReader::run() {
 
 bool RowReader::take_requests() {
   const std::lock_guard lock(mutex_);
-  for (auto& request : incoming_) sweep_.add(std::move(request));
+  for (auto& [request, need] : incoming_) sweeps_[static_cast<int>(need)].add(std::move(request));
   incoming_.clear();
   return !closing_;
+}
+
+bool RowReader::plan_next(Extent& extent) {
+  auto& [urgent, later] = sweeps_;
+  if (urgent_in_a_row_++ < kMaxUrgentInARow && urgent.plan_next(extent)) return true;
+  urgent_in_a_row_ = 0;
+  return later.plan_next(extent) || urgent.plan_next(extent);
 }
 
 void RowReader::push(size_t index) {

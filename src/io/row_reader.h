@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -22,6 +23,10 @@ struct DiskCounters {
   std::atomic<int64_t> bytes = 0;
 };
 
+/// A request takes a whole round of its sweep. So the few rows that a batch still lacks must not share one with the
+/// many that are fetched for later batches.
+enum class Need { kNow, kLater };
+
 /// Reads rows on one thread of its own, which keeps the reader's queue full across requests.
 class RowReader {
  public:
@@ -34,7 +39,7 @@ class RowReader {
   ~RowReader();
 
   /// Row ids[i] goes to out[i]. The ids must be in range, and are used only during the call.
-  void read(std::span<const int64_t> ids, const RowMap& out, Completion done);
+  void read(std::span<const int64_t> ids, const RowMap& out, Completion done, Need need = Need::kNow);
 
  private:
   /// An extent in flight.
@@ -48,6 +53,7 @@ class RowReader {
   void run();
   /// Returns false once the reader is closing.
   bool take_requests();
+  bool plan_next(Extent& extent);
   void push(size_t index);
   void complete(size_t index, int64_t result);
   void deliver(size_t index, int64_t valid_bytes, const std::exception_ptr& error);
@@ -62,12 +68,14 @@ class RowReader {
   std::unique_ptr<Reader> reader_;
 
   // Only the thread uses these.
-  Sweep sweep_;
+  /// By Need.
+  std::array<Sweep, 2> sweeps_;
+  int urgent_in_a_row_ = 0;
   std::vector<Transfer> transfers_;
   std::vector<size_t> idle_;
 
   std::mutex mutex_;
-  std::vector<std::shared_ptr<RowRequest>> incoming_;
+  std::vector<std::pair<std::shared_ptr<RowRequest>, Need>> incoming_;
   bool closing_ = false;
   std::thread thread_;
 };

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/ids.h"
 #include "core/stopwatch.h"
+#include "core/trace.h"
 #include "featcache/tiers.h"
 #include "graph/sampler.h"
 #include "store/tier.h"
@@ -18,6 +19,15 @@ void require_row_per_node(const Feature& table, const Graph& graph, const char* 
   if (table.num_rows() != Feature::kNoRowCount && table.num_rows() < graph.num_nodes()) {
     fail<ValueError>("the graph has {} nodes, but the {} have only {} rows", graph.num_nodes(), what, table.num_rows());
   }
+}
+
+/// With the room that numbering leaves behind the input nodes.
+int64_t bytes_of(const Sample& sample) {
+  int64_t bytes = byte_size(sample.pairs.shape(), sample.pairs.dtype());
+  for (const Graph& block : sample.blocks)
+    bytes += 8 * block.num_nodes() + (block.num_nodes() + 2 * block.num_edges()) * block.indices().dtype().bytes;
+  for (const Array& ids : sample.edge_ids) bytes += 8 * ids.size();
+  return bytes;
 }
 
 /// Whether it is the library's, and not an interruption.
@@ -90,18 +100,55 @@ Array BatchMaker::seeds_of(const Array& items) const {
   return edges;
 }
 
-PendingBatch BatchMaker::start(const Array& items, uint64_t batch_number) noexcept {
+int64_t BatchMaker::room_for_announcements(int64_t own) const noexcept {
+  int64_t room = 0;
+  error_of([&] {
+    auto& tier = static_cast<Tier&>(*features_);
+    const int64_t capacity = tier.window_ids();
+    // Another loader may hold more than half, but only until this one has taken its half.
+    room = capacity - own - std::clamp<int64_t>(tier.announced_ids() - own, 0, capacity / 2);
+  });
+  return room;
+}
+
+Sample BatchMaker::draw(const Array& items, uint64_t batch_number) {
+  const TraceSpan span("sample");
+  const Stopwatch clock;
+  if (stream_) cuda::bind_thread(device_);
+  sampling_.batch_number = batch_number;
+  Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, own_stream());
+  sample_seconds_ += clock.seconds();
+  return drawn;
+}
+
+ForeseenBatch BatchMaker::foresee(const Array& items, uint64_t batch_number, int64_t spare_bytes) noexcept {
+  ForeseenBatch foreseen;
+  error_of([&] {
+    const Sample drawn = draw(items, batch_number);
+    const Stopwatch clock;
+    foreseen.announcement = features_->announce(drawn.input_nodes, own_stream());
+    foreseen.ids = drawn.input_nodes.size();
+    request_seconds_ += clock.seconds();
+    if (const int64_t bytes = bytes_of(drawn); bytes <= spare_bytes) {
+      foreseen.sample = drawn;
+      foreseen.sample_bytes = bytes;
+    }
+  });
+  return foreseen;
+}
+
+PendingBatch BatchMaker::start(const Array& items, uint64_t batch_number, ForeseenBatch foreseen) noexcept {
   PendingBatch pending;
-  pending.error = error_of([&] { fill(pending, items, batch_number); });
+  pending.announcement = std::move(foreseen.announcement);
+  pending.error =
+      error_of([&] { fill(pending, items, foreseen.sample ? *foreseen.sample : draw(items, batch_number)); });
+  if (pending.error) pending.announcement = {};
   return pending;
 }
 
-void BatchMaker::fill(PendingBatch& pending, const Array& items, uint64_t batch_number) {
+void BatchMaker::fill(PendingBatch& pending, const Array& items, const Sample& drawn) {
   Stopwatch clock;
-  const Stream stream = stream_ ? Stream(*stream_) : Stream();
-  if (stream_) cuda::bind_thread(device_);
-  sampling_.batch_number = batch_number;
-  const Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, stream);
+  const Stream stream = own_stream();
   Batch& batch = pending.batch;
   batch.seeds = drawn.seeds.to(destination_, stream);
   batch.input_nodes = drawn.input_nodes.to(destination_, stream);
@@ -148,11 +195,7 @@ int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) con
   const int64_t count = batch.input_nodes.size();
   const auto rows =
       static_cast<double>(count) * static_cast<double>(byte_size(features_->row_shape(), features_->dtype()));
-  int64_t extra = 1 + count * kBookkeepingPerRow;
-  for (const Graph& block : batch.blocks)
-    extra += 8 * block.num_nodes() + block.num_edges() * block.indices().dtype().bytes;
-  for (const Array& ids : batch.edge_ids) extra += 8 * ids.size();
-  extra += byte_size(batch.pairs.shape(), batch.pairs.dtype());
+  const int64_t extra = 1 + count * kBookkeepingPerRow + bytes_of(batch);
   const double held =
       ((static_cast<double>(wanted) + 1) * rows + kAllowanceBytes) / (rows + static_cast<double>(extra));
   return held - 1 >= static_cast<double>(wanted) ? wanted : std::max<int64_t>(static_cast<int64_t>(held) - 1, 1);

@@ -36,6 +36,8 @@ class BatchWatch {
 /// A batch whose rows may still be on their way.
 struct PendingBatch {
   Batch batch;
+  /// Held until the batch is taken, as the caches below the first hear of its read later.
+  Announcement announcement;
   std::optional<Future<RowLease>> lease;
   std::optional<Future<Array>> features;
   /// Set if the features can be updated.
@@ -47,6 +49,15 @@ struct PendingBatch {
   [[nodiscard]] bool ready() const { return (!lease || lease->ready()) && (!features || features->ready()); }
 };
 
+/// A batch that the caches have been told of.
+struct ForeseenBatch {
+  Announcement announcement;
+  int64_t ids = 0;
+  /// Without it the batch is sampled again.
+  std::optional<Sample> sample;
+  int64_t sample_bytes = 0;
+};
+
 class BatchMaker {
  public:
   /// Throws unless the parts fit each other. Those on a device must be ready in the order of `stream`.
@@ -56,8 +67,13 @@ class BatchMaker {
   /// What batches are made of, as int64 on the host: the seed nodes, or the numbers of the seed edges.
   [[nodiscard]] const Array& items() const { return items_; }
 
-  /// Samples, and starts the read. Only for the loader's own thread. An error is kept for `finish`.
-  PendingBatch start(const Array& items, uint64_t batch_number) noexcept;
+  /// How many more ids the caches would have announced, by a loader that has `own` announced.
+  [[nodiscard]] int64_t room_for_announcements(int64_t own) const noexcept;
+  /// Samples and announces, and keeps the sample if it takes at most `spare_bytes`. An error is left for `start` to
+  /// meet again. Both are only for the loader's own thread.
+  ForeseenBatch foresee(const Array& items, uint64_t batch_number, int64_t spare_bytes) noexcept;
+  /// Samples unless that is done, and starts the read. An error is kept for `finish`.
+  PendingBatch start(const Array& items, uint64_t batch_number, ForeseenBatch foreseen) noexcept;
   /// Waits for the host's share of the read, and reads again the rows that were updated since it began. The batch is
   /// then ready in the order of `stream`.
   Batch finish(PendingBatch pending, Stream stream);
@@ -73,7 +89,9 @@ class BatchMaker {
  private:
   void take_seeds(const ArrayView& seeds, Stream stream);
   [[nodiscard]] Array seeds_of(const Array& items) const;
-  void fill(PendingBatch& pending, const Array& items, uint64_t batch_number);
+  [[nodiscard]] Stream own_stream() const { return stream_ ? Stream(*stream_) : Stream(); }
+  [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number);
+  void fill(PendingBatch& pending, const Array& items, const Sample& drawn);
   void request_rows(PendingBatch& pending, Stream stream) const;
   void refresh(Batch& batch, UpdatedIds changed, Stream stream);
 

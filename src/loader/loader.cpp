@@ -12,11 +12,17 @@
 #include "core/interrupt.h"
 #include "core/process.h"
 #include "core/stopwatch.h"
+#include "core/trace.h"
 #include "graph/shuffle.h"
 #include "loader/batch_maker.h"
+#include "store/cache_layout.h"
 
 namespace featcache {
 namespace {
+
+constexpr int64_t kMaxForeseenInARow = 8;
+/// Announced batches beyond this are sampled a second time, as a cache's budget covers only their ids.
+constexpr int64_t kMaxKeptSampleBytes = int64_t{8} << 20;
 
 LoaderOptions checked(LoaderOptions options) {
   if (options.batch_size < 1) fail<ValueError>("the batch size is {}, but must be at least 1", options.batch_size);
@@ -24,6 +30,8 @@ LoaderOptions checked(LoaderOptions options) {
     fail<ValueError>("batches_in_flight is {}, but must be at least 1", options.batches_in_flight);
   if (const int64_t most = options.max_batches.value_or(0); most < 0)
     fail<ValueError>("max_batches is {}, but must not be negative", most);
+  if (const int64_t ahead = options.lookahead.value_or(0); ahead < 0)
+    fail<ValueError>("lookahead is {}, but must not be negative", ahead);
   return options;
 }
 
@@ -40,7 +48,8 @@ Array shuffled(const Array& seeds, uint64_t key) {
 
 }  // namespace
 
-/// One thread starts batches in order, as far ahead as the limit allows. Their reads go on in the feature's background.
+/// One thread starts batches in order, as far ahead as the limit allows, and announces those after them. Their reads go
+/// on in the feature's background.
 class Loader::Pipeline {
  public:
   Pipeline(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options, Stream stream)
@@ -68,6 +77,7 @@ class Loader::Pipeline {
 
   std::optional<Batch> next(Stream stream) {
     mark_.require_own("Loader");
+    const TraceSpan span("wait for a batch");
     const Stopwatch clock;
     std::unique_lock lock(mutex_);
     if (epoch_ < 0) advance_epoch();
@@ -103,6 +113,9 @@ class Loader::Pipeline {
     taken_ = 0;
     std::ranges::move(queue_, std::back_inserter(abandoned_));
     queue_.clear();
+    foreseen_.clear();
+    foreseen_ids_ = 0;
+    kept_bytes_ = 0;
     changed_.notify_all();
   }
 
@@ -110,7 +123,11 @@ class Loader::Pipeline {
     std::unique_lock lock(mutex_);
     while (!closing_) {
       in_flight_ -= std::erase_if(abandoned_, [](const PendingBatch& pending) { return pending.ready(); });
-      if (epoch_ >= 0 && started_ < num_batches_ && in_flight_ < max_in_flight_) {
+      const bool may_start = epoch_ >= 0 && started_ < num_batches_ && in_flight_ < max_in_flight_;
+      // A window fills over the first batches of an epoch, so that the first of them does not wait for it.
+      if ((!may_start || foreseen_in_a_row_ < kMaxForeseenInARow) && may_foresee()) {
+        foresee_batch(lock);
+      } else if (may_start) {
         start_batch(lock);
       } else if (abandoned_.empty()) {
         changed_.wait(lock);
@@ -120,14 +137,50 @@ class Loader::Pipeline {
     }
   }
 
+  [[nodiscard]] Array items_of(int64_t batch) const {
+    const int64_t begin = batch * options_.batch_size;
+    return slice(order_, begin, begin + std::min(options_.batch_size, order_.size() - begin));
+  }
+
+  [[nodiscard]] bool may_foresee() const {
+    const int64_t ahead = std::ssize(foreseen_);
+    // The first of them is the next to start, and so no lookahead.
+    const int64_t most =
+        options_.lookahead == 0 ? 0 : std::min<int64_t>(options_.lookahead.value_or(kMaxWindow), kMaxWindow - 1) + 1;
+    return epoch_ >= 0 && started_ + ahead < num_batches_ && ahead < most &&
+           maker_.room_for_announcements(foreseen_ids_) > 0;
+  }
+
+  void foresee_batch(std::unique_lock<std::mutex>& lock) {
+    const int64_t epoch = epoch_;
+    const int64_t batch = started_ + std::ssize(foreseen_);
+    const Array items = items_of(batch);
+    const int64_t spare_bytes = kMaxKeptSampleBytes - kept_bytes_;
+    ++foreseen_in_a_row_;
+    lock.unlock();
+    ForeseenBatch foreseen = maker_.foresee(items, epoch * num_batches_ + batch, spare_bytes);
+    lock.lock();
+    if (epoch != epoch_) return;
+    foreseen_ids_ += foreseen.ids;
+    kept_bytes_ += foreseen.sample_bytes;
+    foreseen_.push_back(std::move(foreseen));
+  }
+
   void start_batch(std::unique_lock<std::mutex>& lock) {
     const int64_t epoch = epoch_;
-    const int64_t begin = started_ * options_.batch_size;
-    const Array items = slice(order_, begin, begin + std::min(options_.batch_size, order_.size() - begin));
+    const Array items = items_of(started_);
     const uint64_t batch_number = epoch * num_batches_ + started_++;
+    ForeseenBatch foreseen;
+    if (!foreseen_.empty()) {
+      foreseen = std::move(foreseen_.front());
+      foreseen_.pop_front();
+      foreseen_ids_ -= foreseen.ids;
+      kept_bytes_ -= foreseen.sample_bytes;
+    }
+    foreseen_in_a_row_ = 0;
     ++in_flight_;
     lock.unlock();
-    PendingBatch pending = maker_.start(items, batch_number);
+    PendingBatch pending = maker_.start(items, batch_number, std::move(foreseen));
     lock.lock();
     max_in_flight_ = std::min(max_in_flight_, maker_.affordable_in_flight(pending.batch, options_.batches_in_flight));
     (epoch == epoch_ ? queue_ : abandoned_).push_back(std::move(pending));
@@ -148,6 +201,11 @@ class Loader::Pipeline {
   int64_t taken_ = 0;
   int64_t in_flight_ = 0;
   int64_t max_in_flight_ = options_.batches_in_flight;
+  /// The batches after those that have started.
+  std::deque<ForeseenBatch> foreseen_;
+  int64_t foreseen_ids_ = 0;
+  int64_t kept_bytes_ = 0;
+  int64_t foreseen_in_a_row_ = 0;
   std::deque<PendingBatch> queue_;
   /// Batches of earlier epochs. Their reads still take memory, so they count as in flight until those end.
   std::deque<PendingBatch> abandoned_;

@@ -13,9 +13,17 @@ struct alignas(16) Slot {
   uint64_t key;
   /// The higher, the more the row is worth keeping.
   uint32_t score;
-  /// The reads and leases that use the row. It stays while there are any, even if its tag is cleared.
-  uint32_t pins;
+  union {
+    /// On a device: the reads and leases that use the row. It stays while there are any, even if its tag is cleared.
+    uint32_t pins;
+    /// On the host: where in the pool the row lies, with its pins.
+    int32_t row;
+  };
 };
+
+/// One 16-byte compare covers a set's tags on the host. On a device each lane of a warp takes a slot.
+inline constexpr int32_t kHostWays = 16;
+inline constexpr int32_t kDeviceWays = 32;
 
 inline constexpr int32_t kNoSlot = -1;
 inline constexpr uint8_t kEmptyTag = 0;
@@ -30,7 +38,43 @@ struct Home {
   uint8_t tag;
   /// Which of the set's counters holds its frequency while it is not cached.
   uint16_t counter;
+  /// A longer tag, by which upcoming uses name the key. Never 0.
+  uint16_t mark;
 };
+
+/// A cache looks at most this many batches ahead. As a distance it means that no use is known.
+inline constexpr uint32_t kMaxWindow = 1024;
+/// The optimal policy seldom keeps a row for longer than it takes to ask for five times the slots.
+inline constexpr int32_t kMaxUsesPerSlot = 8;
+
+/// An announced batch will ask for a key: its mark, and the low half of the batch's ticket. 0 is no use.
+FEATCACHE_HOST_DEVICE inline uint32_t use_of(const Home& key, int64_t ticket) {
+  return uint32_t{key.mark} << 16 | static_cast<uint16_t>(ticket);
+}
+
+/// Which announced batches are still to come.
+struct Tickets {
+  /// By ticket, modulo kMaxWindow.
+  const uint8_t* live;
+  uint16_t first;
+
+  /// Of a ticket or a use.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE uint32_t distance(int64_t ticket) const {
+    return static_cast<uint16_t>(ticket - first);
+  }
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_live(uint32_t use) const {
+    return use != 0 && distance(use) < kMaxWindow && live[use % kMaxWindow] != 0;
+  }
+};
+
+/// What a row is worth. One with a known next use outranks all others, and its score only breaks ties.
+FEATCACHE_HOST_DEVICE inline uint32_t worth_of(uint32_t score, uint32_t distance) {
+  constexpr uint32_t kTies = uint32_t{1} << 20;
+  return distance < kMaxWindow ? kMaxScore + (kMaxWindow - distance) * kTies + (score < kTies ? score : kTies - 1)
+                               : score;
+}
+/// Above any worth.
+inline constexpr uint32_t kUnavailable = ~uint32_t{0};
 
 /// What a cache is planned for.
 struct CachedRows {
@@ -39,6 +83,8 @@ struct CachedRows {
   int64_t row_bytes = 0;
   /// A row that is updated under a lease takes a second slot, so up to twice the rows are of use.
   bool updatable = false;
+  /// Set memory aside for announcements, unless all rows fit.
+  bool lookahead = false;
 };
 
 struct CacheLayout {
@@ -50,15 +96,24 @@ struct CacheLayout {
   int64_t row_bytes = 0;
   /// The keys are arbitrary, and not the numbers below a row count.
   bool sparse = false;
+  /// The room for upcoming uses: a multiple of the ways.
+  int32_t uses_per_set = 0;
+  /// What a set takes besides its metadata and its rows.
+  int32_t extra_bytes_per_set = 0;
 
-  /// The largest table, of up to `max_ways` slots a set, that fits the budget and is of use for these rows.
+  /// The largest table, of up to kHostWays or kDeviceWays slots a set, that fits the budget and is of use for these
+  /// rows.
   static CacheLayout plan(int64_t budget_bytes, const CachedRows& rows, int32_t max_ways, Policy policy);
 
   [[nodiscard]] FEATCACHE_HOST_DEVICE int64_t slots() const { return sets * ways; }
   [[nodiscard]] int64_t metadata_bytes() const {
     return sets * (tag_stride + counters_per_set) + slots() * int64_t{sizeof(Slot)};
   }
-  [[nodiscard]] int64_t total_bytes() const { return metadata_bytes() + slots() * row_bytes; }
+  [[nodiscard]] int64_t total_bytes() const {
+    return metadata_bytes() + slots() * row_bytes + sets * extra_bytes_per_set;
+  }
+  /// How many ids may be announced. Some sets get more than their share.
+  [[nodiscard]] int64_t window_ids() const { return sets * uses_per_set * 7 / 10; }
 
   /// Each run of `sets` consecutive keys is spread over all sets, from a random start. So a table that has room for all
   /// rows holds them all, the few keys of a set get a counter each, and strided keys do not pile up.
@@ -69,7 +124,14 @@ struct CacheLayout {
     const uint64_t set = key - run * count + scale_to(hash, count);
     const auto low = static_cast<uint32_t>(sparse ? hash : run);
     return {static_cast<int32_t>(set < count ? set : set - count), static_cast<uint8_t>(1 + low % 255),
-            static_cast<uint16_t>(counters_per_set > 0 ? low % static_cast<uint32_t>(counters_per_set) : 0)};
+            static_cast<uint16_t>(counters_per_set > 0 ? low % static_cast<uint32_t>(counters_per_set) : 0),
+            static_cast<uint16_t>(1 + low % 65535)};
+  }
+
+  /// On the host, a row with a known next use may be a guest in a second set, which evens out the demand on sets.
+  [[nodiscard]] Home second_home(uint64_t key, Home first) const {
+    first.set = static_cast<int32_t>(scale_to(mix(key), sets));
+    return first;
   }
 };
 
@@ -96,15 +158,18 @@ struct CacheView : CacheLayout {
   std::byte* rows = nullptr;
 };
 
+/// The keys in a table whose metadata is on the host, as int64, from the highest score to the lowest.
+Array keys_by_score(const CacheView& cache);
+
 /// What a policy makes of one batch's accesses.
 struct Scoring {
   /// If so, a score counts accesses. Otherwise it is the time of the last one.
   bool by_frequency;
   uint32_t now;
 
-  /// Whether a missed row with this score may replace a cached one.
-  [[nodiscard]] FEATCACHE_HOST_DEVICE bool admits(uint32_t score, uint32_t victim_score) const {
-    return !by_frequency || score > victim_score;
+  /// Whether a missed row of this worth may replace a cached one.
+  [[nodiscard]] FEATCACHE_HOST_DEVICE bool admits(uint32_t worth, uint32_t victim_worth) const {
+    return worth > victim_worth || (!by_frequency && victim_worth <= kMaxScore);
   }
 };
 

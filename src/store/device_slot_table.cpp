@@ -2,6 +2,8 @@
 
 #include "core/arrays.h"
 #include "core/buffer.h"
+#include "core/completion.h"
+#include "core/ids.h"
 #include "core/rows.h"
 
 namespace featcache {
@@ -12,6 +14,7 @@ DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int d
       total_misses_(allocate_exact(sizeof(int64_t), Placement::cuda(device))),
       view_(layout, metadata_.get(), rows_.get()),
       ageing_(policy, layout.slots()),
+      window_(layout.window_ids()),
       stream_(device) {
   cuda::fill(metadata_.get(), 0, layout.metadata_bytes(), stream_);
   cuda::fill(total_misses_.get(), 0, sizeof(int64_t), stream_);
@@ -20,6 +23,67 @@ DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int d
 void DeviceSlotTable::unpin_released() {
   for (const Array& slots : released_.take_finished())
     unpin_cuda(view_, elements<int32_t>(slots), slots.size(), stream_);
+}
+
+DeviceUses DeviceSlotTable::advance_window() {
+  if (!upcoming_) return {};
+  const auto send_tickets = [this] {
+    const Tickets tickets = window_.tickets();
+    if (!std::equal(sent_live_.begin(), sent_live_.end(), tickets.live)) {
+      const Array staged = Array::empty({kMaxWindow}, kUInt8, Placement::pinned());
+      std::copy_n(tickets.live, kMaxWindow, elements<uint8_t>(staged));
+      cuda::copy(upcoming_.get(), staged.data(), kMaxWindow, stream_);
+      note_use(staged, stream_);
+      std::copy_n(tickets.live, kMaxWindow, sent_live_.begin());
+    }
+    return DeviceUses{reinterpret_cast<uint32_t*>(upcoming_.get() + kMaxWindow),
+                      {reinterpret_cast<const uint8_t*>(upcoming_.get()), tickets.first}};
+  };
+  // A hint that cannot be passed on, for lack of memory, is only lost.
+  DeviceUses upcoming;
+  error_of([&] {
+    window_.advance([&](Window::Batch& batch) {
+      const Array host_ids = std::exchange(batch.ids, {});
+      const Array ids = upload_ids(host_ids, {Feature::kNoRowCount, "id", "rows"}, host_ids.dtype(),
+                                   cuda::device_of(stream_), stream_);
+      add_uses_cuda(view_, send_tickets(), id_span(ids), batch.count, batch.ticket, stream_);
+    });
+    if (!window_.empty()) upcoming = send_tickets();
+  });
+  return upcoming;
+}
+
+void DeviceSlotTable::announce(const AnnouncementToken& token, const Array& ids) {
+  const std::lock_guard lock(mutex_);
+  if (!upcoming_) {
+    const int64_t bytes = kMaxWindow + view_.sets * view_.uses_per_set * int64_t{sizeof(uint32_t)};
+    const std::shared_ptr<std::byte> memory = allocate_exact(bytes, Placement::cuda(cuda::device_of(stream_)));
+    cuda::fill(memory.get(), 0, bytes, stream_);
+    upcoming_ = memory;
+  }
+  window_.add(token, ids);
+  advance_window();
+}
+
+AnnouncementToken DeviceSlotTable::arrive(const ArrayView& ids) {
+  const std::lock_guard lock(mutex_);
+  return window_.arrive(ids);
+}
+
+int64_t DeviceSlotTable::announced_ids() {
+  const std::lock_guard lock(mutex_);
+  advance_window();
+  return window_.announced_ids();
+}
+
+Array DeviceSlotTable::cached_ids() {
+  const Array metadata = Array::empty({view_.metadata_bytes()}, kUInt8);
+  {
+    const std::lock_guard lock(mutex_);
+    cuda::copy(elements<void>(metadata), metadata_.get(), metadata.size(), stream_);
+  }
+  cuda::synchronize(stream_);
+  return keys_by_score(CacheView(view_, elements<std::byte>(metadata), nullptr));
 }
 
 void DeviceSlotTable::look_up(const DeviceBatch& batch) {
@@ -31,7 +95,7 @@ void DeviceSlotTable::look_up(const DeviceBatch& batch) {
 
 void DeviceSlotTable::complete(const DeviceBatch& batch, const MissSource& source, bool gather) {
   const std::lock_guard lock(mutex_);
-  admit_cuda(view_, ageing_.scoring(), batch, source.max_misses, stream_);
+  admit_cuda(view_, ageing_.scoring(), advance_window(), batch, source.max_misses, stream_);
   copy_rows_cuda(
       {.rows = {source.rows, source.by_id ? IdSpan::of(batch.miss_ids) : IdSpan(),
                 RowMap::listed_among(batch.miss_targets, batch.overflow), source.max_misses, batch.row_bytes},

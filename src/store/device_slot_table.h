@@ -9,6 +9,7 @@
 #include "featcache/array.h"
 #include "store/gpu_cache_kernels.h"
 #include "store/update.h"
+#include "store/window.h"
 
 namespace featcache {
 
@@ -21,7 +22,7 @@ struct MissSource {
   int64_t max_misses = 0;
 };
 
-/// Any thread may call any method, with the device current. Only `misses`, a large `update` and the
+/// Any thread may call any method, with the device current. Only `misses`, `cached_ids`, a large `update` and the
 /// destructor wait for the device.
 class DeviceSlotTable {
  public:
@@ -29,6 +30,11 @@ class DeviceSlotTable {
 
   [[nodiscard]] const CacheLayout& layout() const { return view_; }
   [[nodiscard]] Stream stream() const { return stream_; }
+
+  void announce(const AnnouncementToken& token, const Array& ids);
+  /// Says that the look-up of these ids is next, and returns their announcement if they have one.
+  AnnouncementToken arrive(const ArrayView& ids);
+  [[nodiscard]] int64_t announced_ids();
 
   /// Pins the hits and lists the misses.
   void look_up(const DeviceBatch& batch);
@@ -45,18 +51,26 @@ class DeviceSlotTable {
 
   /// The distinct misses of all look-ups so far.
   [[nodiscard]] int64_t misses() const;
+  [[nodiscard]] Array cached_ids();
 
  private:
   void unpin_released();
+  /// Brings the device's view of the window up to date, and returns it.
+  DeviceUses advance_window();
   void update_part(const Update& part);
 
   std::shared_ptr<std::byte> metadata_;
   std::shared_ptr<std::byte> rows_;
   std::shared_ptr<std::byte> total_misses_;
+  /// Made at the first announcement: kMaxWindow bytes for `Tickets::live`, then the uses.
+  std::shared_ptr<std::byte> upcoming_;
   CacheView view_;
   /// Keeps the kernels of one call together on the stream.
   std::mutex mutex_;
   Ageing ageing_;
+  Window window_;
+  /// What the device has of `Tickets::live`.
+  std::array<uint8_t, kMaxWindow> sent_live_ = {};
   Deferred<Array> released_;
   cuda::OwnedStream stream_;
 };

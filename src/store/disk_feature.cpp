@@ -49,15 +49,22 @@ class NpyFeature final : private UpdateTarget, public HostTier {
     } else if (file_bytes_ < kMinMeasuredBytes) {
       geometry_.merge_gap_bytes = kDefaultMergeGap;
     } else {
-      geometry_.merge_gap_bytes = merge_gap_for(measure_disk(*reader, file_bytes_, geometry_.alignment));
+      geometry_.merge_gap_bytes = merge_gap_for(measure_disk(*reader, file_bytes_, geometry_.alignment), row_bytes());
     }
     rows_.get([&] { return start(std::move(reader)); });
   }
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
+    read_rows(ids, out, std::move(done), Need::kNow);
+  }
+  void fetch_ahead(const Array& ids, const RowMap& out, Completion done) override {
+    read_rows(ids, out, std::move(done), Need::kLater);
+  }
+
+  void read_rows(const Array& ids, const RowMap& out, Completion done, Need need) {
     RowReader& rows = rows_.get([this] { return start(make_reader()); });
     rows_read_ += ids.size();
-    if (!folder_ || folder_->num_rows() == 0) return rows.read(ids.values<int64_t>(), out, std::move(done));
+    if (!folder_ || folder_->num_rows() == 0) return rows.read(ids.values<int64_t>(), out, std::move(done), need);
 
     // Rows from the file are listed from the front, and updated ones from the back.
     const int64_t count = ids.size();
@@ -73,13 +80,16 @@ class NpyFeature final : private UpdateTarget, public HostTier {
       targets[at] = out[i];
     }
     const Completion part_done = joined(2, [target_list, done = std::move(done)](const auto& error) { done(error); });
-    rows.read(listed.first(original), RowMap::listed(targets), part_done);
+    rows.read(listed.first(original), RowMap::listed(targets), part_done, need);
     const std::exception_ptr error = error_of(
         [&] { folder_->reader().read(listed.subspan(original), RowMap::listed(targets + original), part_done); });
     if (error) part_done(error);
   }
 
   [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return folder_ && folder_->holds(id); }
+
+  /// The page cache reads ahead by itself.
+  [[nodiscard]] int64_t merge_gap_bytes() const override { return direct_io_ ? geometry_.merge_gap_bytes : 0; }
 
   [[nodiscard]] Stats stats() const override {
     return {{{.name = "disk",

@@ -7,7 +7,6 @@
 #include "core/arrays.h"
 #include "core/completion.h"
 #include "core/fail.h"
-#include "store/gpu_cache_kernels.h"
 #include "store/slot_search.h"
 #include "store/tier.h"
 
@@ -41,7 +40,8 @@ Stack stack_of(const FeatureStore::Entry& entry, bool caching) {
 }
 
 /// Each stack's bytes: in proportion to its weight and to what all of its rows would take, up to what it can use.
-std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity capacity, int32_t ways, Policy policy) {
+std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity capacity, int32_t ways,
+                                  const FeatureStoreOptions& options) {
   struct Claimant {
     size_t index;
     long double pull;
@@ -51,12 +51,16 @@ std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity ca
   long double table_bytes = 0;
   for (size_t i = 0; i < stacks.size(); ++i) {
     const CachedRows& rows = stacks[i]->rows;
-    const auto whole = [&](bool spare) {
-      return CacheLayout::plan(INT64_MAX / 4, {rows.count, rows.row_bytes, spare}, ways, policy).total_bytes();
+    const auto plan = [&](int64_t count, bool spare, int64_t budget) {
+      return CacheLayout::plan(budget, {count, rows.row_bytes, spare, options.lookahead}, ways, options.policy);
     };
+    // What a row costs in a cache that cannot hold them all.
+    const CacheLayout part =
+        plan(int64_t{1} << 20, false, (std::min<int64_t>(rows.row_bytes, int64_t{1} << 40) + 16) << 16);
     table_bytes += static_cast<long double>(rows.count) * rows.row_bytes;
-    const long double pull = static_cast<long double>(whole(false)) * stacks[i]->entry->weight;
-    if (pull > 0) claimants.push_back({i, pull, whole(rows.updatable)});
+    const long double pull = static_cast<long double>(rows.count) * part.total_bytes() /
+                             std::max<int64_t>(part.slots(), 1) * stacks[i]->entry->weight;
+    if (pull > 0) claimants.push_back({i, pull, plan(rows.count, rows.updatable, INT64_MAX / 4).total_bytes()});
   }
   // Those that are soonest satisfied come first, so that the rest share what they leave.
   std::ranges::sort(claimants, {}, [](const Claimant& claimant) { return claimant.most / claimant.pull; });
@@ -82,21 +86,22 @@ std::vector<Stack*> stacks_where(std::vector<Stack>& stacks, const Keep& keep) {
 void add_caches(std::vector<Stack>& stacks, const FeatureStoreOptions& options) {
   const std::vector<Stack*> on_disk =
       stacks_where(stacks, [](Placement where) { return where.kind == Placement::Kind::kDisk; });
-  const std::vector<int64_t> host_bytes = split_budget(on_disk, options.host_cache, kHostWays, options.policy);
+  const std::vector<int64_t> host_bytes = split_budget(on_disk, options.host_cache, kHostWays, options);
   // Pinning starts CUDA on the current device.
   std::optional<cuda::DeviceScope> scope;
   if (options.gpu_cache) scope.emplace(options.device);
   for (size_t i = 0; i < on_disk.size(); ++i) {
     if (host_bytes[i] == 0) continue;
-    on_disk[i]->top =
-        HostCache::create(on_disk[i]->top, host_bytes[i], {options.policy, options.gpu_cache.has_value()});
+    on_disk[i]->top = HostCache::create(on_disk[i]->top, host_bytes[i],
+                                        {options.policy, options.gpu_cache.has_value(), options.lookahead});
   }
   if (!options.gpu_cache) return;
 
   const std::vector<Stack*> off_device = stacks_where(stacks, [](Placement where) { return !where.on_device(); });
-  const std::vector<int64_t> gpu_bytes = split_budget(off_device, *options.gpu_cache, kDeviceWays, options.policy);
+  const std::vector<int64_t> gpu_bytes = split_budget(off_device, *options.gpu_cache, kDeviceWays, options);
   for (size_t i = 0; i < off_device.size(); ++i)
-    off_device[i]->top = GpuCache::create(off_device[i]->top, gpu_bytes[i], {options.device, options.policy});
+    off_device[i]->top =
+        GpuCache::create(off_device[i]->top, gpu_bytes[i], {options.device, options.policy, options.lookahead});
 }
 
 void call_on_all(const std::map<FeatureKey, std::shared_ptr<Feature>>& features, void (Feature::*method)()) {

@@ -29,6 +29,9 @@ struct Request {
   std::shared_ptr<DeviceSlotTable> pins_in;
   Array ids;
   bool ids_checked = false;
+  /// If the batch was announced. The user may have dropped that by now.
+  bool foreseen = false;
+  AnnouncementToken announcement;
   Array rows;
   Array slots;
   Array addresses;
@@ -90,14 +93,37 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     own.hits = requested_ - own.misses;
     own.capacity_rows = slots_->layout().slots();
     own.capacity_bytes = slots_->layout().total_bytes();
+    own.lookahead_ids = slots_->layout().window_ids();
     Stats stats = fallback_->stats();
     if (!is_staged()) stats.tiers.front().hits += own.misses;  // It cannot see what the device reads.
     stats.tiers.insert(stats.tiers.begin(), own);
     return stats;
   }
 
+  /// Even without a window of its own, it must tell the cache below which batch its misses are from.
+  [[nodiscard]] CacheRole cache_role() const override {
+    const CacheLayout& layout = slots_->layout();
+    return {fallback_.get(), layout.slots(),
+            std::max<int64_t>(layout.window_ids(), fallback_->window_ids() > 0 ? 1 : 0)};
+  }
+
  private:
   [[nodiscard]] bool is_staged() const { return pinned_rows_.base == nullptr; }
+
+  void expect(const AnnouncementToken& token, const Array& ids) override {
+    const cuda::DeviceScope scope(device());
+    slots_->announce(token, ids);
+  }
+
+  [[nodiscard]] int64_t own_announced_ids() override {
+    const cuda::DeviceScope scope(device());
+    return slots_->announced_ids();
+  }
+
+  [[nodiscard]] Array own_cached_ids() override {
+    const cuda::DeviceScope scope(device());
+    return slots_->cached_ids();
+  }
 
   std::shared_ptr<Promise<Array>> start_read(const Array& ids, const std::optional<Array>& out,
                                              Stream stream) override {
@@ -156,6 +182,8 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
       request->host_miss_ids = Array::empty({count}, kInt64, Placement::pinned());
       batch.host_miss_ids = elements<int64_t>(request->host_miss_ids);
     }
+    request->announcement = slots_->arrive(given_ids);
+    request->foreseen = !request->announcement.expired();
     return request;
   }
 
@@ -189,6 +217,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     cuda::bind_thread(device());
     looked_up.wait();
     const int64_t misses = elements<BatchSummary>(request->host_summary)->misses;
+    if (request->foreseen) fallback_->arrive(request->announcement);
     if (misses == 0) {
       complete(*request, {});
       return;
@@ -285,7 +314,7 @@ std::shared_ptr<Feature> GpuCache::create(const std::shared_ptr<Feature>& fallba
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "GpuCache");
   cuda::require_device(options.device);
   const cuda::DeviceScope scope(options.device);
-  const CacheLayout layout = plan_cache(*source, capacity, kDeviceWays, options.policy);
+  const CacheLayout layout = plan_cache(*source, capacity, kDeviceWays, options.policy, options.lookahead);
   if constexpr (cuda::kBuilt) return make_tier<GpuCacheTier>(IfInherited::kAbandon, source, layout, options);
   return nullptr;  // Not reached: a build without CUDA has no device.
 }

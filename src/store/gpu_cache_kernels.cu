@@ -133,19 +133,19 @@ __device__ void replace(const CacheView& cache, const Home& home, int way, uint6
 
 /// One lane's view of its way of a set.
 struct Way {
-  static constexpr uint32_t kUnavailable = ~0U;
-
   __device__ Way(const CacheView& cache, const Home& home, uint64_t key, int way) : lane(way) {
     if (lane >= cache.ways) return;
     const volatile Slot& seen = cache.all_slots[home.set * cache.ways + lane];
     const bool occupied = static_cast<volatile uint8_t*>(cache.tags(home.set))[lane] != kEmptyTag;
-    holds_key = occupied && seen.key == key;
+    held = seen.key;
+    holds_key = occupied && held == key;
     if (seen.pins == 0) rank = occupied ? seen.score + 1 : 0;
   }
 
   int lane;
-  /// 0 for an empty slot, otherwise its score plus one.
+  /// 0 for an empty slot, otherwise its worth plus one.
   uint32_t rank = kUnavailable;
+  uint64_t held = 0;
   bool holds_key = false;
 };
 
@@ -154,47 +154,84 @@ struct Way {
 /// Warps that share a set compete only through the pins: those never fall during a kernel that calls this, so a slot
 /// whose pins go from 0 to 1 is still as the warp saw it. All keys of one launch are distinct.
 __device__ int32_t take_slot(const CacheView& cache, Scoring scoring, const Home& home, uint64_t key, uint32_t score,
-                             Way way) {
+                             uint32_t worth, Way way) {
   for (;;) {
     uint32_t lowest = way.rank;
     for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
       lowest = min(lowest, __shfl_xor_sync(kAllLanes, lowest, distance));
-    if (lowest == Way::kUnavailable || (lowest > 0 && !scoring.admits(score, lowest - 1))) return kNoSlot;
+    if (lowest == kUnavailable || (lowest > 0 && !scoring.admits(worth, lowest - 1))) return kNoSlot;
     const int victim = __ffs(static_cast<int>(__ballot_sync(kAllLanes, way.rank == lowest))) - 1;
     const int32_t slot = home.set * cache.ways + victim;
     bool won = false;
     if (way.lane == victim) {
       won = atomicCAS(&cache.all_slots[slot].pins, 0U, 1U) == 0;
       if (won) replace(cache, home, victim, key, score);
-      way.rank = Way::kUnavailable;
+      way.rank = kUnavailable;
     }
     if (__any_sync(kAllLanes, won)) return slot;
   }
 }
 
+/// Run by a whole warp. Raises the rank of each way whose row has a next use, and returns the distance to the key's.
+__device__ uint32_t rank_by_next_use(const CacheView& cache, const DeviceUses& upcoming, const Home& home, Way& way) {
+  const uint32_t* uses = upcoming.uses + int64_t{home.set} * cache.uses_per_set;
+  // With its mark cancelled by an exclusive or, a use is its distance; any other mark leaves it above kMaxWindow.
+  const uint32_t held_mark = uint32_t{cache.home(way.held).mark} << 16;
+  uint32_t of_held = kMaxWindow;
+  uint32_t of_key = kMaxWindow;
+  for (int32_t first = 0; first < cache.uses_per_set; first += kWarpSize) {
+    const uint32_t use = uses[first + way.lane];
+    const uint32_t relative = upcoming.tickets.is_live(use) ? (use & 0xffff0000U) | upcoming.tickets.distance(use) : 0;
+    of_key = min(of_key, relative ^ (uint32_t{home.mark} << 16));
+#pragma unroll
+    for (int source = 0; source < kWarpSize; ++source)
+      of_held = min(of_held, __shfl_sync(kAllLanes, relative, source) ^ held_mark);
+  }
+  if (way.rank != 0 && way.rank != kUnavailable) way.rank = worth_of(way.rank - 1, of_held) + 1;
+  for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
+    of_key = min(of_key, __shfl_xor_sync(kAllLanes, of_key, distance));
+  return of_key;
+}
+
 /// Run by a whole warp.
-__device__ int32_t admit(const CacheView& cache, Scoring scoring, uint64_t key, int lane) {
+__device__ int32_t admit(const CacheView& cache, Scoring scoring, const DeviceUses& upcoming, uint64_t key, int lane) {
   if (cache.sets == 0) return kNoSlot;
   const Home home = cache.home(key);
-  const Way way(cache, home, key, lane);
+  Way way(cache, home, key, lane);
   // Another batch can have brought the row in since this one's look-up.
   if (__any_sync(kAllLanes, way.holds_key)) return kNoSlot;
   const uint32_t score = __shfl_sync(kAllLanes, lane == 0 ? count_miss(cache, scoring, home) : 0, 0);
-  return take_slot(cache, scoring, home, key, score, way);
+  const uint32_t distance = upcoming.uses != nullptr ? rank_by_next_use(cache, upcoming, home, way) : kMaxWindow;
+  return take_slot(cache, scoring, home, key, score, worth_of(score, distance), way);
 }
 
-__global__ void FEATCACHE_KERNEL_BOUNDS admit_kernel(CacheView cache, Scoring scoring, DeviceBatch batch) {
+__global__ void FEATCACHE_KERNEL_BOUNDS admit_kernel(CacheView cache, Scoring scoring, DeviceUses upcoming,
+                                                     DeviceBatch batch) {
   const int lane = static_cast<int>(threadIdx.x) % kWarpSize;
   const int64_t misses = batch.summary->misses;
   for (int64_t miss = cuda::thread_index() / kWarpSize; miss < misses; miss += cuda::thread_count() / kWarpSize) {
     const bool outdated = batch.outdated != nullptr && batch.outdated[miss] != 0;
-    const int32_t slot = outdated ? kNoSlot : admit(cache, scoring, batch.miss_ids[miss], lane);
+    const int32_t slot = outdated ? kNoSlot : admit(cache, scoring, upcoming, batch.miss_ids[miss], lane);
     if (lane != 0) continue;
     const int32_t position = batch.miss_positions[miss];
     std::byte* target = slot != kNoSlot ? cache.row(slot) : batch.overflow[position];
     batch.slots[position] = slot;
     batch.addresses[position] = target;
     batch.miss_targets[miss] = target;
+  }
+}
+
+/// Each id looks for a use that is over, from a random place in its set's.
+__global__ void add_uses_kernel(CacheLayout cache, DeviceUses upcoming, IdSpan ids, int64_t count, int64_t ticket) {
+  for (int64_t i = cuda::thread_index(); i < count; i += cuda::thread_count()) {
+    const Home home = cache.home(ids[i]);
+    uint32_t* uses = upcoming.uses + int64_t{home.set} * cache.uses_per_set;
+    const uint32_t use = use_of(home, ticket);
+    auto at = static_cast<int32_t>(scale_to(mix(use), cache.uses_per_set));
+    for (int32_t tries = 0; tries < cache.uses_per_set; ++tries, at = at + 1 < cache.uses_per_set ? at + 1 : 0) {
+      const uint32_t seen = *static_cast<volatile uint32_t*>(uses + at);
+      if (seen == use || (!upcoming.tickets.is_live(seen) && atomicCAS(uses + at, seen, use) == seen)) break;
+    }
   }
 }
 
@@ -223,7 +260,7 @@ __device__ int32_t move_row(const CacheView& cache, uint64_t key, int32_t old_sl
   constexpr Scoring kAlwaysAdmits{false, 0};
   const Home home = cache.home(key);
   const uint32_t score = cache.all_slots[old_slot].score;
-  const int32_t slot = take_slot(cache, kAlwaysAdmits, home, key, score, Way(cache, home, key, lane));
+  const int32_t slot = take_slot(cache, kAlwaysAdmits, home, key, score, score, Way(cache, home, key, lane));
   if (lane == 0) {
     static_cast<volatile uint8_t*>(cache.tags(home.set))[old_slot - home.set * cache.ways] = kEmptyTag;
     if (slot == kNoSlot && cache.counters_per_set > 0)
@@ -264,8 +301,14 @@ void look_up_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& ba
   cuda::launch(look_up_kernel, batch.count, stream, cache, scoring, batch, total_misses);
 }
 
-void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t max_misses, Stream stream) {
-  cuda::launch(admit_kernel, max_misses * kWarpSize, stream, cache, scoring, batch);
+void add_uses_cuda(const CacheLayout& cache, const DeviceUses& upcoming, const IdSpan& ids, int64_t count,
+                   int64_t ticket, Stream stream) {
+  cuda::launch(add_uses_kernel, count, stream, cache, upcoming, ids, count, ticket);
+}
+
+void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceUses& upcoming, const DeviceBatch& batch,
+                int64_t max_misses, Stream stream) {
+  cuda::launch(admit_kernel, max_misses * kWarpSize, stream, cache, scoring, upcoming, batch);
 }
 
 void finish_batch_cuda(const CacheView& cache, const DeviceBatch& batch, bool unpin, Stream stream) {

@@ -8,8 +8,6 @@
 
 namespace featcache {
 
-/// One lane of a warp per slot of a set.
-inline constexpr int32_t kDeviceWays = 32;
 /// Positions in a batch are int32, and the table that finds repeats has up to four entries for each.
 inline constexpr int64_t kMaxDeviceBatch = int64_t{1} << 29;
 
@@ -58,6 +56,17 @@ struct DeviceUpdate {
   std::byte** targets;
 };
 
+/// What a cache knows of the batches to come, in device memory.
+struct DeviceUses {
+  /// `uses_per_set` for each set, in no order. Null if no batch is to come.
+  uint32_t* uses = nullptr;
+  Tickets tickets = {};
+};
+
+/// Notes that the batch with this ticket will ask for the ids. Uses for which their set has no room are left out.
+void add_uses_cuda(const CacheLayout& cache, const DeviceUses& upcoming, const IdSpan& ids, int64_t count,
+                   int64_t ticket, Stream stream);
+
 /// Pins the hits and sets their addresses, lists the distinct misses and adds their number to `*total_misses`, and
 /// gives bad ids a row of zeros.
 void look_up_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t* total_misses,
@@ -66,7 +75,8 @@ void look_up_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& ba
 /// Gives each miss a target: a pinned slot if the policy admits it and it is not outdated, otherwise its place in the
 /// overflow. The slots count as cached from here on, so the copy of the rows must be queued before any other look-up.
 /// `max_misses` sizes the grid.
-void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t max_misses, Stream stream);
+void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceUses& upcoming, const DeviceBatch& batch,
+                int64_t max_misses, Stream stream);
 
 /// Sets the addresses of repeated misses. With `unpin`, it also does what `unpin_cuda` does.
 void finish_batch_cuda(const CacheView& cache, const DeviceBatch& batch, bool unpin, Stream stream);

@@ -5,10 +5,11 @@
 #include "core/pages.h"
 #include "core/rows.h"
 #include "core/threads.h"
+#include "core/trace.h"
 #include "featcache/tiers.h"
 #include "store/host_tier.h"
-#include "store/slot_search.h"
 #include "store/slot_table.h"
+#include "store/sweep_planner.h"
 
 namespace featcache {
 namespace {
@@ -18,17 +19,17 @@ struct Resolved {
   /// Set while the slots are pinned. It is let go before anyone hears of the batch's end, so that dropping the cache
   /// after that frees its memory at once.
   std::shared_ptr<SlotTable> table;
-  Array slots;
+  Array pinned;
   Array addresses;
   Array overflow;
 
-  void release() { std::exchange(table, nullptr)->release(slots); }
+  void release() { std::exchange(table, nullptr)->release(pinned); }
 
   std::exception_ptr gather_and_release(const RowMap& out) {
     const RowCopy copy{.from = RowMap::listed(addresses.data()),
                        .to = out,
                        .count = addresses.size(),
-                       .row_bytes = table->view().row_bytes};
+                       .row_bytes = table->layout().row_bytes};
     std::exception_ptr error = error_of([&] { copy_rows(copy); });
     release();
     return error;
@@ -36,8 +37,8 @@ struct Resolved {
 
   RowLease into_lease(const TableShape& shape) {
     return detail::LeaseState::make({shape.row_shape, shape.dtype, addresses, overflow},
-                                    [owner = std::move(table), pinned = slots](std::vector<cuda::Event> events) {
-                                      owner->release(pinned, std::move(events));
+                                    [owner = std::move(table), rows = pinned](std::vector<cuda::Event> events) {
+                                      owner->release(rows, std::move(events));
                                     });
   }
 };
@@ -46,10 +47,12 @@ using ResolvedCompletion = std::function<void(const std::shared_ptr<Resolved>&, 
 
 class HostCacheTier final : private UpdateListener, public HostTier {
  public:
-  HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, Policy policy, Placement where)
+  HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, const HostCacheOptions& options,
+                Placement where)
       : HostTier(*fallback, where, *this),
         fallback_(fallback),
-        slots_(make_process_bound<SlotTable>(layout, policy, where)) {}
+        slots_(make_process_bound<SlotTable>(layout, options.policy, where)),
+        planner_({num_rows(), row_bytes(), options.sweeps ? fallback->merge_gap_bytes() : 0, layout.slots()}) {}
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
@@ -68,6 +71,12 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 
   [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return fallback_->is_best_fetched_alone(id); }
 
+  [[nodiscard]] CacheRole cache_role() const override {
+    return {fallback_.get(), slots_->layout().slots(), slots_->layout().window_ids()};
+  }
+
+  void arrive(const AnnouncementToken& token) override { slots_->arrive(token); }
+
   [[nodiscard]] Stats stats() const override {
     Stats stats = fallback_->stats();
     TierStats own;
@@ -75,8 +84,10 @@ class HostCacheTier final : private UpdateListener, public HostTier {
     own.placement = placement();
     own.hits = hits_;
     own.misses = misses_;
-    own.capacity_rows = slots_->view().slots();
-    own.capacity_bytes = slots_->view().total_bytes();
+    own.capacity_rows = slots_->layout().slots();
+    own.capacity_bytes = slots_->layout().total_bytes();
+    own.lookahead_ids = slots_->layout().window_ids();
+    own.swept_rows = swept_rows_;
     stats.tiers.insert(stats.tiers.begin(), own);
     return stats;
   }
@@ -95,17 +106,43 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 
   void require_own_process() const override { mark_.require_own("HostCache"); }
 
+  void expect(const AnnouncementToken& token, const Array& ids) override {
+    slots_->announce(token, ids);
+    sweep();
+  }
+
+  [[nodiscard]] int64_t own_announced_ids() override { return slots_->announced_ids(); }
+  [[nodiscard]] Array own_cached_ids() override { return slots_->cached_ids(); }
+
+  /// Starts to fetch the misses of as many announced batches as the planner allows. Like any fetch it pins its rows, so
+  /// an update that overtakes it retires them. After a failure the batches fetch those rows themselves.
+  void sweep() noexcept {
+    error_of([this] {
+      while (const std::shared_ptr<Claim> claim = slots_->claim_ahead(planner_.budget_rows(), fetch_alone_)) {
+        swept_rows_ += claim->misses.size();
+        const Completion fetched = [table = slots_, claim](const std::exception_ptr& error) {
+          table->filled(claim, error, {});
+          table->release(claim->rows);
+        };
+        const auto target = [&](int64_t position) { return slots_->address(elements<int32_t>(claim->rows)[position]); };
+        if (const std::exception_ptr error =
+                error_of([&] { fetch_misses(*claim, &HostTier::fetch_ahead, target, fetched); }))
+          fetched(error);
+      }
+    });
+  }
+
   void updated(const Update& update) override {
     const Array targets = make_records<std::byte*>(update.size());
     auto** addresses = elements<std::byte*>(targets);
     std::fill_n(addresses, update.size(), nullptr);
-    const std::shared_ptr<Claim> claim = slots_->claim_for_update(update.ids.values<int64_t>());
-    for (const int64_t i : claim->misses) addresses[i] = slots_->view().row(elements<int32_t>(claim->slots)[i]);
+    const std::shared_ptr<Claim> claim = slots_->claim_for_update(update.ids);
+    for (const int64_t i : claim->misses) addresses[i] = slots_->address(elements<int32_t>(claim->rows)[i]);
     const std::exception_ptr error = error_of([&] {
       if (!claim->misses.empty()) copy_rows(update.copy_to(RowMap::listed(addresses)));
     });
     slots_->filled(claim, error, {});
-    slots_->release(claim->slots);
+    slots_->release(claim->rows);
   }
 
   void distrust_all() noexcept override { slots_->clear(); }
@@ -114,54 +151,78 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
     const auto rows = std::make_shared<Resolved>();
     rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
+    const TraceSpan span("look up on the host");
     const std::shared_ptr<Claim> claim =
-        slots_->claim(ids.values<int64_t>(), [this](int64_t id) { return is_best_fetched_alone(id); });
+        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_);
     rows->table = slots_;
-    rows->slots = claim->slots;
-    misses_ += std::ssize(claim->misses);
-    hits_ += ids.size() - std::ssize(claim->misses);
+    rows->pinned = claim->rows;
+    const int64_t misses = claim->misses.size() + claim->swept;
+    misses_ += misses;
+    hits_ += ids.size() - misses;
+    const int64_t unready = ++*unready_;
 
-    const Completion fetched = [claim, rows, done = std::move(done)](const std::exception_ptr& fetch_error) {
-      rows->table->filled(claim, fetch_error, [rows, done](const std::exception_ptr& error) {
+    const Completion fetched = [claim, rows, count = unready_,
+                                done = std::move(done)](const std::exception_ptr& fetch_error) {
+      rows->table->filled(claim, fetch_error, [rows, count, done](const std::exception_ptr& error) {
+        --*count;
         if (error) rows->release();
         done(rows, error);
       });
     };
     const std::exception_ptr error = error_of([&] {
       assign_addresses(*claim, out, *rows);
-      if (!claim->misses.empty()) fetch_misses(ids, *claim, *rows, fetched);
+      if (claim->foreseen) {
+        planner_.note_batch(ids.size(), misses, unready);
+        sweep();
+      }
+      fetch_misses(
+          *claim, &HostTier::fetch, [&](int64_t position) { return elements<std::byte*>(rows->addresses)[position]; },
+          fetched);
     });
-    if (error || claim->misses.empty()) fetched(error);
+    if (error) fetched(error);
   }
 
   void assign_addresses(const Claim& claim, const RowMap* out, Resolved& rows) const {
-    const std::span<const int32_t> slots = claim.slots.values<int32_t>();
+    const std::span<const int32_t> pinned = claim.rows.values<int32_t>();
     auto** addresses = elements<std::byte*>(rows.addresses);
-    if (out == nullptr) rows.overflow = empty_rows(std::ranges::count(slots, kNoSlot), placement());
+    if (out == nullptr) rows.overflow = empty_rows(std::ranges::count(pinned, kNoSlot), placement());
     const RowMap overflow = out != nullptr ? *out : rows_of(rows.overflow);
-    const CacheView& cache = slots_->view();
-    for (int64_t i = 0, overflowed = 0; i < std::ssize(slots); ++i) {
-      addresses[i] = slots[i] != kNoSlot ? cache.row(slots[i]) : overflow[out != nullptr ? i : overflowed++];
+    const SlotTable& table = *slots_;
+    for (int64_t i = 0, overflowed = 0; i < std::ssize(pinned); ++i) {
+      addresses[i] = pinned[i] != kNoSlot ? table.address(pinned[i]) : overflow[out != nullptr ? i : overflowed++];
     }
   }
 
-  void fetch_misses(const Array& ids, const Claim& claim, const Resolved& rows, const Completion& done) {
-    const int64_t count = std::ssize(claim.misses);
+  /// `target` gives the address for a position.
+  template <class Target>
+  void fetch_misses(const Claim& claim, decltype(&HostTier::fetch) fetch, const Target& target,
+                    const Completion& done) {
+    const int64_t count = claim.misses.size();
+    if (count == 0) return done(nullptr);
     const Array missed = Array::empty({count}, kInt64);
     const Array targets = make_records<std::byte*>(count);
     for (int64_t i = 0; i < count; ++i) {
-      elements<int64_t>(missed)[i] = elements<int64_t>(ids)[claim.misses[i]];
-      elements<std::byte*>(targets)[i] = elements<std::byte*>(rows.addresses)[claim.misses[i]];
+      elements<int64_t>(missed)[i] = elements<int64_t>(claim.ids)[claim.misses[i]];
+      elements<std::byte*>(targets)[i] = target(claim.misses[i]);
     }
-    fallback_->fetch(missed, RowMap::listed(targets.data()),
-                     [targets, done](const std::exception_ptr& error) { done(error); });
+    // The disk's thread must not wait for a look-up, or its queue would run dry.
+    (*fallback_.*fetch)(
+        missed, RowMap::listed(targets.data()),
+        [targets, done, table = slots_.get(), &workers = cpu_workers()](const std::exception_ptr& error) {
+          if (!table->is_busy() || error_of([&] { workers.post([done, error] { done(error); }); })) done(error);
+        });
   }
 
   ProcessMark mark_;
   std::shared_ptr<HostTier> fallback_;
   std::shared_ptr<SlotTable> slots_;
+  SweepPlanner planner_;
+  SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return is_best_fetched_alone(id); };
+  /// Batches that are waiting for rows. Their completions may outlive the tier.
+  std::shared_ptr<std::atomic<int64_t>> unready_ = std::make_shared<std::atomic<int64_t>>(0);
   std::atomic<int64_t> hits_ = 0;
   std::atomic<int64_t> misses_ = 0;
+  std::atomic<int64_t> swept_rows_ = 0;
 };
 
 }  // namespace
@@ -169,10 +230,10 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                            const HostCacheOptions& options) {
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
-  const CacheLayout layout = plan_cache(*source, capacity, kHostWays, options.policy);
+  const CacheLayout layout = plan_cache(*source, capacity, kHostWays, options.policy, options.lookahead);
   require_host_memory(layout.total_bytes(), "make a host cache of");
   const bool pinned = options.pinned && cuda::device_count() > 0;
-  return make_tier<HostCacheTier>(IfInherited::kAbandon, source, layout, options.policy,
+  return make_tier<HostCacheTier>(IfInherited::kAbandon, source, layout, options,
                                   pinned ? Placement::pinned() : Placement::cpu());
 }
 

@@ -82,10 +82,10 @@ void HostTier::fetch_now(const Array& ids, const RowMap& out) {
   await([&](Completion done) { fetch(ids, out, std::move(done)); });
 }
 
-CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy) {
+CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead) {
   const TableShape& table = fallback.table();
-  return CacheLayout::plan(capacity.bytes(table.bytes()), {table.num_rows, fallback.row_bytes(), table.updatable()},
-                           max_ways, policy);
+  return CacheLayout::plan(capacity.bytes(table.bytes()),
+                           {table.num_rows, fallback.row_bytes(), table.updatable(), lookahead}, max_ways, policy);
 }
 
 }  // namespace featcache

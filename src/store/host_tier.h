@@ -29,11 +29,17 @@ class HostTier : public Tier {
 
   /// Row ids[i] goes to out[i]. The map is used until `done` is called, which should own what it refers to.
   virtual void fetch(const Array& ids, const RowMap& out, Completion done) = 0;
+  /// The same for rows that nobody waits for yet.
+  virtual void fetch_ahead(const Array& ids, const RowMap& out, Completion done) { fetch(ids, out, std::move(done)); }
   /// The lease lies in `where`, which is pageable or pinned memory, or else in pinned memory.
   virtual void lease(const Array& ids, Placement where, LeaseCompletion done);
   /// Whether a cache should fetch the row again, and not wait for another batch that is fetching it. That batch may
   /// take far longer than the row does, or fail for a key that is missing.
   [[nodiscard]] virtual bool is_best_fetched_alone(int64_t /*id*/) const { return false; }
+  /// Rows at most this far apart share a read. With 0, nothing is gained by fetching many batches at once.
+  [[nodiscard]] virtual int64_t merge_gap_bytes() const { return 0; }
+  /// The next `fetch` or `lease` is for what the cache above lacks of that announced batch.
+  virtual void arrive(const AnnouncementToken& /*token*/) {}
   /// Evenly spaced rows that a device can read in place, with the null pointer as their base if there are none.
   [[nodiscard]] virtual RowMap pinned_rows() const { return {}; }
   /// Calls `queue`, which queues work that reads the `pinned_rows` and returns its end. Updates wait for that work.
@@ -50,6 +56,6 @@ class HostTier : public Tier {
 };
 
 /// The layout of a cache over `fallback`.
-CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy);
+CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead);
 
 }  // namespace featcache

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <span>
+
 #include "store/cache_layout.h"
 
 namespace featcache {
 
-/// One 16-byte compare covers a set's tags.
-inline constexpr int32_t kHostWays = 16;
+/// Writes the home of each key, and the slot that holds it or kNoSlot. With `guests` that may be in its second set.
+void find_slots(const CacheView& cache, bool guests, const int64_t* keys, int64_t count, Home* homes, int32_t* slots);
 
-/// slots[i] becomes the slot that holds keys[i], whose home is homes[i], or kNoSlot.
-void find_slots(const CacheView& cache, const int64_t* keys, const Home* homes, int64_t count, int32_t* slots);
+/// The distance from ticket `first` to the nearest of the uses that has the mark, or kMaxWindow. Their number is a
+/// multiple of kHostWays.
+uint32_t find_next_use(std::span<const uint32_t> uses, uint16_t first, uint16_t mark);
 
 }  // namespace featcache

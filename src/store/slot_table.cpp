@@ -3,198 +3,318 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/arrays.h"
 #include "core/buffer.h"
+#include "core/ids.h"
+#include "core/threads.h"
 #include "store/slot_search.h"
 
 namespace featcache {
 namespace {
 
-/// The top bit of a slot's pins: its row has not arrived yet.
-constexpr uint32_t kFilling = uint32_t{1} << 31;
-/// In Claim::slots while it is made: the row has a slot that this claim cannot use, and is fetched again.
+/// In Claim::rows while it is made: the key has a slot that this claim cannot use, and is fetched again.
 constexpr int32_t kUnshared = -2;
+constexpr int64_t kAhead = 8;
+/// A lease's spares replace its overflow. A read's are extra, so they must fit a loader's fixed allowance.
+constexpr int64_t kMaxSpareBytesForReads = int64_t{12} << 20;
 
-std::shared_ptr<Claim> make_claim(int64_t count) {
-  auto claim = std::make_shared<Claim>();
-  claim->slots = Array::empty({count}, kInt32);
-  claim->misses.reserve(count);
-  return claim;
+Array widened(const Array& ids) {
+  return checked_ids(ids, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
 }
 
 }  // namespace
 
+/// The homes of a batch's ids.
+class SlotTable::Homes {
+ public:
+  /// The ids are packed int64.
+  explicit Homes(const Array& ids)
+      : ids_(ids.values<int64_t>()), storage_(make_records<Home>(ids.size())), homes_(elements<Home>(storage_)) {}
+
+  /// Works them out, and writes each id's slot or kNoSlot.
+  void find(const SlotTable& table, int32_t* slots) const {
+    parallel_for(std::ssize(ids_), 4096, [&](int64_t begin, int64_t end) {
+      find_slots(table.view_, table.slots_.has_guests(), ids_.data() + begin, end - begin, homes_ + begin,
+                 slots + begin);
+    });
+  }
+  const Home& operator[](int64_t position) const { return homes_[position]; }
+
+ private:
+  std::span<const int64_t> ids_;
+  Array storage_;
+  Home* homes_;
+};
+
 SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
     : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
-      rows_(allocate_exact(layout.slots() * layout.row_bytes, where)),
-      view_(layout, metadata_.get(), rows_.get()),
-      ageing_(policy, layout.slots()) {
+      view_(layout, metadata_.get(), nullptr),
+      pool_(layout, where),
+      slots_(view_, pool_, policy),
+      window_(layout.window_ids()) {
   std::memset(metadata_.get(), 0, layout.metadata_bytes());
+  for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
 }
 
-Array SlotTable::homes_of(std::span<const int64_t> ids) const {
-  Array storage = make_records<Home>(std::ssize(ids));
-  std::ranges::transform(ids, elements<Home>(storage), [this](int64_t id) { return view_.home(id); });
-  return storage;
-}
-
-std::shared_ptr<Claim> SlotTable::claim(std::span<const int64_t> ids, const std::function<bool(int64_t)>& fetch_alone) {
-  constexpr int64_t kAhead = 8;
-  const int64_t count = std::ssize(ids);
+std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone) {
+  const int64_t count = ids.size();
   // All memory is taken first, so that nothing throws while slots are half claimed.
-  std::shared_ptr<Claim> claim = make_claim(count);
-  auto* slots = elements<int32_t>(claim->slots);
+  auto claim = std::make_shared<Claim>(ids);
+  auto* rows = elements<int32_t>(claim->rows);
   if (view_.sets == 0) {
-    std::fill_n(slots, count, kNoSlot);
+    std::fill_n(rows, count, kNoSlot);
     for (int64_t i = 0; i < count; ++i) claim->misses.push_back(i);
     return claim;
   }
-  claim->awaited.reserve(count);
   std::list<Waiter> waiter(1, {claim, nullptr, nullptr});
-  const Array home_storage = homes_of(ids);
-  const Home* homes = elements<Home>(home_storage);
-  const std::vector<Array> released = released_.take_finished();
+  const Homes homes(ids);
+  unpin_released();
+  provide_spares(ids, purpose);
 
   const std::lock_guard lock(mutex_);
-  for (const Array& earlier : released) unpin(earlier);
-  if (ageing_.start_batch(count)) halve_scores();
-  find_slots(view_, ids.data(), homes, count, slots);
+  claim->foreseen = !window_.arrive(ids).expired() || std::exchange(arrived_, false);
+  advance_window();
+  homes.find(*this, rows);
+  if (slots_.ageing().start_batch(count)) halve_scores();
   // Hits come first, so that no miss evicts a row that this batch needs.
-  for (int64_t i = 0; i < count; ++i) {
-    if (slots[i] == kNoSlot) continue;
-    const bool unshared = (view_.all_slots[slots[i]].pins & kFilling) != 0 && fetch_alone(ids[i]);
-    if (unshared || !pin(slots[i], *claim)) slots[i] = kUnshared;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    if (i + kAhead < count && slots[i + kAhead] == kNoSlot) {
-      const Home& ahead = homes[i + kAhead];
-      for (int way = 0; way < view_.ways; way += 4) __builtin_prefetch(view_.all_slots + ahead.set * view_.ways + way);
-      __builtin_prefetch(view_.counter(ahead));
-    }
-    if (slots[i] == kNoSlot) {
-      slots[i] = place(ids[i], homes[i], i, *claim);
-    } else if (slots[i] == kUnshared) {
-      slots[i] = kNoSlot;
-      claim->misses.push_back(i);
-    }
-  }
+  pin_hits(homes, fetch_alone, *claim);
+  place_misses(homes, purpose, *claim);
   if (!claim->awaited.empty()) waiters_.splice(waiters_.end(), waiter);
   return claim;
 }
 
-bool SlotTable::pin(int32_t slot, Claim& claim) {
-  Slot& held = view_.all_slots[slot];
-  if ((held.pins & ~kFilling) == ~kFilling) return false;
-  ++held.pins;
-  const Scoring scoring = ageing_.scoring();
-  held.score = scoring.by_frequency ? std::min(held.score + 1, kMaxScore) : scoring.now;
-  if ((held.pins & kFilling) != 0) claim.awaited.push_back(slot);
-  return true;
+inline bool SlotTable::is_for_a_later_batch(uint32_t state) const {
+  const uint32_t ticket = (state & RowPool::kTicket) >> RowPool::kTicketShift;
+  return ticket != 0 && window_.tickets().live[ticket - 1] != 0;
 }
 
-inline SlotTable::SetSurvey SlotTable::survey(uint64_t key, const Home& home) const {
-  const uint8_t* tags = view_.tags(home.set);
-  const int32_t first = home.set * view_.ways;
-  const Slot* ways = view_.all_slots + first;
-  // The score in the high bits and the way in the low ones, so that one minimum finds the victim. Empty slots score 0.
-  constexpr uint64_t kNone = ~uint64_t{0};
-  uint64_t lowest = kNone;
-  for (int way = 0; way < view_.ways; ++way) {
-    if (ways[way].key == key && tags[way] != kEmptyTag) return {.own_slot = first + way};
-    const uint64_t rank = uint64_t{ways[way].score} << 16 | uint64_t{tags[way] != kEmptyTag} << 8 | way;
-    lowest = std::min(lowest, ways[way].pins == 0 ? rank : kNone);
+inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim) {
+  const int32_t row = view_.all_slots[slot].row;
+  uint32_t& state = pool_.state(row);
+  if ((state & RowPool::kPins) == RowPool::kPins) return kNoSlot;
+  claim.swept += (state & RowPool::kSwept) != 0 ? 1 : 0;
+  state = (state + 1) & ~RowPool::kSwept;
+  if ((state & RowPool::kFilling) != 0) claim.awaited.push_back(row);
+  slots_.note_hit(slot, home);
+  return row;
+}
+
+void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim) {
+  const int64_t count = claim.ids.size();
+  auto* rows = elements<int32_t>(claim.rows);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + 2 * kAhead < count) {
+      prefetch(view_.all_slots + std::max(rows[i + 2 * kAhead], 0));
+      prefetch(&slots_.state_of(std::max(rows[i + kAhead], 0)));
+      if (slots_.is_foreseeing() && rows[i + kAhead] >= 0) slots_.prefetch_next_use(homes[i + kAhead]);
+    }
+    const int32_t slot = rows[i];
+    if (slot == kNoSlot) continue;
+    const uint32_t state = slots_.state_of(slot);
+    const bool unshared = (state & RowPool::kFilling) != 0 &&
+                          (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
+    if (unshared) slots_.note_hit(slot, homes[i]);
+    if (unshared || (rows[i] = pin(slot, homes[i], claim)) == kNoSlot) rows[i] = kUnshared;
   }
-  return {.victim = lowest == kNone ? kNoSlot : first + static_cast<int32_t>(lowest & 0xff)};
 }
 
-inline void SlotTable::occupy(int32_t slot, uint64_t key, const Home& home, uint32_t score) {
-  Slot& victim = view_.all_slots[slot];
-  uint8_t& tag = view_.tags(home.set)[slot - home.set * view_.ways];
-  if (view_.counters_per_set > 0) {
-    *view_.counter(home) = 0;
-    if (tag != kEmptyTag) *view_.counter(view_.home(victim.key)) = std::min(victim.score, kMaxCount);
-  }
-  victim = {key, score, kFilling | 1};
-  tag = home.tag;
-}
-
-void SlotTable::retire(int32_t slot) {
-  tag_of(slot) = kEmptyTag;
-  view_.all_slots[slot].score = 0;
-}
-
-int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
-  const auto [own_slot, victim] = survey(key, home);
-  if (own_slot != kNoSlot && pin(own_slot, claim)) return own_slot;  // An earlier position brought it in.
+inline int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
+  const int32_t own_slot = slots_.slot_of(key, home);  // An earlier position may have brought it in.
+  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim) : kNoSlot; row != kNoSlot) return row;
   claim.misses.push_back(position);
   if (own_slot != kNoSlot) return kNoSlot;
-
-  const Scoring scoring = ageing_.scoring();
-  uint32_t score = scoring.by_frequency ? 1 : scoring.now;
-  if (view_.counters_per_set > 0) *view_.counter(home) = score = std::min(*view_.counter(home) + 1U, kMaxCount);
-  if (victim == kNoSlot) return kNoSlot;
-  const bool occupied = view_.tags(home.set)[victim - home.set * view_.ways] != kEmptyTag;
-  if (occupied && !scoring.admits(score, view_.all_slots[victim].score)) return kNoSlot;
-  occupy(victim, key, home, score);
-  return victim;
+  const uint32_t score = slots_.note_miss(home);
+  const uint32_t distance = slots_.next_use(home);
+  return slots_.admit({key, home, score, distance, worth_of(score, distance)});
 }
 
-std::shared_ptr<Claim> SlotTable::claim_for_update(std::span<const int64_t> ids) {
-  const int64_t count = view_.sets > 0 ? std::ssize(ids) : 0;
-  std::shared_ptr<Claim> claim = make_claim(count);
-  auto* slots = elements<int32_t>(claim->slots);
+void SlotTable::place_misses(const Homes& homes, Purpose purpose, Claim& claim) {
+  const int64_t count = claim.ids.size();
+  const int64_t* keys = elements<int64_t>(claim.ids);
+  auto* rows = elements<int32_t>(claim.rows);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + kAhead < count && rows[i + kAhead] == kNoSlot) {
+      slots_.prefetch_next_use(homes[i + kAhead]);
+      slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
+    }
+    if (rows[i] >= 0) continue;
+    if (rows[i] == kUnshared) claim.misses.push_back(i);
+    rows[i] = rows[i] == kUnshared ? kNoSlot : place(keys[i], homes[i], i, claim);
+    // Then the spares are all the memory that announced batches need, however many of their rows are admitted.
+    if (rows[i] == kNoSlot && purpose == Purpose::kLease && pool_.has_spare())
+      rows[i] = pool_.take_spare(RowPool::kFilling | 1);
+  }
+}
+
+std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
+  auto claim = std::make_shared<Claim>(view_.sets > 0 ? ids : slice(ids, 0, 0));
+  const int64_t count = claim->ids.size();
+  auto* rows = elements<int32_t>(claim->rows);
   if (count == 0) return claim;
-  std::vector<int64_t> moving;
-  moving.reserve(count);
-  const Array home_storage = homes_of(ids);
-  const Home* homes = elements<Home>(home_storage);
-  const std::vector<Array> released = released_.take_finished();
+  PooledList<int64_t> moving(count);
+  const Homes homes(ids);
+  unpin_released();
 
   const std::lock_guard lock(mutex_);
-  for (const Array& earlier : released) unpin(earlier);
-  find_slots(view_, ids.data(), homes, count, slots);
+  homes.find(*this, rows);
   // Rows that stay where they are come first, so that none of them is evicted by one that moves.
   for (int64_t i = 0; i < count; ++i) {
-    if (slots[i] == kNoSlot) continue;
-    uint32_t& pins = view_.all_slots[slots[i]].pins;
-    (pins == 0 ? claim->misses : moving).push_back(i);
-    if (pins == 0) pins = kFilling | 1;
+    if (rows[i] == kNoSlot) continue;
+    if (uint32_t& state = slots_.state_of(rows[i]); (state & RowPool::kPins) == 0) {
+      state |= RowPool::kFilling | 1;
+      rows[i] = view_.all_slots[rows[i]].row;
+      claim->misses.push_back(i);
+    } else {
+      moving.push_back(i);
+    }
   }
   for (const int64_t i : moving) {
-    const uint32_t score = view_.all_slots[slots[i]].score;
-    retire(slots[i]);
-    slots[i] = survey(ids[i], homes[i]).victim;
-    if (slots[i] != kNoSlot) {
-      occupy(slots[i], ids[i], homes[i], score);
-      claim->misses.push_back(i);
-    } else if (view_.counters_per_set > 0) {
-      *view_.counter(homes[i]) = std::min(score, kMaxCount);
-    }
+    const auto key = static_cast<uint64_t>(elements<int64_t>(ids)[i]);
+    // With spares, one that moved before it may have taken its slot.
+    const int32_t old_slot = slots_.slot_of(key, homes[i]);
+    rows[i] = kNoSlot;
+    if (old_slot == kNoSlot) continue;
+    const uint32_t score = view_.all_slots[old_slot].score;
+    slots_.retire(old_slot);
+    rows[i] = slots_.admit({key, homes[i], score, slots_.next_use(homes[i]), kUnavailable});
+    if (rows[i] != kNoSlot) claim->misses.push_back(i);
   }
   return claim;
 }
 
+/// A sweep starts when half of the budget is free, and takes all of that. So its rows share their reads even when the
+/// disk has time to serve each batch by itself.
+Window::Batch* SlotTable::next_to_sweep(int64_t budget_rows) {
+  int64_t waiting = 0;
+  int64_t last = 0;
+  for (Window::Batch& batch : window_.batches()) {
+    if (batch.swept_rows >= 0) {
+      waiting += last = batch.swept_rows;
+      continue;
+    }
+    sweeping_ = budget_rows > 0 && (sweeping_ ? waiting + last / 2 < budget_rows : 2 * waiting <= budget_rows);
+    return sweeping_ && batch.ticket >= 0 ? &batch : nullptr;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAlone& fetch_alone) {
+  const std::lock_guard lock(mutex_);
+  advance_window();
+  Window::Batch* batch = next_to_sweep(budget_rows);
+  if (batch == nullptr) return nullptr;
+  batch->swept_rows = 0;
+  const Array ids = widened(std::exchange(batch->ids, {}));
+  const int64_t* keys = elements<int64_t>(ids);
+  auto claim = std::make_shared<Claim>(ids);
+  auto* rows = elements<int32_t>(claim->rows);
+  const Homes homes(ids);
+  homes.find(*this, rows);
+
+  const uint32_t due = window_.tickets().distance(batch->ticket);
+  const auto swept = static_cast<uint32_t>(RowPool::kSwept | (batch->ticket % kMaxWindow + 1) << RowPool::kTicketShift);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    if (rows[i] != kNoSlot) slots_.keep_until(rows[i], due);
+  }
+  for (int64_t i = 0, count = ids.size(); i < count; ++i) {
+    if (i + kAhead < count && rows[i + kAhead] == kNoSlot)
+      slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
+    const auto key = static_cast<uint64_t>(keys[i]);
+    if (std::exchange(rows[i], kNoSlot) != kNoSlot || slots_.slot_of(key, homes[i]) != kNoSlot || fetch_alone(keys[i]))
+      continue;
+    // Without its score in its worth, it takes no slot from a row of the same batch.
+    rows[i] = slots_.admit({key, homes[i], slots_.uncached_score(homes[i]), due, worth_of(0, due)});
+    if (rows[i] == kNoSlot) continue;
+    pool_.state(rows[i]) |= swept;
+    claim->misses.push_back(i);
+  }
+  batch->swept_rows = claim->misses.size();
+  return claim;
+}
+
+void SlotTable::provide_spares(const Array& ids, Purpose purpose) {
+  std::unique_lock lock(mutex_);
+  if (!arrived_ && !window_.expects(ids)) return;
+  int64_t rows = std::min(ids.size() - pool_.spares(), pool_.room());
+  if (purpose == Purpose::kRead)
+    rows = std::min(rows, (kMaxSpareBytesForReads - pool_.added_bytes()) / view_.row_bytes);
+  if (rows <= 0) return;
+  lock.unlock();
+  // Without them the cache only evicts less well.
+  error_of([&] {
+    RowPool::Spares spares = pool_.allocate_spares(rows);
+    lock.lock();
+    pool_.add(std::move(spares));
+  });
+}
+
+void SlotTable::note_uses(const Window::Batch& batch) {
+  const Array ids = widened(batch.ids);
+  const Array found = Array::empty({batch.count}, kInt32);
+  const int32_t* slots = elements<int32_t>(found);
+  const Homes homes(ids);
+  homes.find(*this, elements<int32_t>(found));
+  slots_.follow(window_);
+  for (int64_t i = 0; i < batch.count; ++i) {
+    if (i + 2 * kAhead < batch.count) slots_.prefetch_for_note(homes[i + 2 * kAhead], slots[i + 2 * kAhead]);
+    slots_.note_use(homes[i], slots[i], batch.ticket);
+  }
+}
+
+void SlotTable::advance_window() noexcept {
+  // Without memory a hint is lost, and nothing else.
+  error_of([this] { window_.advance([this](const Window::Batch& batch) { note_uses(batch); }); });
+  slots_.follow(window_);
+}
+
+void SlotTable::announce(const AnnouncementToken& token, const Array& ids) {
+  const std::lock_guard lock(mutex_);
+  slots_.prepare_for_announcements();
+  window_.add(token, ids);
+  advance_window();
+}
+
+void SlotTable::arrive(const AnnouncementToken& token) {
+  const std::lock_guard lock(mutex_);
+  window_.arrive(token);
+  advance_window();
+  arrived_ = true;
+}
+
+int64_t SlotTable::announced_ids() {
+  const std::lock_guard lock(mutex_);
+  advance_window();
+  return window_.announced_ids();
+}
+
+Array SlotTable::cached_ids() {
+  const std::lock_guard lock(mutex_);
+  return keys_by_score(view_);
+}
+
 void SlotTable::clear() noexcept {
   const std::lock_guard lock(mutex_);
-  for (int32_t slot = 0; slot < view_.slots(); ++slot) retire(slot);
+  for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
 }
 
 void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready) {
   std::list<Waiter> finished;
   {
     const std::lock_guard lock(mutex_);
-    const int32_t* slots = elements<int32_t>(claim->slots);
     for (const int64_t position : claim->misses) {
-      const int32_t slot = slots[position];
-      if (slot == kNoSlot) continue;
-      view_.all_slots[slot].pins &= ~kFilling;
-      if (error) retire(slot);
+      const int32_t row = elements<int32_t>(claim->rows)[position];
+      if (row == kNoSlot) continue;
+      pool_.state(row) &= ~(RowPool::kFilling | RowPool::kTicket);
+      if (!error) continue;
+      const int64_t key = elements<int64_t>(claim->ids)[position];
+      if (const int32_t slot = slots_.slot_of(key, view_.home(key));
+          slot != kNoSlot && view_.all_slots[slot].row == row)
+        slots_.retire(slot);
     }
     for (auto next = waiters_.begin(); next != waiters_.end();) {
       const auto waiter = next++;
       // Waiters are checked at every fill, so whatever has stopped filling belongs to this claim.
-      const auto arrived = std::erase_if(waiter->claim->awaited,
-                                         [&](int32_t slot) { return (view_.all_slots[slot].pins & kFilling) == 0; });
+      const int64_t arrived =
+          waiter->claim->awaited.erase_if([&](int32_t row) { return (pool_.state(row) & RowPool::kFilling) == 0; });
       if ((arrived > 0 || waiter->claim == claim) && !waiter->error) waiter->error = error;
       if (waiter->claim == claim) waiter->ready = std::exchange(ready, nullptr);
       if (waiter->ready && waiter->claim->awaited.empty()) finished.splice(finished.end(), waiters_, waiter);
@@ -204,20 +324,20 @@ void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception
   for (const Waiter& waiter : finished) waiter.ready(waiter.error);
 }
 
-void SlotTable::release(const Array& slots, std::vector<cuda::Event> events) {
+void SlotTable::release(const Array& rows, std::vector<cuda::Event> events) {
   if (view_.sets == 0) return;
   if (!events.empty()) {
-    released_.add(slots, std::move(events));
+    released_.add(rows, std::move(events));
     return;
   }
   const std::lock_guard lock(mutex_);
-  unpin(slots);
+  for (const int32_t row : rows.values<int32_t>()) {
+    if (row != kNoSlot) pool_.unpin(row);
+  }
 }
 
-void SlotTable::unpin(const Array& slots) {
-  for (const int32_t slot : std::span(elements<int32_t>(slots), slots.size())) {
-    if (slot != kNoSlot) --view_.all_slots[slot].pins;
-  }
+void SlotTable::unpin_released() {
+  for (const Array& rows : released_.take_finished()) release(rows);
 }
 
 void SlotTable::halve_scores() {

@@ -7,6 +7,7 @@
 #include "core/lease_state.h"
 #include "featcache/feature.h"
 #include "store/update_queue.h"
+#include "store/window.h"
 
 namespace featcache {
 
@@ -32,6 +33,10 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   using Feature::read;
   [[nodiscard]] Array read() final;
 
+  [[nodiscard]] Announcement announce(const ArrayView& ids, Stream stream = {}) final;
+  void warm_up(const ArrayView& ids, Stream stream = {}) final;
+  [[nodiscard]] Array cached_ids() final;
+
   void update(const ArrayView& ids, const ArrayView& values, Stream stream = {}) final;
   void update(const ArrayView& values, Stream stream = {}) final;
   Future<void> update_async(Array ids, Array values, Stream stream = {}) final;
@@ -49,6 +54,20 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   /// The same for all tiers of a table.
   [[nodiscard]] UpdateQueue& updates() const { return *updates_; }
 
+  /// What a cache offers beyond rows.
+  struct CacheRole {
+    /// Null unless this is a cache.
+    Tier* fallback = nullptr;
+    int64_t slots = 0;
+    /// How many ids it would have announced.
+    int64_t window_ids = 0;
+  };
+  [[nodiscard]] virtual CacheRole cache_role() const { return {}; }
+  /// The most ids that a cache of the stack would have announced.
+  [[nodiscard]] int64_t window_ids() const;
+  /// Those that are announced to that cache and still to come.
+  [[nodiscard]] int64_t announced_ids();
+
   /// The first thing after construction.
   void attach();
   /// Ends the background work that calls the tier's virtual methods, and then deletes it.
@@ -59,6 +78,12 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   Tier(TableShape table, Placement where, UpdateTarget& target);
   /// A cache, which must keep its fallback alive.
   Tier(const Tier& fallback, Placement where, UpdateListener& listener);
+
+  /// For a cache with a window. The ids are packed and checked, on the host.
+  virtual void expect(const AnnouncementToken& /*token*/, const Array& /*ids*/) {}
+  [[nodiscard]] virtual int64_t own_announced_ids() { return 0; }
+  /// For a cache.
+  [[nodiscard]] virtual Array own_cached_ids() { return {}; }
 
   /// Throws if the tier cannot be used in this process.
   virtual void require_own_process() const {}
@@ -80,6 +105,11 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
  private:
   [[nodiscard]] Array every_id() const;
+  /// The stack's caches, from the top.
+  [[nodiscard]] std::vector<Tier*> caches() const;
+  /// Those of them that hear of announcements: a GpuCache, and the first HostCache. One below that would not learn
+  /// which batch its misses are from.
+  [[nodiscard]] std::vector<Tier*> foreseeing_caches() const;
   void check_update(const ArrayView& ids, const ArrayView& values) const;
 
   TableShape table_;

@@ -145,3 +145,18 @@ def test_exit_is_clean_with_daemon_threads_and_work_under_way(file, tmp_path, ru
     """
     run_script(source, file, tmp_path / "updates")
     assert not fc.DiskFeature(file, tmp_path / "updates").read(np.arange(50)).any()
+
+
+def test_announcements_and_a_warm_start_save_reads(device):
+    table = np.random.default_rng(0).random((2000, 128), np.float32)
+    memory, cold = fc.MemoryFeature(table), np.arange(1000, 1050)
+    cache = fc.HostCache(memory, "10%") if device == "cpu" else fc.GpuCache(memory, "10%")
+    cache.warm_up(fc.nodes_by_degree(fc.Graph.from_edges([7, 9, 9], [0, 0, 0]), 2))
+    assert sorted(cache.cached_ids()) == [7, 9]
+    hint = cache.announce(cold)
+    for ids in (cold[1:], cold[:1], *[range(900)] * 3):
+        cache.read(ids)
+    before = cache.stats().tiers[0]
+    assert np.array_equal(cache.read(cold), table[cold])
+    assert isinstance(hint, fc.Announcement)
+    assert cache.stats().tiers[0].hits == before.hits + 50

@@ -21,7 +21,8 @@ class Cache : public testing::Test {
 
   /// A cache of one set of 16 rows.
   static std::shared_ptr<Feature> sixteen_rows(const std::shared_ptr<Feature>& fallback, Policy policy) {
-    auto cache = make_cache(fallback, 16 * (kRowBytes + (policy == Policy::kLfu ? 32 : 16)) + 32, policy);
+    auto cache = make_cache(
+        fallback, 16 * (kRowBytes + (policy == Policy::kLfu ? 32 : 16) + (target().on_device() ? 0 : 4)) + 32, policy);
     EXPECT_EQ(own_stats(*cache).capacity_rows, 16);
     return cache;
   }
@@ -39,7 +40,11 @@ TEST_F(Cache, StaysWithinItsBudgetAndUsesMostOfIt) {
     const TierStats stats = own_stats(*make_cache(memory_, budget));
     EXPECT_LE(stats.capacity_bytes, budget);
     EXPECT_GE(stats.capacity_bytes, stats.capacity_rows * kRowBytes);
-    EXPECT_GE(stats.capacity_rows, budget / kRowBytes * 85 / 100 - 32);
+    // The room for announcements takes at most an eighth of what the rows do.
+    EXPECT_GE(stats.capacity_rows * 9 / 8, budget / kRowBytes * 85 / 100 - 32);
+    const auto plain = target().on_device() ? GpuCache::create(memory_, budget, {.lookahead = false})
+                                            : HostCache::create(memory_, budget, {.lookahead = false});
+    EXPECT_GE(own_stats(*plain).capacity_rows, budget / kRowBytes * 85 / 100 - 32);
   }
   EXPECT_LT(own_stats(*make_cache(disk_, "1TiB")).capacity_bytes, 2000 * kRowBytes * 11 / 10);
   // A table that can be updated gets a spare slot for each row.

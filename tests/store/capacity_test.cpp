@@ -38,8 +38,9 @@ TEST(CacheLayout, FitsEveryBudgetWhateverTheTable) {
     const int64_t budget = draw(0, 62);
     const int64_t rows = draw(1, 40);
     const int32_t ways = seed % 2 == 0 ? 16 : 32;
-    const CacheLayout layout = CacheLayout::plan(budget, {seed % 7 == 0 ? -1 : rows, draw(2, 22), seed % 5 < 2}, ways,
-                                                 seed % 3 == 0 ? Policy::kLru : Policy::kLfu);
+    const CacheLayout layout =
+        CacheLayout::plan(budget, {seed % 7 == 0 ? -1 : rows, draw(2, 22), seed % 5 < 2, seed % 11 < 6}, ways,
+                          seed % 3 == 0 ? Policy::kLru : Policy::kLfu);
     ASSERT_LE(layout.total_bytes(), budget);
     ASSERT_LE(layout.slots(), INT32_MAX);
     ASSERT_LE(layout.ways, ways);

@@ -174,10 +174,11 @@ TEST_F(Disk, EightReadsAreOutstandingTogetherWithNoMoreThreads) {
 }
 
 TEST(MergeGap, IsTheBytesThatTakeAsLongAsOneRead) {
-  EXPECT_EQ(merge_gap_for({100'000, 2'000'000'000}), 20'000 - 4096);
-  EXPECT_EQ(merge_gap_for({1'000'000, 3'000'000'000}), 0);
-  EXPECT_EQ(merge_gap_for({100, 200'000'000}), 128 << 10);
-  EXPECT_EQ(merge_gap_for({}), kDefaultMergeGap);
+  EXPECT_EQ(merge_gap_for({100'000, 2'000'000'000}, 512), 20'000 - 4096);
+  EXPECT_EQ(merge_gap_for({100'000, 2'000'000'000}, 15'000), 5000);
+  EXPECT_EQ(merge_gap_for({1'000'000, 3'000'000'000}, 512), 0);
+  EXPECT_EQ(merge_gap_for({100, 200'000'000}, 512), 128 << 10);
+  EXPECT_EQ(merge_gap_for({}, 512), kDefaultMergeGap);
 }
 
 }  // namespace

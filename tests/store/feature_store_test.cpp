@@ -54,7 +54,8 @@ TEST_F(Store, GivesEachFeatureTheSameShareOfItsRowsWithinEachBudget) {
     for (const FeatureKey& key : store.keys()) {
       const TierStats cache = caches_of(store, key)[level];
       bytes += cache.capacity_bytes;
-      EXPECT_NEAR(static_cast<double>(cache.capacity_rows) / store.at(key)->num_rows(), 0.195, 0.015) << key.type;
+      const double share = cache.placement.on_device() ? 0.18 : 0.17;
+      EXPECT_NEAR(static_cast<double>(cache.capacity_rows) / store.at(key)->num_rows(), share, 0.015) << key.type;
     }
     EXPECT_LE(bytes, kBudget);
     EXPECT_GE(bytes, kBudget * 95 / 100);

@@ -61,7 +61,11 @@ enum Action : uint8_t {
   kReopen,
   kFailedRead,
   kFailedWrite,
-  kMisreportedWrite
+  kMisreportedWrite,
+  kAnnounce,
+  kFulfil,
+  kWithdraw,
+  kLoad
 };
 /// An action, and the seed of its arguments.
 using Step = std::pair<int, uint32_t>;
@@ -85,6 +89,10 @@ class Model {
       case kUpdate: return update(ids, [&](const Array& rows) { tier.update(placed, rows.to(where)); });
       case kUpdateAsync:
         return update(ids, [&](const Array& rows) { static_cast<void>(tier.update_async(placed, rows.to(where))); });
+      case kAnnounce: return announce(tier, ids, placed);
+      case kFulfil: return fulfil(seed);
+      case kWithdraw: return withdraw(seed);
+      case kLoad: return load(seed);
       case kFlush: return tier.flush();
       case kReopen: return reopen();
       case kFailedRead: return read_with_faults(tier, ids);
@@ -141,7 +149,47 @@ class Model {
     leases_.pop_front();
   }
 
+  /// With a few more, which are small enough to be swept.
+  void announce(Feature& tier, const Ids& ids, const Array& placed) {
+    announced_.push_back({&tier, tier.announce(placed), ids});
+    for (size_t end = 3; end < std::min<size_t>(ids.size(), 12); end += 3) {
+      const Ids few(&ids[end - 3], &ids[end]);
+      announced_.push_back({&tier, tier.announce(few), few});
+    }
+  }
+
+  void fulfil(uint64_t seed) {
+    for (uint64_t count = seed % 5; count > 0 && !announced_.empty(); --count, announced_.pop_front()) {
+      const auto& [tier, announcement, ids] = announced_.front();
+      if ((seed / 5 + count) % 2 == 0) {
+        reads_.push_back({tier->read_async(ids), ids, current(ids)});
+      } else {
+        leases_.push_back({tier->acquire(ids), ids, current(ids)});
+      }
+    }
+  }
+
+  void withdraw(uint64_t seed) {
+    if (!announced_.empty()) announced_.erase(announced_.begin() + static_cast<int64_t>(seed % announced_.size()));
+  }
+
+  /// One of two loaders over the top tier gives a batch, or abandons its epoch.
+  void load(uint64_t seed) {
+    std::optional<Loader>& loader = loaders_[seed % 2];
+    if (!loader) {
+      const Graph graph = Graph::from_edges(random_ids(400, kRows, seed), random_ids(400, kRows, seed + 1), kRows);
+      loader.emplace(graph, stack_.top(), ids_from(0, kRows),
+                     LoaderOptions{.fanouts = {2}, .batch_size = 2, .seed = seed});
+    }
+    const std::optional<Batch> batch = seed % 7 == 0 ? std::nullopt : loader->next();
+    if (!batch) return loader->start_epoch();
+    const Ids ids = ids_of(batch->input_nodes);
+    leases_.push_back({batch->lease, ids, current(ids)});
+  }
+
   void reopen() {
+    loaders_ = {};
+    announced_.clear();
     while (!reads_.empty()) finish_read();
     if (next_version_ % 2 == 0) tiers_.back()->close();  // Or they are just dropped.
     tiers_.clear();
@@ -152,6 +200,7 @@ class Model {
   /// So that a fault meets only the call that it is meant for.
   void settle(Feature& tier) {
     while (!reads_.empty()) finish_read();
+    loaders_ = {};
     tier.flush();
   }
 
@@ -190,6 +239,8 @@ class Model {
   int64_t next_version_ = 1;
   std::deque<Held<Future<Array>>> reads_;
   std::deque<Held<RowLease>> leases_;
+  std::deque<std::tuple<Feature*, Announcement, Ids>> announced_;
+  std::array<std::optional<Loader>, 2> loaders_;
 };
 
 class RandomWork : public testing::TestWithParam<std::string> {};
@@ -203,6 +254,10 @@ TEST_P(RandomWork, MatchesAPlainMap) {
                                                      {3, kRelease},
                                                      {4, kUpdate},
                                                      {4, kUpdateAsync},
+                                                     {4, kAnnounce},
+                                                     {4, kFulfil},
+                                                     {1, kWithdraw},
+                                                     {4, kLoad},
                                                      {1, kFlush},
                                                      {1, kReopen},
                                                      {1, kFailedRead},
@@ -248,6 +303,7 @@ class Racing {
     Ids oldest;
     for (const int64_t id : ids) oldest.push_back(published_[id]);
     Feature& tier = *tiers_[mix(choice) % tiers_.size()];
+    const Announcement announced = choice % 3 == 0 ? Announcement() : tier.announce(ids);
     const RowLease lease = choice % 2 == 0 ? tier.acquire(ids) : RowLease();
     const Ids found = versions_in(choice % 2 == 0 ? lease.gather() : tier.read(ids), ids);
     for (size_t i = 0; i < ids.size(); ++i) ASSERT_GE(found[i], oldest[i]) << "row " << ids[i] << "; -1 is torn";

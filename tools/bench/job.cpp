@@ -1,5 +1,7 @@
 #include "bench/job.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>
@@ -13,6 +15,7 @@
 #include "core/cuda.h"
 #include "core/fail.h"
 #include "core/stopwatch.h"
+#include "core/trace.h"
 #include "dataset/generate.h"
 #include "graph/graph_access.h"
 
@@ -41,11 +44,14 @@ void choose_device(const JobOptions& options, JobResult& result) {
   if (options.gpu_cache) result.notes.emplace_back("--gpu-cache has no effect on the CPU.");
 }
 
-std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& options, Placement device) {
+std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& options, Capacity host_cache,
+                                     Placement device) {
+  const bool lookahead = options.lookahead != 0;
   std::shared_ptr<Feature> host =
-      HostCache::create(data.features, options.host_cache, {options.policy, device.on_device()});
+      HostCache::create(data.features, host_cache, {options.policy, device.on_device(), lookahead, !options.no_sweeps});
   if (!device.on_device()) return host;
-  return GpuCache::create(host, options.gpu_cache.value_or(kDefaultGpuCache), {device.device, options.policy});
+  return GpuCache::create(host, options.gpu_cache.value_or(kDefaultGpuCache),
+                          {device.device, options.policy, lookahead});
 }
 
 Graph place_graph(const Graph& graph, JobResult& result) {
@@ -59,6 +65,7 @@ Graph place_graph(const Graph& graph, JobResult& result) {
 
 /// A mean over each block in turn, the first straight from the caches' slots.
 std::vector<Array> aggregate(const Batch& batch) {
+  const TraceSpan span("aggregate");
   const SpmmOptions mean{.reduce = Reduce::kMean};
   std::vector<Array> layers;
   layers.reserve(batch.blocks.size());
@@ -76,6 +83,12 @@ int64_t peak_rss_bytes() {
     if (word == "VmHWM:") status >> kibibytes;
   }
   return kibibytes * 1024;
+}
+
+int64_t page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
 }
 
 class Job {
@@ -105,22 +118,34 @@ class Job {
       result_.graph_bytes += part->size() * part->dtype().bytes;
   }
 
-  JobResult run() {
-    features_ = stack_tiers(data_, options_, result_.device);
+  JobResult run(Capacity host_cache) {
+    const JobResult untouched = result_;
+    features_.reset();
+    features_ = stack_tiers(data_, options_, host_cache, result_.device);
+    if (options_.warm_start) {
+      const Stopwatch clock;
+      int64_t slots = 0;
+      for (const TierStats& tier : features_->stats().tiers)
+        slots = tier.name.ends_with("cache") ? std::max(slots, tier.capacity_rows) : slots;
+      features_->warm_up(nodes_by_degree(data_.graph, slots));
+      release_idle_memory(Placement::cpu());
+      result_.warm_up_seconds = clock.seconds();
+    }
     Loader loader(place_graph(data_.graph, result_), features_, data_.train,
                   {.fanouts = options_.fanouts,
                    .batch_size = options_.batch_size,
                    .labels = data_.labels,
                    .max_batches = options_.batches,
                    .seed = options_.seed,
-                   .sampling = options_.sampling});
+                   .sampling = options_.sampling,
+                   .lookahead = options_.lookahead});
     Progress progress;
     for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader, progress));
     result_.tiers = features_->stats().tiers;
     result_.loader = loader.stats();
     result_.verified = options_.verify;
     result_.peak_rss_bytes = peak_rss_bytes();
-    return result_;
+    return std::exchange(result_, untouched);
   }
 
  private:
@@ -137,7 +162,7 @@ class Job {
     const int64_t refreshed_before = loader.stats().refreshed_rows;
     const TierStats disk_before = data_.features->stats().tiers.back();
     const Stopwatch clock;
-    EpochResult epoch;
+    EpochResult epoch{.misses = -host_misses(), .page_faults = -page_faults()};
     for (const Batch& batch : loader) {
       consume(batch);
       if (result_.updating) epoch.updated_rows += update(batch);
@@ -157,8 +182,12 @@ class Job {
     const TierStats disk = data_.features->stats().tiers.back();
     epoch.disk_reads = disk.disk_reads - disk_before.disk_reads;
     epoch.disk_bytes = disk.disk_bytes - disk_before.disk_bytes;
+    epoch.misses += host_misses();
+    epoch.page_faults += page_faults();
     return epoch;
   }
+
+  [[nodiscard]] int64_t host_misses() const { return features_->stats().tiers.end()[-2].misses; }
 
   void consume(const Batch& batch) {
     Stopwatch clock;
@@ -198,13 +227,16 @@ class Job {
 
 }  // namespace
 
-JobResult run_job(const JobOptions& options) {
+std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches) {
   Job job(options);
   const auto damaged = [&](const Error& error) {
     return IoError(fmt::format("the dataset {} is damaged: {}", options.dataset.string(), error.what()));
   };
   try {
-    return job.run();
+    std::vector<JobResult> results;
+    results.reserve(host_caches.size());
+    for (const Capacity& size : host_caches) results.push_back(job.run(size));
+    return results;
   } catch (const IndexError& error) {
     throw damaged(error);
   } catch (const BadOffsets& error) {

@@ -21,6 +21,10 @@ struct JobOptions {
   Capacity host_cache = "10%";
   std::optional<Capacity> gpu_cache;
   Policy policy = Policy::kLfu;
+  /// Nothing for as many batches as the caches have room for.
+  std::optional<int64_t> lookahead;
+  bool no_sweeps = false;
+  bool warm_start = false;
   DiskOptions disk;
   int64_t epochs = 3;
   std::optional<int64_t> batches;
@@ -40,6 +44,9 @@ struct EpochResult {
   int64_t refreshed_rows = 0;
   int64_t disk_reads = 0;
   int64_t disk_bytes = 0;
+  /// Of the rows, those that no cache had.
+  int64_t misses = 0;
+  int64_t page_faults = 0;
 };
 
 struct JobResult {
@@ -55,6 +62,7 @@ struct JobResult {
   std::vector<EpochResult> epochs;
   std::vector<TierStats> tiers;
   LoaderStats loader;
+  std::optional<double> warm_up_seconds;
   double aggregate_seconds = 0;
   double update_seconds = 0;
   bool updating = false;
@@ -63,6 +71,7 @@ struct JobResult {
   int64_t peak_rss_bytes = 0;
 };
 
-JobResult run_job(const JobOptions& options);
+/// The job on one dataset, with a new host cache of each size.
+std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches);
 
 }  // namespace featcache::tools

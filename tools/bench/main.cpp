@@ -4,6 +4,7 @@
 
 #include "bench/job.h"
 #include "bench/report.h"
+#include "bench/trace_file.h"
 #include "common/command_line.h"
 #include "core/fail.h"
 
@@ -46,7 +47,27 @@ void add_choice(Command& command, const char* name, Value& target, const std::ma
   });
 }
 
-void describe(Command& command, JobOptions& job, bool& json) {
+struct Output {
+  bool json = false;
+  bool sweep = false;
+  std::filesystem::path trace;
+};
+
+void run(const JobOptions& job, const Output& output) {
+  std::optional<TraceFile> trace;
+  if (!output.trace.empty()) trace.emplace(output.trace);
+  const std::vector<Capacity> sizes =
+      output.sweep ? std::vector<Capacity>{"1%", "2%", "5%", "10%", "20%", "50%", "110%"} : std::vector{job.host_cache};
+  const std::vector<JobResult> results = run_jobs(job, sizes);
+  if (output.sweep) {
+    output.json ? print_json_sweep(results) : print_sweep_table(results);
+  } else {
+    output.json ? print_json_report(results[0]) : print_tables(results[0]);
+  }
+  if (trace) trace->finish();
+}
+
+void describe(Command& command, JobOptions& job, Output& output) {
   using Text = const std::string&;
   command.path("DATASET", job.dataset, "A folder from `featcache import` or `generate`. Default: a generated graph");
   command.option("--device", "auto|cpu|cuda:N", "Default: auto, a GPU if one works and otherwise the CPU",
@@ -63,6 +84,10 @@ void describe(Command& command, JobOptions& job, bool& json) {
                  [&job](Text text) { job.gpu_cache = text; });
   add_choice(command, "--policy", job.policy, {{"lfu", Policy::kLfu}, {"lru", Policy::kLru}},
              "Of both caches. Default: lfu");
+  command.number("--lookahead", job.lookahead, 0,
+                 "Batches to announce to the caches; 0 for none. Default: as many as they have room for");
+  command.flag("--no-sweeps", job.no_sweeps, "Do not fetch the misses of announced batches in advance");
+  command.flag("--warm-start", job.warm_start, "Fill the caches first, with the nodes that have the most out-edges");
   add_choice(command, "--io-backend", job.disk.io_backend,
              {{"auto", IoBackend::kAuto}, {"io_uring", IoBackend::kIoUring}, {"pread", IoBackend::kPread}},
              "Default: auto, io_uring where it is allowed");
@@ -85,11 +110,11 @@ void describe(Command& command, JobOptions& job, bool& json) {
       "Update this share of each batch's rows, in a temporary folder; the dataset is not changed. Default: 0",
       [&job](Text text) { job.update_fraction = parse_fraction(text); });
   command.flag("--verify", job.verify, "Compare every batch with a plain recomputation from the files");
-  command.flag("--json", json, "Print JSON in place of tables");
-  command.action([&job, &json] {
-    const JobResult result = run_job(job);
-    json ? print_json_report(result) : print_tables(result);
-  });
+  command.flag("--sweep", output.sweep,
+               "Run with host caches from 1% to the whole table, and compare their last epochs");
+  command.path("--trace", output.trace, "Write a timeline that Perfetto opens");
+  command.flag("--json", output.json, "Print JSON in place of tables");
+  command.action([&job, &output] { run(job, output); });
 }
 
 }  // namespace
@@ -98,8 +123,8 @@ void describe(Command& command, JobOptions& job, bool& json) {
 int main(int argc, char** argv) {
   using namespace featcache::tools;
   JobOptions job;
-  bool json = false;
+  Output output;
   return Command::run("featcache-bench",
                       "Samples batches, reads their rows from the disk through the caches, and aggregates them.", argc,
-                      argv, [&](Command& command) { describe(command, job, json); });
+                      argv, [&](Command& command) { describe(command, job, output); });
 }

@@ -21,6 +21,7 @@ std::vector<Stage> stages_of(const JobResult& result) {
                             {"request", "loader", result.loader.request_seconds},
                             {"wait", "consumer", result.loader.wait_seconds},
                             {"aggregate", "consumer", result.aggregate_seconds}};
+  if (result.warm_up_seconds) stages.push_back({"warm_up", "consumer", *result.warm_up_seconds});
   if (result.updating) stages.push_back({"update", "consumer", result.update_seconds});
   if (result.verified) stages.push_back({"verify", "consumer", result.verify_seconds});
   return stages;
@@ -31,13 +32,14 @@ double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 std::string size_text(int64_t bytes) { return bytes_text(static_cast<double>(bytes)); }
 
 Table epoch_table(const JobResult& result) {
-  Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "disk reads", "disk bytes"}};
+  Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "hit rate", "disk reads", "disk bytes"}};
   if (result.updating) table.back().insert(table.back().end(), {"updated", "read again"});
   for (const EpochResult& epoch : result.epochs) {
     table.push_back({std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
                      fmt::format("{:.3f}", epoch.seconds),
-                     count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))), count_text(epoch.disk_reads),
-                     size_text(epoch.disk_bytes)});
+                     count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))),
+                     fmt::format("{:.1f}%", 100 * ratio(epoch.rows - epoch.misses, epoch.rows)),
+                     count_text(epoch.disk_reads), size_text(epoch.disk_bytes)});
     if (result.updating)
       table.back().insert(table.back().end(), {count_text(epoch.updated_rows), count_text(epoch.refreshed_rows)});
   }
@@ -73,9 +75,7 @@ std::vector<std::string> notes_of(const JobResult& result) {
   return notes;
 }
 
-}  // namespace
-
-void print_tables(const JobResult& result) {
+void print_heading(const JobResult& result) {
   const TierStats& disk = result.tiers.back();
   for (const std::string& note : notes_of(result)) fmt::print("{}\n", printable(note));
   fmt::print("graph   {} nodes, {} edges, rows of {}\n", count_text(result.num_nodes), count_text(result.num_edges),
@@ -83,13 +83,9 @@ void print_tables(const JobResult& result) {
   fmt::print("device  {} ({})\n", result.device.name(), result.device_name);
   fmt::print("disk    {}, {}, rows up to {} apart share a read\n", disk.io_backend,
              disk.direct_io ? "O_DIRECT" : "page cache", size_text(disk.merge_gap_bytes));
-  for (const Table& table : {epoch_table(result), tier_table(result), stage_table(result)})
-    fmt::print("\n{}", table_text(table));
-  fmt::print("\nPeak resident memory: {}.\n", size_text(result.peak_rss_bytes));
-  if (result.verified) fmt::print("Verified: every batch equals a plain recomputation from the files.\n");
 }
 
-void print_json_report(const JobResult& result) {
+Json json_of(const JobResult& result) {
   const TierStats& disk = result.tiers.back();
   Json json{{"device", result.device.name()},
             {"device_name", result.device_name},
@@ -110,6 +106,8 @@ void print_json_report(const JobResult& result) {
                              {"placement", tier.placement.name()},
                              {"hits", tier.hits},
                              {"misses", tier.misses},
+                             {"swept_rows", tier.swept_rows},
+                             {"lookahead_ids", tier.lookahead_ids},
                              {"capacity_rows", tier.capacity_rows},
                              {"capacity_bytes", tier.capacity_bytes}});
   }
@@ -120,10 +118,45 @@ void print_json_report(const JobResult& result) {
                               {"edges", epoch.edges},
                               {"updated_rows", epoch.updated_rows},
                               {"refreshed_rows", epoch.refreshed_rows},
+                              {"misses", epoch.misses},
+                              {"page_faults", epoch.page_faults},
                               {"disk_reads", epoch.disk_reads},
                               {"disk_bytes", epoch.disk_bytes}});
   }
   for (const Stage& stage : stages_of(result)) json["stage_seconds"][stage.name] = stage.seconds;
+  return json;
+}
+
+}  // namespace
+
+void print_tables(const JobResult& result) {
+  print_heading(result);
+  for (const Table& table : {epoch_table(result), tier_table(result), stage_table(result)})
+    fmt::print("\n{}", table_text(table));
+  fmt::print("\nPeak resident memory: {}.\n", size_text(result.peak_rss_bytes));
+  if (result.verified) fmt::print("Verified: every batch equals a plain recomputation from the files.\n");
+}
+
+void print_json_report(const JobResult& result) { print_json(json_of(result)); }
+
+void print_sweep_table(const std::vector<JobResult>& results) {
+  print_heading(results[0]);
+  Table table{{"host cache", "rows held", "of the table", "hit rate", "rows/s", "disk bytes per row byte"}};
+  for (const JobResult& result : results) {
+    const TierStats& cache = result.tiers.end()[-2];
+    const EpochResult& last = result.epochs.back();
+    table.push_back({size_text(cache.capacity_bytes), count_text(cache.capacity_rows),
+                     fmt::format("{:.1f}%", 100 * ratio(cache.capacity_rows, result.tiers.back().capacity_rows)),
+                     fmt::format("{:.1f}%", 100 * ratio(last.rows - last.misses, last.rows)),
+                     count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
+                     fmt::format("{:.1f}", ratio(last.disk_bytes, last.rows * result.row_bytes))});
+  }
+  fmt::print("\n{}", table_text(table));
+}
+
+void print_json_sweep(const std::vector<JobResult>& results) {
+  Json json;
+  for (const JobResult& result : results) json["runs"].push_back(json_of(result));
   print_json(json);
 }
 

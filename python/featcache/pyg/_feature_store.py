@@ -10,7 +10,7 @@ from torch_geometric.data import TensorAttr
 
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
-from featcache._features import DiskFeature, Feature, MemoryFeature
+from featcache._features import Announcement, DiskFeature, Feature, MemoryFeature
 from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids
 
 #: PyG's group (None, a node type or an edge type) and a name.
@@ -91,6 +91,21 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
                 per_edge = _is_per_edge(key)
             if self._tables.setdefault(key, table := _Table.of(rows, per_edge)) is not table:
                 raise errors.ValueError(f"two features are named {key}")
+
+    def _lookahead_ids(self) -> dict[Any, int]:
+        """By node type, how many ids the caches of its features would have announced."""
+        rooms: dict[Any, int] = {}
+        for (group, _), table in self._tables.items():
+            if table.feature is not None and not table.per_edge:
+                rooms[group] = max(rooms.get(group, 0), *(tier.lookahead_ids for tier in table.feature.stats().tiers))
+        return {group: room for group, room in rooms.items() if room > 0}
+
+    def _announce(self, nodes: Mapping[Any, Tensor]) -> list[Announcement]:
+        return [
+            table.feature.announce(nodes[group])
+            for (group, _), table in self._tables.items()
+            if table.feature is not None and not table.per_edge and group in nodes
+        ]
 
     def _add_edge_features(self, batch: Any) -> Any:
         groups = {store._key: store for store in batch.edge_stores if "e_id" in store}

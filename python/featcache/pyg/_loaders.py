@@ -12,6 +12,7 @@ from torch_geometric.sampler.base import SubgraphType
 from featcache import errors
 from featcache._exchange import ArrayLike
 from featcache.pyg._feature_store import FeatureStore
+from featcache.pyg._lookahead import Announcing
 from featcache.pyg._sampler import Fanouts, NeighborSampler
 from featcache.torch._operations import edge_index
 from featcache.torch._tensors import as_tensor, id_tensor
@@ -55,7 +56,7 @@ def _seed_tensor(seeds: ArrayLike) -> torch.Tensor:
     return tensor if tensor.dtype == torch.bool else id_tensor(tensor).long()
 
 
-class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
+class NeighborLoader(Announcing, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s."""
 
     def __init__(
@@ -80,7 +81,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
         NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, options))
 
 
-class LinkNeighborLoader(torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
+class LinkNeighborLoader(Announcing, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s."""
 
     def __init__(

@@ -290,3 +290,22 @@ def test_a_loader_passes_for_pygs_own_with_its_usual_options(edges, table):
     ]:
         with pytest.raises(ValueError, match=message):
             fcg.NeighborLoader(source, [1], **options)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_announces_its_batches_and_so_saves_reads(workers, graph):
+    table = torch.randn(500, 128)
+
+    def misses(lookahead):
+        torch.manual_seed(0)
+        rows = fc.HostCache(fc.MemoryFeature(table), "30%", lookahead=lookahead, pinned=False)
+        stores = fcg.FeatureStore({"x": rows}), fcg.GraphStore(graph)
+        loader = fcg.NeighborLoader(stores, [4], batch_size=5, num_workers=workers, persistent_workers=workers > 0)
+        next(iter(loader))
+        for _ in range(2):
+            batches = list(loader)
+            assert torch.cat([batch.input_id for batch in batches]).tolist() == list(range(500))
+            assert all(torch.equal(batch.x, table[batch.n_id]) for batch in batches)
+        return rows.stats().tiers[0].misses
+
+    assert misses(True) < 0.75 * misses(False)

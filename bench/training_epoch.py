@@ -1,0 +1,49 @@
+"""An epoch of GraphSAGE in PyTorch, with the features on the disk and in memory."""
+
+import statistics
+import time
+
+import torch
+from comparison import Comparison
+from torch import nn
+
+import featcache as fc
+import featcache.torch as fct
+
+HIDDEN = 256
+
+
+class Trainer:
+    def __init__(self, data: fc.Dataset, rows: fc.Feature) -> None:
+        assert data.labels is not None
+        torch.manual_seed(0)
+        self.loader = fct.Loader(data.graph, rows, data.train, [10, 10], labels=data.labels, aggregate="mean")
+        self.first = nn.Linear(2 * rows.row_shape[0], HIDDEN)
+        self.second = nn.Linear(2 * HIDDEN, int(data.labels.max()) + 1)
+        self.optimizer = torch.optim.Adam([*self.first.parameters(), *self.second.parameters()])
+
+    def epoch(self) -> tuple[float, float]:
+        """Its seconds, and its last loss."""
+        start = time.perf_counter()
+        for batch in self.loader:
+            assert batch.aggregated is not None and batch.y is not None
+            hidden, block = self.first(torch.cat([batch.x, batch.aggregated], 1)).relu(), batch.blocks[1]
+            scores = self.second(torch.cat([hidden[: block.num_nodes], fct.spmm(block, hidden, "mean")], 1))
+            loss = nn.functional.cross_entropy(scores, batch.y)
+            self.optimizer.zero_grad()
+            loss.backward()  # type: ignore[no-untyped-call]
+            self.optimizer.step()
+        return time.perf_counter() - start, loss.item()
+
+
+def compare_training(data: fc.Dataset, rounds: int) -> Comparison:
+    assert data.features is not None
+    stores = fc.HostCache(data.features, "10%", pinned=False), fc.MemoryFeature(data.features.read())
+    trainers, seconds = [Trainer(data, rows) for rows in stores], []
+    for _ in range(1 + rounds):
+        (from_disk, loss), (from_memory, same_loss) = (trainer.epoch() for trainer in trainers)
+        assert loss == same_loss
+        seconds.append((from_disk, from_memory))
+    ours, theirs = (f"{statistics.median(times):.2f} s" for times in zip(*seconds[1:], strict=True))
+    ratios = [from_memory / from_disk for from_disk, from_memory in seconds[1:]]
+    return Comparison("GraphSAGE epoch from the disk", "Features in RAM", ours, theirs, ratios, 0.5)

@@ -1,0 +1,80 @@
+#include "store/window.h"
+
+#include <algorithm>
+
+#include "core/ids.h"
+
+namespace featcache {
+namespace {
+
+uint64_t fingerprint_of(const ArrayView& ids) {
+  constexpr int64_t kSamples = 16;
+  uint64_t hash = 0;
+  for (int64_t i = 0; i < ids.size(); i += ceil_div(ids.size(), kSamples)) hash = random_word(hash, id_span(ids)[i]);
+  return hash;
+}
+
+}  // namespace
+
+void Window::add(const AnnouncementToken& token, const Array& ids) {
+  batches_.push_back({token, ids, ids.size(), fingerprint_of(ids)});
+  announced_ids_ += ids.size();
+}
+
+Window::Position Window::find(const ArrayView& ids) {
+  const bool readable = !empty() && !ids.placement().on_device();
+  const uint64_t fingerprint = readable ? fingerprint_of(ids) : 0;
+  return std::ranges::find_if(batches_, [&](const Batch& batch) {
+    return batch.count == ids.size() && (!readable || batch.fingerprint == fingerprint) && !batch.token.expired();
+  });
+}
+
+AnnouncementToken Window::arrive(const ArrayView& ids) {
+  const auto found = find(ids);
+  if (found == batches_.end()) return {};
+  AnnouncementToken token = found->token;
+  take_out_as_read(found);
+  return token;
+}
+
+void Window::arrive(const AnnouncementToken& token) {
+  const auto found = std::ranges::find_if(batches_, [&](const Batch& batch) {
+    return !batch.token.owner_before(token) && !token.owner_before(batch.token);
+  });
+  if (found != batches_.end()) take_out_as_read(found);
+}
+
+void Window::take_out_as_read(Position batch) {
+  // A loader that was left in the middle of an epoch would hold its place for ever. Two that take turns overtake each
+  // other by less than the window.
+  const int64_t patience = std::ssize(batches_) + 8;
+  for (auto earlier = batches_.begin(); earlier != batch;)
+    earlier = ++earlier->overtaken > patience ? erase(earlier) : std::next(earlier);
+  erase(batch);
+}
+
+Window::Position Window::erase(Position batch) {
+  announced_ids_ -= batch->count;
+  if (batch->ticket >= 0) {
+    live_[batch->ticket % kMaxWindow] = 0;
+    entered_ids_ -= batch->count;
+    --entered_;
+  }
+  return batches_.erase(batch);
+}
+
+void Window::advance(const std::function<void(Batch&)>& enter) {
+  for (auto batch = batches_.begin(); batch != batches_.end();)
+    batch = batch->token.expired() ? erase(batch) : std::next(batch);
+  for (Batch& batch : batches_) {
+    if (batch.ticket >= 0) continue;
+    if (entered_ids_ >= capacity_ids_ || next_ticket_ - first_ticket() >= kMaxWindow) return;
+    batch.ticket = next_ticket_++;
+    live_[batch.ticket % kMaxWindow] = 1;
+    entered_ids_ += batch.count;
+    ++entered_;
+    enter(batch);
+  }
+}
+
+}  // namespace featcache

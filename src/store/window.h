@@ -1,0 +1,69 @@
+// The batches that a cache has been told to expect.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <list>
+#include <memory>
+
+#include "featcache/array.h"
+#include "store/cache_layout.h"
+
+namespace featcache {
+
+/// Expires when the user drops the announcement. So a withdrawal runs no code, and a window finds out by itself.
+using AnnouncementToken = std::weak_ptr<const void>;
+
+/// Not thread-safe. Batches enter in the order of their announcement, as far as the capacity allows, and get a ticket.
+class Window {
+ public:
+  struct Batch {
+    AnnouncementToken token;
+    /// Packed, checked and on the host. The cache may drop them once the batch has entered.
+    Array ids;
+    int64_t count = 0;
+    uint64_t fingerprint = 0;
+    /// Negative until it has entered.
+    int64_t ticket = -1;
+    /// How many later batches were read before it.
+    int64_t overtaken = 0;
+    /// The rows that were fetched for it in advance; negative until that was tried.
+    int64_t swept_rows = -1;
+  };
+
+  explicit Window(int64_t capacity_ids) : capacity_ids_(capacity_ids) {}
+
+  void add(const AnnouncementToken& token, const Array& ids);
+  /// Takes out the earliest batch that looks like these ids, if there is one. Ids on a device are known only by their
+  /// number. A mistake costs hits, and nothing else.
+  AnnouncementToken arrive(const ArrayView& ids);
+  void arrive(const AnnouncementToken& token);
+  [[nodiscard]] bool expects(const ArrayView& ids) { return find(ids) != batches_.end(); }
+  /// Forgets the batches that were withdrawn, and calls `enter` for each that now has room.
+  void advance(const std::function<void(Batch&)>& enter);
+
+  [[nodiscard]] bool empty() const { return batches_.empty(); }
+  [[nodiscard]] std::list<Batch>& batches() { return batches_; }
+  [[nodiscard]] int64_t announced_ids() const { return announced_ids_; }
+  [[nodiscard]] Tickets tickets() const { return {live_.data(), static_cast<uint16_t>(first_ticket())}; }
+  /// Whether a batch has left before an earlier one.
+  [[nodiscard]] bool has_gaps() const { return next_ticket_ - first_ticket() != entered_; }
+
+ private:
+  using Position = std::list<Batch>::iterator;
+
+  [[nodiscard]] int64_t first_ticket() const { return entered_ > 0 ? batches_.front().ticket : next_ticket_; }
+  Position find(const ArrayView& ids);
+  void take_out_as_read(Position batch);
+  Position erase(Position batch);
+
+  int64_t capacity_ids_;
+  std::list<Batch> batches_;
+  int64_t announced_ids_ = 0;
+  int64_t entered_ = 0;
+  int64_t entered_ids_ = 0;
+  int64_t next_ticket_ = 1;
+  std::array<uint8_t, kMaxWindow> live_ = {};
+};
+
+}  // namespace featcache

@@ -1,0 +1,201 @@
+#include <deque>
+
+#include "core/arrays.h"
+#include "graph/shuffle.h"
+#include "support/stacks.h"
+#include "support/traces.h"
+
+namespace featcache::test {
+namespace {
+
+constexpr int64_t kRows = 6000;
+constexpr int64_t kWidth = 128;
+
+class Lookahead : public testing::Test {
+ protected:
+  /// Announces as far ahead as the cache has room, and holds the last four leases. Returns the hit rate.
+  double replay(Feature& cache, const std::vector<Ids>& trace, bool announce = true) const {
+    const TierStats before = cache.stats().tiers[0];
+    std::deque<Announcement> announced;
+    std::deque<RowLease> held;
+    int64_t ids_ahead = 0;
+    for (size_t batch = 0; batch < trace.size(); ++batch) {
+      while (announce && ids_ahead < before.lookahead_ids && batch + announced.size() < trace.size()) {
+        const Ids& next = trace[batch + announced.size()];
+        announced.push_back(cache.announce(Array(next).to(target())));
+        ids_ahead += std::ssize(next);
+      }
+      held.push_back(cache.acquire(Array(trace[batch]).to(target())));
+      if (announce) announced.pop_front();
+      ids_ahead -= std::ssize(trace[batch]);
+      if (held.size() <= held_) continue;
+      EXPECT_TRUE(are_rows(held.front().gather(), table_, trace[batch - held_]));
+      held.pop_front();
+    }
+    const TierStats after = cache.stats().tiers[0];
+    return hit_rate(after.hits - before.hits, trace);
+  }
+
+  /// A GpuCache cannot evict a leased row.
+  const size_t held_ = target().on_device() ? 0 : 4;
+  const Array table_ = make_table({kRows, kWidth}, kFloat32);
+  const std::shared_ptr<Feature> memory_ = MemoryFeature::create(table_);
+  const std::vector<Ids> trace_ = skewed_trace(kRows, 120, 100, 1);
+};
+
+TEST_F(Lookahead, ComesCloseToTheOptimalPolicy) {
+  const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
+  const double best = hit_rate(optimal_hits(trace_, cache->stats().tiers[0].capacity_rows), trace_);
+  const double found = replay(*cache, trace_);
+  EXPECT_LE(found, best);
+  EXPECT_GE(found, best - (target().on_device() ? 0.04 : 0.02));
+  EXPECT_GE(found, replay(*make_cache(memory_, "10%"), trace_, false) + 0.05);
+}
+
+TEST_F(Lookahead, WorksForLruAndAfterTheTicketsWrapAround) {
+  const std::shared_ptr<Feature> cache = make_cache(memory_, "10%", Policy::kLru);
+  const double fresh = replay(*make_cache(memory_, "10%", Policy::kLru), trace_);
+  EXPECT_GE(fresh, replay(*make_cache(memory_, "10%", Policy::kLru), trace_, false) + 0.1);
+  for (int ticket = 0; ticket < (target().on_device() ? 1000 : 65'500); ++ticket)
+    static_cast<void>(cache->announce(Ids()));
+  EXPECT_NEAR(replay(*cache, trace_), fresh, 0.005);
+}
+
+TEST_F(Lookahead, ForgetsHintsThatAreWithdrawnOrNeverComeTrue) {
+  const double alone = replay(*make_cache(memory_, "10%"), trace_);
+  for (const bool withdrawn : {true, false}) {
+    const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
+    std::vector<Announcement> wrong;
+    for (const Ids& ids : skewed_trace(kRows, 30, 99, 2)) wrong.push_back(cache->announce(ids));
+    if (withdrawn) wrong.clear();
+    const double first = replay(*cache, trace_);
+    EXPECT_GE(withdrawn ? first : replay(*cache, trace_), alone - 0.005);
+  }
+}
+
+TEST_F(Lookahead, AReadThatWasNotAnnouncedUsesUpNoHint) {
+  const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
+  for (int round = 0; round < 5; ++round) static_cast<void>(cache->read(ids_from(0, 1000)));
+  const Ids cold = ids_from(5000, 100);
+  const Announcement later = cache->announce(cold);
+  static_cast<void>(cache->read(ids_from(5000, 101)));
+  for (int round = 0; round < 5; ++round) static_cast<void>(cache->read(ids_from(0, 1000)));
+  const int64_t misses = cache->stats().tiers[0].misses;
+  EXPECT_TRUE(are_rows(cache->read(cold), table_, cold));
+  EXPECT_EQ(cache->stats().tiers[0].misses, misses);
+}
+
+TEST_F(Lookahead, TakesNothingFromACacheThatHoldsEveryRowOrHasItTurnedOff) {
+  const auto off = target().on_device() ? GpuCache::create(memory_, "10%", {.lookahead = false})
+                                        : HostCache::create(memory_, "10%", {.lookahead = false});
+  for (const std::shared_ptr<Feature>& feature : {make_cache(memory_, "300%"), off, memory_}) {
+    EXPECT_EQ(feature->stats().tiers[0].lookahead_ids, 0);
+    const Announcement ignored = feature->announce(trace_[0]);
+    EXPECT_TRUE(are_rows(feature->read(trace_[0]), table_, trace_[0]));
+    EXPECT_RAISES(IndexError, static_cast<void>(feature->announce(Array(Ids{kRows}).to(target()))), "6000");
+  }
+  EXPECT_GT(off->stats().tiers[0].capacity_rows, make_cache(memory_, "10%")->stats().tiers[0].capacity_rows);
+}
+
+TEST_F(Lookahead, AWarmStartFillsEachCacheWithTheFirstRows) {
+  const std::shared_ptr<Feature> top =
+      make_cache(target().on_device() ? HostCache::create(memory_, "20%") : memory_, "10%");
+  EXPECT_RAISES(IndexError, top->warm_up(Ids{0, -1}), "-1");
+  EXPECT_EQ(top->cached_ids().size(), 0);
+  EXPECT_EQ(memory_->cached_ids().size(), 0);
+  Ids wanted = ids_from(0, kRows);
+  shuffle(std::span(wanted), 5);
+  top->warm_up(wanted);
+  const std::vector<TierStats> tiers = top->stats().tiers;
+  const int64_t largest = tiers.end()[-2].capacity_rows;
+  EXPECT_LT(tiers.back().hits, largest * 21 / 20);
+  EXPECT_GT(top->cached_ids().size(), largest * 85 / 100);
+
+  const Ids first(wanted.begin(), wanted.begin() + tiers[0].capacity_rows / 3);
+  EXPECT_TRUE(are_rows(top->read(first), table_, first));
+  EXPECT_EQ(top->stats().tiers[0].misses, tiers[0].misses);
+}
+
+TEST_F(Lookahead, ASavedHotSetWarmsTheNextRun) {
+  const std::shared_ptr<Feature> first = make_cache(memory_, "10%");
+  replay(*first, trace_, false);
+  const Array hot = first->cached_ids();
+  EXPECT_EQ(hot.size(), first->stats().tiers[0].capacity_rows);
+  const std::vector<Ids> next = skewed_trace(kRows, 5, 100, 1);
+  const std::shared_ptr<Feature> warm = make_cache(memory_, "10%");
+  warm->warm_up(slice(hot, 0, 50));
+  EXPECT_GT(replay(*warm, next, false), replay(*make_cache(memory_, "10%"), next, false) + 0.03);
+}
+
+TEST(NodesByDegree, AreThoseWithTheMostOutEdges) {
+  const Graph graph = Graph::from_edges(Ids{3, 1, 3, 4, 3, 1, 2}, Ids{0, 0, 0, 0, 1, 2, 2}, 6).to(target());
+  EXPECT_EQ(bytes_of(nodes_by_degree(graph, 3)), bytes_of(Ids{3, 1, 2}));
+  EXPECT_EQ(bytes_of(nodes_by_degree(graph, 9)), bytes_of(Ids{3, 1, 2, 4, 0, 5}));
+  EXPECT_EQ(nodes_by_degree(Graph(), 2).size(), 0);
+  EXPECT_RAISES(ValueError, nodes_by_degree(graph, -1), "-1");
+}
+
+class LoaderLookahead : public Lookahead {
+ protected:
+  Loader make_loader(const std::shared_ptr<Feature>& rows, uint64_t seed, std::optional<int64_t> lookahead = {}) const {
+    return {graph_, rows, ids_from(0, 600), {.fanouts = {3, 3}, .batch_size = 6, .seed = seed, .lookahead = lookahead}};
+  }
+
+  /// Takes batches from each loader in turn. Returns the hits of the last cache.
+  int64_t take(const std::vector<Loader*>& loaders, const Feature& rows, int batches) const {
+    const int64_t before = rows.stats().tiers.back().hits;
+    for (Loader* loader : loaders) loader->start_epoch();
+    for (int taken = 0; taken < batches; ++taken) {
+      for (Loader* loader : loaders) {
+        const Batch batch = loader->next().value_or(Batch());
+        EXPECT_TRUE(are_rows(batch.lease.gather(), table_, ids_of(batch.input_nodes)));
+      }
+    }
+    return rows.stats().tiers.back().hits - before;
+  }
+
+  std::shared_ptr<Feature> stack() const {
+    const std::shared_ptr<Feature> host = HostCache::create(MemoryFeature::create(table_), "10%");
+    return target().on_device() ? GpuCache::create(host, "2%") : host;
+  }
+
+  const Graph graph_ = [] {
+    const Ids destinations = random_ids(10 * kRows, kRows, 3);
+    return Graph::from_edges(skewed_ids(kRows, 10 * kRows, 4), destinations, kRows);
+  }();
+};
+
+TEST_F(LoaderLookahead, SavesReadsAndChangesNoBatch) {
+  std::vector<int64_t> reads;
+  std::vector<std::string> batches;
+  for (const std::optional<int64_t> lookahead : {std::optional<int64_t>(0), {4}, {}}) {
+    const std::shared_ptr<Feature> rows = stack();
+    Loader loader = make_loader(rows, 1, lookahead);
+    reads.push_back(take({&loader}, *rows, 100));
+    batches.emplace_back();
+    for (const Batch& batch : loader)
+      batches.back() += bytes_of(batch.input_nodes) + bytes_of(batch.blocks[0].indices());
+    EXPECT_EQ(batches.back(), batches.front());
+  }
+  EXPECT_LT(reads[1], reads[0]);
+  EXPECT_LT(reads[2], reads[1] * 95 / 100);
+  EXPECT_RAISES(ValueError, make_loader(memory_, 1, -1), "lookahead is -1");
+}
+
+TEST_F(LoaderLookahead, StillSavesReadsWithAnotherLoaderOrAnAbandonedEpoch) {
+  const auto reads = [&](std::optional<int64_t> lookahead) {
+    const std::shared_ptr<Feature> rows = stack();
+    Loader first = make_loader(rows, 1, lookahead);
+    Loader second = make_loader(rows, 2, lookahead);
+    take({&first, &second}, *rows, 3);
+    const int64_t beside_an_idle_one = take({&first}, *rows, 100);
+    return std::array{beside_an_idle_one, take({&first, &second}, *rows, 100)};
+  };
+  const auto with = reads({});
+  const auto without = reads(0);
+  EXPECT_LT(with[0], without[0] * 95 / 100);
+  EXPECT_LT(with[1], without[1] * 95 / 100);
+}
+
+}  // namespace
+}  // namespace featcache::test
