@@ -71,7 +71,7 @@ def main() -> None:
     if "kernels" in parts:
         record(compare_kernels(fc.Dataset.open(standard), rounds))
     if "training" in parts:
-        record([compare_training(fc.Dataset.open(standard), rounds)])
+        record(compare_training(standard, rounds))
 
     tables["peers"] = table_of(results)
     chart = ROOT / ("docs" if arguments.write_docs else "build") / "performance.svg"

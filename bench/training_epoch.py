@@ -1,7 +1,12 @@
 """An epoch of GraphSAGE in PyTorch, with the features on the disk and in memory."""
 
+import multiprocessing
+import os
 import statistics
 import time
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
 
 import torch
 from comparison import Comparison
@@ -36,7 +41,9 @@ class Trainer:
         return time.perf_counter() - start, loss.item()
 
 
-def compare_training(data: fc.Dataset, rounds: int) -> Comparison:
+def compare_epochs(work: str, dataset: Path, rounds: int) -> Comparison:
+    torch.set_num_threads(fc.num_threads())
+    data = fc.Dataset.open(dataset)
     assert data.features is not None
     stores = fc.HostCache(data.features, "10%", pinned=False), fc.MemoryFeature(data.features.read())
     trainers, seconds = [Trainer(data, rows) for rows in stores], []
@@ -46,4 +53,12 @@ def compare_training(data: fc.Dataset, rounds: int) -> Comparison:
         seconds.append((from_disk, from_memory))
     ours, theirs = (f"{statistics.median(times):.2f} s" for times in zip(*seconds[1:], strict=True))
     ratios = [from_memory / from_disk for from_disk, from_memory in seconds[1:]]
-    return Comparison("GraphSAGE epoch from the disk", "Features in RAM", ours, theirs, ratios, 0.5)
+    return Comparison(work, "Features in RAM", ours, theirs, ratios, 0.5)
+
+
+def compare_training(dataset: Path, rounds: int) -> Iterator[Comparison]:
+    yield compare_epochs("GraphSAGE epoch from the disk", dataset, rounds)
+    # Between operations torch's threads spin, on the cores that the loader and the disk need. OpenMP reads this once.
+    with mock.patch.dict(os.environ, OMP_WAIT_POLICY="passive"), multiprocessing.get_context("spawn").Pool(1) as pool:
+        result = pool.apply(compare_epochs, ("The same with `OMP_WAIT_POLICY=passive`", dataset, rounds))
+    yield result

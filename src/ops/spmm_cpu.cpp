@@ -217,10 +217,19 @@ class Folder {
   void find_rows(int64_t begin, int64_t end) {
     if (begin == end) return;
     const int64_t count = end - begin;
-    rows_.resize(count + kAhead);
+    if (std::ssize(rows_) < count + kAhead) rows_.resize(count + kAhead);
     const RowMap rows = work_.rows;
     const IdSpan indices = graph_.indices;
-    for (int64_t i = 0; i < count; ++i) rows_[i] = rows[indices.or_position(begin + i)];
+    const std::byte** found = rows_.data();
+    // The usual case, in a loop that the compiler turns into vectors.
+    if (indices.data != nullptr && !indices.wide && indices.stride == sizeof(uint32_t) && rows.addresses == nullptr &&
+        in_range(rows.stride, UINT32_MAX)) {
+      const uint32_t* sources = reinterpret_cast<const uint32_t*>(indices.data) + begin;
+      for (int64_t i = 0; i < count; ++i)
+        found[i] = rows.base + uint64_t{sources[i]} * static_cast<uint32_t>(rows.stride);
+    } else {
+      for (int64_t i = 0; i < count; ++i) found[i] = rows[indices.or_position(begin + i)];
+    }
     std::fill_n(rows_.begin() + count, kAhead, rows_[count - 1]);
   }
 

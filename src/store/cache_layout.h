@@ -167,6 +167,9 @@ struct Scoring {
   bool by_frequency;
   uint32_t now;
 
+  [[nodiscard]] uint32_t after_hit(uint32_t score) const {
+    return by_frequency ? score + (score < kMaxScore ? 1 : 0) : now;
+  }
   /// Whether a missed row of this worth may replace a cached one.
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool admits(uint32_t worth, uint32_t victim_worth) const {
     return worth > victim_worth || (!by_frequency && victim_worth <= kMaxScore);

@@ -96,11 +96,15 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   void fetch_now(const Array& ids, const RowMap& out) override {
     std::shared_ptr<Resolved> resolved;
     await([&](const Completion& done) {
-      resolve(ids, &out, [&resolved, done](const auto& rows, const auto& error) {
-        resolved = rows;
-        done(error);
-      });
+      resolve(
+          ids, &out,
+          [&resolved, done](const auto& rows, const auto& error) {
+            resolved = rows;
+            done(error);
+          },
+          /*may_block=*/true);
     });
+    if (!resolved) return;
     if (const std::exception_ptr error = resolved->gather_and_release(out)) std::rethrow_exception(error);
   }
 
@@ -147,18 +151,21 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 
   void distrust_all() noexcept override { slots_->clear(); }
 
-  /// Rows that get no slot go to their place in `out`, or without it to an overflow area.
-  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
+  /// Rows that get no slot go to their place in `out`, or without it to an overflow area. If it `may_block`, all rows
+  /// may be in `out` at once, and `done` then gets null.
+  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done, bool may_block = false) {
     const auto rows = std::make_shared<Resolved>();
     rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
     const TraceSpan span("look up on the host");
     const std::shared_ptr<Claim> claim =
-        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_);
-    rows->table = slots_;
-    rows->pinned = claim->rows;
+        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_,
+                      may_block ? out : nullptr);
     const int64_t misses = claim->misses.size() + claim->swept;
     misses_ += misses;
     hits_ += ids.size() - misses;
+    if (claim->copied) return done(nullptr, nullptr);
+    rows->table = slots_;
+    rows->pinned = claim->rows;
     const int64_t unready = ++*unready_;
 
     const Completion fetched = [claim, rows, count = unready_,

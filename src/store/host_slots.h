@@ -61,9 +61,8 @@ class HostSlots {
   }
 
   void note_hit(int32_t slot, const Home& home) {
-    const Scoring scoring = ageing_.scoring();
     uint32_t& score = view_.all_slots[slot].score;
-    score = scoring.by_frequency ? std::min(score + 1, kMaxScore) : scoring.now;
+    score = ageing_.scoring().after_hit(score);
     if (foreseeing_) upcoming_->set_next_use(slot, tickets_, next_use(home));
   }
 

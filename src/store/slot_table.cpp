@@ -1,10 +1,12 @@
 #include "store/slot_table.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "core/buffer.h"
 #include "core/ids.h"
+#include "core/rows.h"
 #include "core/threads.h"
 #include "store/slot_search.h"
 
@@ -55,7 +57,8 @@ SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
   for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
 }
 
-std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone) {
+std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone,
+                                        const RowMap* out) {
   const int64_t count = ids.size();
   // All memory is taken first, so that nothing throws while slots are half claimed.
   auto claim = std::make_shared<Claim>(ids);
@@ -75,6 +78,13 @@ std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const
   advance_window();
   homes.find(*this, rows);
   if (slots_.ageing().start_batch(count)) halve_scores();
+  if (out != nullptr && unfilled_ == 0 && !slots_.is_foreseeing() &&
+      std::find(rows, rows + count, kNoSlot) == rows + count) {
+    copy_hits(rows, count, *out);
+    claim->copied = true;
+    return claim;
+  }
+  ++unfilled_;
   // Hits come first, so that no miss evicts a row that this batch needs.
   pin_hits(homes, fetch_alone, *claim);
   place_misses(homes, purpose, *claim);
@@ -96,6 +106,28 @@ inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim) {
   if ((state & RowPool::kFilling) != 0) claim.awaited.push_back(row);
   slots_.note_hit(slot, home);
   return row;
+}
+
+void SlotTable::copy_hits(const int32_t* slots, int64_t count, const RowMap& out) {
+  constexpr int64_t kMostAtOnce = 512;
+  const Scoring scoring = slots_.ageing().scoring();
+  parallel_for(count, std::clamp<int64_t>(kBytesPerCopyTask / view_.row_bytes, 1, kMostAtOnce),
+               [&](int64_t begin, int64_t end) {
+                 std::byte* from[kMostAtOnce];
+                 std::byte* to[kMostAtOnce];
+                 for (int64_t i = begin; i < end; ++i) {
+                   Slot& slot = view_.all_slots[slots[i]];
+                   // A repeated id may lose a count to itself.
+                   const std::atomic_ref score(slot.score);
+                   score.store(scoring.after_hit(score.load(std::memory_order_relaxed)), std::memory_order_relaxed);
+                   from[i - begin] = pool_.address(slot.row);
+                   to[i - begin] = out[i];
+                 }
+                 copy_rows({.from = RowMap::listed(from),
+                            .to = RowMap::listed(to),
+                            .count = end - begin,
+                            .row_bytes = view_.row_bytes});
+               });
 }
 
 void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim) {
@@ -149,13 +181,14 @@ std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
   auto claim = std::make_shared<Claim>(view_.sets > 0 ? ids : slice(ids, 0, 0));
   const int64_t count = claim->ids.size();
   auto* rows = elements<int32_t>(claim->rows);
-  if (count == 0) return claim;
+  if (view_.sets == 0) return claim;
   PooledList<int64_t> moving(count);
   const Homes homes(ids);
   unpin_released();
 
   const std::lock_guard lock(mutex_);
   homes.find(*this, rows);
+  ++unfilled_;
   // Rows that stay where they are come first, so that none of them is evicted by one that moves.
   for (int64_t i = 0; i < count; ++i) {
     if (rows[i] == kNoSlot) continue;
@@ -210,6 +243,7 @@ std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAl
   const Homes homes(ids);
   homes.find(*this, rows);
 
+  ++unfilled_;
   const uint32_t due = window_.tickets().distance(batch->ticket);
   const auto swept = static_cast<uint32_t>(RowPool::kSwept | (batch->ticket % kMaxWindow + 1) << RowPool::kTicketShift);
   for (int64_t i = 0; i < ids.size(); ++i) {
@@ -300,6 +334,7 @@ void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception
   std::list<Waiter> finished;
   {
     const std::lock_guard lock(mutex_);
+    --unfilled_;
     for (const int64_t position : claim->misses) {
       const int32_t row = elements<int32_t>(claim->rows)[position];
       if (row == kNoSlot) continue;

@@ -31,6 +31,8 @@ struct Claim {
   int64_t swept = 0;
   /// Whether the batch was announced.
   bool foreseen = false;
+  /// The rows are in the caller's output already, and the claim holds nothing.
+  bool copied = false;
 };
 
 /// Any thread may call any method.
@@ -50,8 +52,9 @@ class SlotTable {
   [[nodiscard]] bool is_busy() { return !std::unique_lock(mutex_, std::try_to_lock); }
 
   /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
-  /// The caller must go on to call `filled`, and then `release`.
-  std::shared_ptr<Claim> claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone);
+  /// The caller must go on to call `filled`, and then `release`. But with `out`, for a caller that may block, a batch
+  /// that is wholly there may be copied at once, which spares the pins.
+  std::shared_ptr<Claim> claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone, const RowMap* out);
   /// Finds a slot for the new row of each of the distinct ids that is cached: its own, or if that is in use another,
   /// for which the old one is retired. The caller must fill those and go on as after `claim`.
   std::shared_ptr<Claim> claim_for_update(const Array& ids);
@@ -82,6 +85,7 @@ class SlotTable {
     Completion ready;
   };
 
+  void copy_hits(const int32_t* slots, int64_t count, const RowMap& out);
   void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim);
   void place_misses(const Homes& homes, Purpose purpose, Claim& claim);
   /// Whether a sweep is filling the row for a batch that is still to come. That may take a whole round of the disk.
@@ -105,6 +109,8 @@ class SlotTable {
   HostSlots slots_;
   std::list<Waiter> waiters_;
   Window window_;
+  /// Claims whose `filled` is still to come.
+  int64_t unfilled_ = 0;
   bool sweeping_ = false;
   /// `arrive` was called, and no claim has followed yet.
   bool arrived_ = false;

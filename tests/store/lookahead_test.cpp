@@ -1,3 +1,5 @@
+#include <array>
+#include <cerrno>
 #include <deque>
 
 #include "core/arrays.h"
@@ -195,6 +197,42 @@ TEST_F(LoaderLookahead, StillSavesReadsWithAnotherLoaderOrAnAbandonedEpoch) {
   const auto without = reads(0);
   EXPECT_LT(with[0], without[0] * 95 / 100);
   EXPECT_LT(with[1], without[1] * 95 / 100);
+}
+
+/// The model test's tables are too small for many sweeps.
+TEST_F(LoaderLookahead, SweepsShowEveryUpdateAmongLeasesFaultsAndAbandonedEpochs) {
+  Stack stack(target().on_device() ? "gpu:2%/host:10%/disk" : "host:10%/disk", table_, Stack::Access::kUpdatable);
+  if (!stack.top()->stats().tiers.back().direct_io) GTEST_SKIP() << "there are no sweeps without O_DIRECT";
+  std::array loaders{make_loader(stack.top(), 1), make_loader(stack.top(), 2)};
+  std::deque<std::pair<RowLease, std::string>> held;
+  for (uint64_t step = 0; step < (target().on_device() ? 150 : 1500); ++step) {
+    const uint64_t luck = mix(step);
+    if (luck % 50 == 0) stack.control().fail_with(EIO);
+    if (luck % 50 == 1 || step % 4 == 0) stack.control().heal();
+    Loader& loader = loaders[luck % 7 == 0 ? 1 : 0];
+    std::optional<Batch> batch;
+    try {
+      batch = luck % 61 == 0 ? std::nullopt : loader.next();
+    } catch (const IoError&) {
+      continue;
+    }
+    if (!batch) {
+      loader.start_epoch();
+      continue;
+    }
+    ASSERT_TRUE(are_rows(batch->lease, table_, ids_of(batch->input_nodes))) << step;
+    held.emplace_back(batch->lease, bytes_of(batch->lease.gather()));
+    for (; held.size() > luck % 6; held.pop_front())
+      ASSERT_EQ(bytes_of(held.front().first.gather()), held.front().second);
+
+    // Few rows are ever updated, as those are not swept.
+    const Ids changed = skewed_ids(kRows, step % 8 == 0 ? 5 : 0, step);
+    const Array values = make_table({std::ssize(changed), kWidth}, kFloat32, step);
+    static_cast<void>(stack.tiers()[luck % stack.tiers().size()]->update_async(changed, values));
+    apply_to(table_, changed, values);
+  }
+  const TierStats host = stack.top()->stats().tiers.end()[-2];
+  EXPECT_GT(host.swept_rows, host.misses / 4);
 }
 
 }  // namespace
