@@ -1,7 +1,6 @@
 """Runs featcache and its peers in turn, on the same inputs and threads, and writes the tables and the chart."""
 
 import argparse
-import re
 import subprocess
 import sys
 import warnings
@@ -32,8 +31,8 @@ def write_into_docs(tables: dict[str, str]) -> None:
     page = ROOT / "docs/performance.md"
     text = page.read_text()
     for name, table in tables.items():
-        before, after = re.split(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", text, flags=re.DOTALL)
-        text = f"{before}{table}\n{after}"
+        before, start, rest = text.partition(f"<!-- {name} -->\n")
+        text = f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}"
     page.write_text(text)
 
 
@@ -74,11 +73,12 @@ def main() -> None:
         record(compare_training(standard, rounds))
 
     tables["peers"] = table_of(results)
+    print(*tables.values(), sep="\n\n", flush=True)
     chart = ROOT / ("docs" if arguments.write_docs else "build") / "performance.svg"
     draw_chart(results, chart)
     if arguments.write_docs:
         write_into_docs(tables)
-    print(*tables.values(), f"The chart is {chart}.", sep="\n\n")
+    print(f"\nThe chart is {chart}.")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def spmm(block: fc.Graph, width: int, target: float, rounds: int) -> Comparison:
 
 def cached_rows(data: fc.Dataset, sample: fc.Sample, rounds: int) -> Iterator[Comparison]:
     assert data.features is not None
-    table, ids, block = torch.from_dlpack(data.features.read()), sample.input_nodes.long(), sample.blocks[0]
+    table, ids, block = torch.from_numpy(data.features.read().numpy()), sample.input_nodes.long(), sample.blocks[0]
     cache, out = fc.HostCache(data.features, "110%", pinned=False), torch.empty(len(ids), table.shape[1])
     cache.warm_up(np.arange(len(table)))
     misses, other_out = cache.stats().tiers[0].misses, torch.empty_like(out)

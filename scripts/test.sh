@@ -32,7 +32,8 @@ fi
 if [[ ${1:-} == --asan ]]; then
   configure_sanitised address,undefined
   targets=(tests/host_tests)
-  run_tests "$folder" --no-rebuild host
+  # --full runs the model test at its whole length.
+  RC_PARAMS=${RC_PARAMS:-seed=1 max_success=5} run_tests "$folder" --no-rebuild host
 elif [[ ${1:-} != --full ]]; then
   run_tests "$root/build" --no-suite full
 else

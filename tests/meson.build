@@ -87,7 +87,7 @@ if simulator_path != ''
   foreach seed : range(1, 7)
     test(f'gpu_seed_@seed@', gpu_tests, args: '--gtest_brief=1', depends: simulator, timeout: 900,
       env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string(), 'RC_PARAMS': f'seed=1@seed@ max_success=5'},
-      suite: seed > 2 ? 'full' : [])
+      suite: seed > 1 ? 'full' : [])
   endforeach
   test('gpu_kernel_bench_runs', kernel_bench, args: [small_kernel_bench, '--benchmark_filter=cuda'], depends: simulator,
     env: {'LD_PRELOAD': simulator_path}, timeout: 300)

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <optional>
+#include <memory>
 
 #include "store/row_pool.h"
 #include "store/upcoming_uses.h"
@@ -24,7 +24,7 @@ class HostSlots {
 
   /// Before the first `follow` of a window with batches.
   void prepare_for_announcements() {
-    if (!upcoming_) upcoming_.emplace(view_);
+    if (!upcoming_) upcoming_ = std::make_unique<UpcomingUses>(view_);
   }
   /// After each change to the window.
   void follow(const Window& window) {
@@ -214,7 +214,8 @@ class HostSlots {
   CacheView view_;
   RowPool& pool_;
   Ageing ageing_;
-  std::optional<UpcomingUses> upcoming_;
+  /// Set whenever it is foreseeing.
+  std::unique_ptr<UpcomingUses> upcoming_;
   Tickets tickets_ = {};
   bool foreseeing_ = false;
   bool gaps_ = false;

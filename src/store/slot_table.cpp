@@ -145,7 +145,8 @@ void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Clai
     const bool unshared = (state & RowPool::kFilling) != 0 &&
                           (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
     if (unshared) slots_.note_hit(slot, homes[i]);
-    if (unshared || (rows[i] = pin(slot, homes[i], claim)) == kNoSlot) rows[i] = kUnshared;
+    const int32_t row = unshared ? kNoSlot : pin(slot, homes[i], claim);
+    rows[i] = row != kNoSlot ? row : kUnshared;
   }
 }
 

@@ -10,8 +10,8 @@
 namespace featcache::test {
 namespace {
 
-constexpr int64_t kRows = 6000;
-constexpr int64_t kWidth = 128;
+constexpr int64_t kSkewedRows = 6000;
+constexpr int64_t kFloatsPerRow = 128;
 
 class Lookahead : public testing::Test {
  protected:
@@ -40,9 +40,9 @@ class Lookahead : public testing::Test {
 
   /// A GpuCache cannot evict a leased row.
   const size_t held_ = target().on_device() ? 0 : 4;
-  const Array table_ = make_table({kRows, kWidth}, kFloat32);
+  const Array table_ = make_table({kSkewedRows, kFloatsPerRow}, kFloat32);
   const std::shared_ptr<Feature> memory_ = MemoryFeature::create(table_);
-  const std::vector<Ids> trace_ = skewed_trace(kRows, 120, 100, 1);
+  const std::vector<Ids> trace_ = skewed_trace(kSkewedRows, 120, 100, 1);
 };
 
 TEST_F(Lookahead, ComesCloseToTheOptimalPolicy) {
@@ -68,7 +68,7 @@ TEST_F(Lookahead, ForgetsHintsThatAreWithdrawnOrNeverComeTrue) {
   for (const bool withdrawn : {true, false}) {
     const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
     std::vector<Announcement> wrong;
-    for (const Ids& ids : skewed_trace(kRows, 30, 99, 2)) wrong.push_back(cache->announce(ids));
+    for (const Ids& ids : skewed_trace(kSkewedRows, 30, 99, 2)) wrong.push_back(cache->announce(ids));
     if (withdrawn) wrong.clear();
     const double first = replay(*cache, trace_);
     EXPECT_GE(withdrawn ? first : replay(*cache, trace_), alone - 0.005);
@@ -94,7 +94,7 @@ TEST_F(Lookahead, TakesNothingFromACacheThatHoldsEveryRowOrHasItTurnedOff) {
     EXPECT_EQ(feature->stats().tiers[0].lookahead_ids, 0);
     const Announcement ignored = feature->announce(trace_[0]);
     EXPECT_TRUE(are_rows(feature->read(trace_[0]), table_, trace_[0]));
-    EXPECT_RAISES(IndexError, static_cast<void>(feature->announce(Array(Ids{kRows}).to(target()))), "6000");
+    EXPECT_RAISES(IndexError, static_cast<void>(feature->announce(Array(Ids{kSkewedRows}).to(target()))), "6000");
   }
   EXPECT_GT(off->stats().tiers[0].capacity_rows, make_cache(memory_, "10%")->stats().tiers[0].capacity_rows);
 }
@@ -105,7 +105,7 @@ TEST_F(Lookahead, AWarmStartFillsEachCacheWithTheFirstRows) {
   EXPECT_RAISES(IndexError, top->warm_up(Ids{0, -1}), "-1");
   EXPECT_EQ(top->cached_ids().size(), 0);
   EXPECT_EQ(memory_->cached_ids().size(), 0);
-  Ids wanted = ids_from(0, kRows);
+  Ids wanted = ids_from(0, kSkewedRows);
   shuffle(std::span(wanted), 5);
   top->warm_up(wanted);
   const std::vector<TierStats> tiers = top->stats().tiers;
@@ -123,7 +123,7 @@ TEST_F(Lookahead, ASavedHotSetWarmsTheNextRun) {
   replay(*first, trace_, false);
   const Array hot = first->cached_ids();
   EXPECT_EQ(hot.size(), first->stats().tiers[0].capacity_rows);
-  const std::vector<Ids> next = skewed_trace(kRows, 5, 100, 1);
+  const std::vector<Ids> next = skewed_trace(kSkewedRows, 5, 100, 1);
   const std::shared_ptr<Feature> warm = make_cache(memory_, "10%");
   warm->warm_up(slice(hot, 0, 50));
   EXPECT_GT(replay(*warm, next, false), replay(*make_cache(memory_, "10%"), next, false) + 0.03);
@@ -162,8 +162,8 @@ class LoaderLookahead : public Lookahead {
   }
 
   const Graph graph_ = [] {
-    const Ids destinations = random_ids(10 * kRows, kRows, 3);
-    return Graph::from_edges(skewed_ids(kRows, 10 * kRows, 4), destinations, kRows);
+    const Ids destinations = random_ids(10 * kSkewedRows, kSkewedRows, 3);
+    return Graph::from_edges(skewed_ids(kSkewedRows, 10 * kSkewedRows, 4), destinations, kSkewedRows);
   }();
 };
 
@@ -226,8 +226,8 @@ TEST_F(LoaderLookahead, SweepsShowEveryUpdateAmongLeasesFaultsAndAbandonedEpochs
       ASSERT_EQ(bytes_of(held.front().first.gather()), held.front().second);
 
     // Few rows are ever updated, as those are not swept.
-    const Ids changed = skewed_ids(kRows, step % 8 == 0 ? 5 : 0, step);
-    const Array values = make_table({std::ssize(changed), kWidth}, kFloat32, step);
+    const Ids changed = skewed_ids(kSkewedRows, step % 8 == 0 ? 5 : 0, step);
+    const Array values = make_table({std::ssize(changed), kFloatsPerRow}, kFloat32, step);
     static_cast<void>(stack.tiers()[luck % stack.tiers().size()]->update_async(changed, values));
     apply_to(table_, changed, values);
   }

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "support/graphs.h"
@@ -101,6 +102,53 @@ TEST_F(Programs, BenchReadsFewerRowsWithLaborAndMissesFewerWithADependency) {
   const auto labor = cache_after({"--labor", "1"});
   EXPECT_LT(labor.first, cache_after({}).first * 0.95);
   EXPECT_LT(cache_after({"--labor", "1000"}).second, labor.second * 0.9);
+}
+
+TEST_F(Programs, BenchMissesLessWithLookaheadAndAfterAWarmStart) {
+  ASSERT_EQ(run(FEATCACHE_PATH, {"generate", folder_ / "wide", "--nodes", "6000"}).status, 0);
+  const auto report = [&](Words flags) {
+    flags.insert(flags.end(), {folder_ / "wide", "--device=cpu", "--json", "--verify", "--batch-size=4",
+                               "--fanouts=4,4", "--epochs=1"});
+    return json_of(run(BENCH_PATH, flags));
+  };
+  const auto misses = [&](const Words& flags) { return report(flags)["epochs"][0]["misses"].get<int>(); };
+  EXPECT_LT(misses({"--no-sweeps"}), misses({"--lookahead=0"}) * 0.95);
+  EXPECT_LT(misses({"--host-cache=50%", "--lookahead=0", "--warm-start"}),
+            misses({"--host-cache=50%", "--lookahead=0"}) * 0.8);
+  const Json swept = report({});
+  EXPECT_EQ(swept["tiers"][0]["swept_rows"] > 0, swept["direct_io"]);
+  EXPECT_EQ(report({"--no-sweeps"})["tiers"][0]["swept_rows"], 0);
+}
+
+TEST_F(Programs, BenchSweepsOverCacheSizes) {
+  const Words arguments{data_, "--device=cpu", "--sweep", "--verify", "--batch-size=16", "--fanouts=3"};
+  EXPECT_TRUE(mentions(run(BENCH_PATH, arguments).out, {"host cache", "hit rate", "rows/s", "100.0%"}));
+  Words as_json = arguments;
+  as_json.emplace_back("--json");
+  const Json runs = json_of(run(BENCH_PATH, as_json))["runs"];
+  ASSERT_EQ(runs.size(), 7);
+  for (size_t i = 1; i < runs.size(); ++i) {
+    EXPECT_EQ(runs[i]["epochs"].size(), 3);
+    EXPECT_EQ(runs[i]["epochs"][2]["rows"], runs[0]["epochs"][2]["rows"]);
+    EXPECT_LT(runs[i]["epochs"][2]["misses"], runs[i - 1]["epochs"][2]["misses"]);
+  }
+  EXPECT_GE(runs.back()["tiers"][0]["capacity_rows"], 3000);
+}
+
+TEST_F(Programs, BenchWritesATimelineAndOverwritesNothing) {
+  const Words arguments{data_, "--device=cpu", "--epochs=1", "--batch-size=100", "--trace", folder_ / "trace.json"};
+  EXPECT_EQ(run(BENCH_PATH, arguments).status, 0);
+  const std::string text = read_file(folder_ / "trace.json");
+  const Json trace = Json::parse(text);
+  std::map<std::string, int> counts;
+  for (const Json& event : trace["traceEvents"]) {
+    ++counts[event["name"].get<std::string>() + "/" + event["ph"].get<std::string>()];
+    EXPECT_GE(event.value("dur", 0.0), 0);
+  }
+  for (const char* kind : {"sample/X", "aggregate/X", "read from the disk/b", "read from the disk/e"})
+    EXPECT_EQ(counts[kind], 3) << kind;
+  expect_one_message(run(BENCH_PATH, arguments), 1, {"trace.json exists"});
+  EXPECT_EQ(read_file(folder_ / "trace.json"), text);
 }
 
 TEST_F(Programs, BenchWithoutADatasetGeneratesOneAndLeavesNothingBehind) {
@@ -245,7 +293,7 @@ TEST_F(Programs, ABadFlagGivesOneMessage) {
       {"--seed", "-1"},         {"--fanouts", "10,,10"}, {"--fanouts", "-2"},
       {"--host-cache", "lots"}, {"--gpu-cache", "-5%"},  {"--device", "tpu"},
       {"--device", "cuda:x"},   {"--policy", "best"},    {"--threads", "5000"},
-      {"--merge-gap", "5%"},    {"--no-such-flag", "1"}};
+      {"--merge-gap", "5%"},    {"--lookahead", "-1"},   {"--no-such-flag", "1"}};
   for (const auto& [flag, value] : flags)
     expect_one_message(run(BENCH_PATH, {data_, flag, value}), 2, {"featcache-bench: ", flag});
   expect_one_message(run(FEATCACHE_PATH, {"import", folder_ / "out"}), 2, {"--edges"});

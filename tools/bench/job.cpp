@@ -14,6 +14,7 @@
 #include "core/arrays.h"
 #include "core/cuda.h"
 #include "core/fail.h"
+#include "core/pages.h"
 #include "core/stopwatch.h"
 #include "core/trace.h"
 #include "dataset/generate.h"
@@ -116,6 +117,11 @@ class Job {
     result_.num_edges = data_.graph.num_edges();
     for (const Array* part : {&data_.graph.indptr(), &data_.graph.indices()})
       result_.graph_bytes += part->size() * part->dtype().bytes;
+  }
+
+  [[nodiscard]] bool fits_well(Capacity host_cache) const {
+    const int64_t table_bytes = data_.features->num_rows() * result_.row_bytes;
+    return std::min(host_cache.bytes(table_bytes), table_bytes) <= host_memory_limit() / 2;
   }
 
   JobResult run(Capacity host_cache) {
@@ -235,7 +241,9 @@ std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Cap
   try {
     std::vector<JobResult> results;
     results.reserve(host_caches.size());
-    for (const Capacity& size : host_caches) results.push_back(job.run(size));
+    for (const Capacity& size : host_caches) {
+      if (results.empty() || job.fits_well(size)) results.push_back(job.run(size));
+    }
     return results;
   } catch (const IndexError& error) {
     throw damaged(error);

@@ -71,7 +71,8 @@ struct JobResult {
   int64_t peak_rss_bytes = 0;
 };
 
-/// The job on one dataset, with a new host cache of each size.
+/// The job on one dataset, with a new host cache of each size. Those after the first are left out if they would take
+/// more than half of the memory.
 std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches);
 
 }  // namespace featcache::tools

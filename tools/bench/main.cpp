@@ -57,7 +57,7 @@ void run(const JobOptions& job, const Output& output) {
   std::optional<TraceFile> trace;
   if (!output.trace.empty()) trace.emplace(output.trace);
   const std::vector<Capacity> sizes =
-      output.sweep ? std::vector<Capacity>{"1%", "2%", "5%", "10%", "20%", "50%", "110%"} : std::vector{job.host_cache};
+      output.sweep ? std::vector<Capacity>{"1%", "2%", "5%", "10%", "20%", "50%", "1e18"} : std::vector{job.host_cache};
   const std::vector<JobResult> results = run_jobs(job, sizes);
   if (output.sweep) {
     output.json ? print_json_sweep(results) : print_sweep_table(results);

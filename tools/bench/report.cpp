@@ -145,11 +145,12 @@ void print_sweep_table(const std::vector<JobResult>& results) {
   for (const JobResult& result : results) {
     const TierStats& cache = result.tiers.end()[-2];
     const EpochResult& last = result.epochs.back();
-    table.push_back({size_text(cache.capacity_bytes), count_text(cache.capacity_rows),
-                     fmt::format("{:.1f}%", 100 * ratio(cache.capacity_rows, result.tiers.back().capacity_rows)),
-                     fmt::format("{:.1f}%", 100 * ratio(last.rows - last.misses, last.rows)),
-                     count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
-                     fmt::format("{:.1f}", ratio(last.disk_bytes, last.rows * result.row_bytes))});
+    table.push_back(
+        {size_text(cache.capacity_bytes), count_text(cache.capacity_rows),
+         fmt::format("{:.1f}%", 100 * std::min(ratio(cache.capacity_rows, result.tiers.back().capacity_rows), 1.0)),
+         fmt::format("{:.1f}%", 100 * ratio(last.rows - last.misses, last.rows)),
+         count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
+         fmt::format("{:.1f}", ratio(last.disk_bytes, last.rows * result.row_bytes))});
   }
   fmt::print("\n{}", table_text(table));
 }
