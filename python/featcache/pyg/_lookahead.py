@@ -1,20 +1,36 @@
 """Makes PyG's loaders sample ahead, and announce their batches to the caches."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
-from torch_geometric.loader.base import DataLoaderIterator
+import torch
 
 from featcache._features import Announcement
 from featcache.pyg._feature_store import FeatureStore
+from featcache.torch._tensors import draw_seed
 
 _MAX_BATCHES_AHEAD = 1024
 #: They stand beside the node types, in the sizes of a sample.
 _BYTES, _FILES = object(), object()
 #: A tensor from a worker holds a file descriptor.
 _LIMITS = {_BYTES: 256 << 20, _FILES: 256}
+
+
+def _with_own_generator(samples: Iterator[Any]) -> Iterator[Any]:
+    """Were samples drawn between the model's own draws, as of dropout, both would depend on how far it looks ahead."""
+    state = torch.Generator().manual_seed(draw_seed()).get_state()
+    while True:
+        outer = torch.get_rng_state()
+        torch.set_rng_state(state)
+        try:
+            sample = next(samples, None)
+            state = torch.get_rng_state()
+        finally:
+            torch.set_rng_state(outer)
+        if sample is None:
+            return
+        yield sample
 
 
 def _announced_ahead(samples: Iterator[Any], store: FeatureStore, rooms: dict[Any, int]) -> Iterator[Any]:
@@ -50,23 +66,34 @@ class Announcing:
     def _get_iterator(self) -> Any:
         batches = super()._get_iterator()  # type: ignore[misc]
         store = self.data[0] if isinstance(self.data, tuple) else None
-        if isinstance(store, FeatureStore) and not self.filter_per_worker and (rooms := store._lookahead_ids()):
-            return _AnnouncingIterator(batches.iterator, batches.transform_fn, store, rooms)
-        return batches
+        if self.filter_per_worker:
+            return batches
+        return _AnnouncingIterator(batches, store if isinstance(store, FeatureStore) else None)
 
 
-class _AnnouncingIterator(DataLoaderIterator):  # type: ignore[misc]
-    def __init__(
-        self, samples: Any, to_batch: Callable[[Any], Any], store: FeatureStore, rooms: dict[Any, int]
-    ) -> None:
-        super().__init__(samples, to_batch)
-        self._start = partial(_announced_ahead, samples, store, rooms)
+class _AnnouncingIterator:
+    def __init__(self, batches: Any, store: FeatureStore | None) -> None:
+        #: PyG's iterator, which stops the workers when it is dropped.
+        self._batches = batches
+        self._store = store
         self._ahead = self._start()
+
+    def _start(self) -> Iterator[Any]:
+        samples = _with_own_generator(self._batches.iterator)
+        if self._store is None or not (rooms := self._store._lookahead_ids()):
+            return samples
+        return _announced_ahead(samples, self._store, rooms)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Persistent workers keep their iterator from one epoch to the next."""
-        super()._reset(loader, first_iter)
+        self._batches._reset(loader, first_iter)
         self._ahead = self._start()
 
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> "_AnnouncingIterator":
+        return self
+
     def __next__(self) -> Any:
-        return self.transform_fn(next(self._ahead))
+        return self._batches.transform_fn(next(self._ahead))
