@@ -76,7 +76,7 @@ def draw_chart(comparisons: Sequence[Comparison], path: Path) -> None:
     bars = axes.barh(names, [one.ratio - 1 for one in comparisons], left=1, height=0.6, color="#3b78b5")
     axes.bar_label(bars, [f"{one.ratio:.2f}" for one in comparisons], padding=4)
     axes.plot([one.target for one in comparisons], names, "|", color="black", markersize=14, label="target")
-    axes.set(xscale="log", xlim=(0.3, 40), xlabel="featcache's speed over the other's")
+    axes.set(xscale="log", xlim=(0.2, 30), xlabel="featcache's speed over the other's")
     axes.xaxis.set(major_locator=ticker.FixedLocator([0.5, 1, 2, 5, 10, 20]), major_formatter="{x:g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())
     axes.axvline(1, color="grey", linewidth=0.8)
