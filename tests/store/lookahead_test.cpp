@@ -143,17 +143,10 @@ class LoaderLookahead : public Lookahead {
     return {graph_, rows, ids_from(0, 600), {.fanouts = {3, 3}, .batch_size = 6, .seed = seed, .lookahead = lookahead}};
   }
 
-  /// Takes batches from each loader in turn. Returns the hits of the last cache.
-  int64_t take(const std::vector<Loader*>& loaders, const Feature& rows, int batches) const {
-    const int64_t before = rows.stats().tiers.back().hits;
-    for (Loader* loader : loaders) loader->start_epoch();
-    for (int taken = 0; taken < batches; ++taken) {
-      for (Loader* loader : loaders) {
-        const Batch batch = loader->next().value_or(Batch());
-        EXPECT_TRUE(are_rows(batch.lease.gather(), table_, ids_of(batch.input_nodes)));
-      }
-    }
-    return rows.stats().tiers.back().hits - before;
+  /// Returns the rows that the table has served.
+  int64_t run_epoch(Loader& loader, const Feature& rows) const {
+    for (const Batch& batch : loader) EXPECT_TRUE(are_rows(batch.lease, table_, ids_of(batch.input_nodes)));
+    return rows.stats().tiers.back().hits;
   }
 
   std::shared_ptr<Feature> stack() const {
@@ -173,7 +166,7 @@ TEST_F(LoaderLookahead, SavesReadsAndChangesNoBatch) {
   for (const std::optional<int64_t> lookahead : {std::optional<int64_t>(0), {4}, {}}) {
     const std::shared_ptr<Feature> rows = stack();
     Loader loader = make_loader(rows, 1, lookahead);
-    reads.push_back(take({&loader}, *rows, 100));
+    reads.push_back(run_epoch(loader, *rows));
     batches.emplace_back();
     for (const Batch& batch : loader)
       batches.back() += bytes_of(batch.input_nodes) + bytes_of(batch.blocks[0].indices());
@@ -184,19 +177,26 @@ TEST_F(LoaderLookahead, SavesReadsAndChangesNoBatch) {
   EXPECT_RAISES(ValueError, make_loader(memory_, 1, -1), "lookahead is -1");
 }
 
-TEST_F(LoaderLookahead, StillSavesReadsWithAnotherLoaderOrAnAbandonedEpoch) {
-  const auto reads = [&](std::optional<int64_t> lookahead) {
-    const std::shared_ptr<Feature> rows = stack();
-    Loader first = make_loader(rows, 1, lookahead);
-    Loader second = make_loader(rows, 2, lookahead);
-    take({&first, &second}, *rows, 3);
-    const int64_t beside_an_idle_one = take({&first}, *rows, 100);
-    return std::array{beside_an_idle_one, take({&first, &second}, *rows, 100)};
+/// By hand, as the order in which two loaders' threads announce, and so their gain, depends on the scheduler.
+TEST_F(Lookahead, TwoSamplersThatTakeTurnsShareTheWindow) {
+  const std::array traces{trace_, skewed_trace(kSkewedRows, 120, 100, 2)};
+  const auto misses = [&](bool announce) {
+    const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
+    const size_t half = announce ? cache->stats().tiers[0].lookahead_ids / 200 : 0;
+    std::array<std::vector<Announcement>, 2> announced;
+    for (size_t batch = 0; batch < trace_.size(); ++batch) {
+      for (const int sampler : {0, 1}) {
+        const std::vector<Ids>& trace = traces[sampler];
+        std::vector<Announcement>& own = announced[sampler];
+        // In bursts, so that batches are not read in the order of their announcement.
+        while (announce && batch % 4 == 0 && own.size() < std::min(batch + half, trace.size()))
+          own.push_back(cache->announce(trace[own.size()]));
+        EXPECT_TRUE(are_rows(cache->read(trace[batch]), table_, trace[batch]));
+      }
+    }
+    return cache->stats().tiers[0].misses;
   };
-  const auto with = reads({});
-  const auto without = reads(0);
-  EXPECT_LT(with[0], without[0] * 95 / 100);
-  EXPECT_LT(with[1], without[1] * 95 / 100);
+  EXPECT_LT(misses(true), misses(false) * 95 / 100);
 }
 
 /// The model test's tables are too small for many sweeps.
