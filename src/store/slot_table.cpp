@@ -78,8 +78,9 @@ std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const
   advance_window();
   homes.find(*this, rows);
   if (slots_.ageing().start_batch(count)) halve_scores();
-  if (out != nullptr && unfilled_ == 0 && !slots_.is_foreseeing() &&
-      std::find(rows, rows + count, kNoSlot) == rows + count) {
+  // Only pinning finds out that a row is still to arrive, or was swept and so counts as a miss.
+  const bool plain = unfilled_ == 0 && !has_swept_ && !slots_.is_foreseeing();
+  if (out != nullptr && plain && std::find(rows, rows + count, kNoSlot) == rows + count) {
     copy_hits(rows, count, *out);
     claim->copied = true;
     return claim;
@@ -245,6 +246,7 @@ std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAl
   homes.find(*this, rows);
 
   ++unfilled_;
+  has_swept_ = true;
   const uint32_t due = window_.tickets().distance(batch->ticket);
   const auto swept = static_cast<uint32_t>(RowPool::kSwept | (batch->ticket % kMaxWindow + 1) << RowPool::kTicketShift);
   for (int64_t i = 0; i < ids.size(); ++i) {

@@ -112,6 +112,7 @@ class SlotTable {
   /// Claims whose `filled` is still to come.
   int64_t unfilled_ = 0;
   bool sweeping_ = false;
+  bool has_swept_ = false;
   /// `arrive` was called, and no claim has followed yet.
   bool arrived_ = false;
   /// Last, so that the rows stay until no device reads them.

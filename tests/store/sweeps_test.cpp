@@ -1,6 +1,7 @@
 // Sweeps, and the merging of reads, on disks that exist only as a price for each read.
 #include <cerrno>
 #include <deque>
+#include <thread>
 
 #include "core/arrays.h"
 #include "io/disk_speed.h"
@@ -139,6 +140,7 @@ class Sweeping : public testing::Test {
 TEST_F(Sweeping, RowsAreFetchedOnceAndCountAsMisses) {
   const Announcement next = cache_->announce(batch(1));
   EXPECT_EQ(stats().swept_rows, 10);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));  // Either order is right, but this one is the rarer.
   for (int round = 0; round < 2; ++round) EXPECT_TRUE(are_rows(cache_->read(batch(1)), table_, batch(1)));
   EXPECT_EQ(std::tuple(stats().misses, stats().hits, cache_->stats().tiers[1].hits), std::tuple(20, 10, 20));
 }
