@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -21,16 +22,25 @@ class ThreadPool {
   ~ThreadPool() { stop(); }
 
   void grow_to(int threads);
-  void post(Task task);
+  /// With `linger`, the thread that has run the task stays awake for a moment, as another is likely to follow.
+  void post(Task task, bool linger = false);
   /// Waits for the running tasks. Queued and later ones are dropped.
   void stop();
 
  private:
+  struct Queued {
+    Task task;
+    bool linger;
+  };
+
   void work();
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Task> tasks_;
+  std::deque<Queued> tasks_;
+  /// The size of `tasks_`, for threads that do not hold the lock.
+  std::atomic<size_t> queued_ = 0;
+  size_t lingering_ = 0;
   std::vector<std::thread> threads_;
   bool stopped_ = false;
 };
@@ -38,8 +48,12 @@ class ThreadPool {
 /// The process's `num_threads()` workers. Their tasks must not wait for other tasks.
 ThreadPool& cpu_workers();
 
+using RangeWork = std::function<void(int64_t, int64_t)>;
+
 /// Calls `body(begin, end)` on ranges of `grain` items that cover [0, count), on this thread and on idle workers.
 /// If calls throw, it rethrows the error of the earliest range.
-void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& body);
+void parallel_for(int64_t count, int64_t grain, const RangeWork& body);
+/// The same, and `then` follows `body` for each range: in their order and one at a time, while the other threads go on.
+void parallel_for(int64_t count, int64_t grain, const RangeWork& body, const RangeWork& then);
 
 }  // namespace featcache
