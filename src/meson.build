@@ -62,7 +62,6 @@ sources = files(
   'graph/edge_list.cpp',
   'graph/graph.cpp',
   'graph/grouping.cpp',
-  'graph/number_sources_cpu.cpp',
   'graph/sample.cpp',
   'graph/sample_checks.cpp',
   'graph/sample_cpu.cpp',

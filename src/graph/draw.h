@@ -27,22 +27,31 @@ struct HopDraws {
   }
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool is_joint() const { return !replace && fanout <= kMaxJointFanout; }
 
-  /// Floyd's algorithm, under which every subset is equally likely. Writes numbers below `degree`, and returns
-  /// how many: `count(degree)`.
-  FEATCACHE_HOST_DEVICE int64_t draw_jointly(int64_t node, int64_t degree, int64_t* picks) const {
+  /// Floyd's algorithm, under which every subset is equally likely. Writes positions from `first` on, and returns how
+  /// many: `count(degree)`.
+  FEATCACHE_HOST_DEVICE int64_t draw_jointly(int64_t node, int64_t first, int64_t degree, int64_t* picks) const {
     if (degree <= fanout) {
-      for (int64_t i = 0; i < degree; ++i) picks[i] = i;
+      for (int64_t i = 0; i < degree; ++i) picks[i] = first + i;
       return degree;
     }
     const uint64_t node_key = key_of(node);
-    for (int64_t i = 0; i < fanout; ++i) {
-      const int64_t last = degree - fanout + i;
-      const auto pick = static_cast<int64_t>(scale_to(random_word(node_key, i), last + 1));
-      bool taken = false;
-      for (int64_t earlier = 0; earlier < i; ++earlier) taken |= picks[earlier] == pick;
-      picks[i] = taken ? last : pick;
+    const int64_t count = fanout;  // Stores to `picks` cannot alias a copy.
+    // A bit for each pick, modulo 64. Earlier picks need a look only where that is ambiguous.
+    uint64_t seen = 0;
+    const int64_t ambiguous = degree > 64 ? 1 : 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t last = degree - count + i;
+      auto pick = static_cast<int64_t>(scale_to(random_word(node_key, i), last + 1));
+      auto taken = static_cast<int64_t>(seen >> (pick & 63) & 1);
+      if ((taken & ambiguous) != 0) {
+        taken = 0;
+        for (int64_t earlier = 0; earlier < i; ++earlier) taken |= picks[earlier] == first + pick ? 1 : 0;
+      }
+      pick += (last - pick) & -taken;
+      seen |= uint64_t{1} << (pick & 63);
+      picks[i] = first + pick;
     }
-    return fanout;
+    return count;
   }
 
   /// Without replacement, number `index` of a random permutation of the node's edges: a Feistel network over the next

@@ -114,7 +114,12 @@ class Sampler {
   }
 
   void add_block(const Array& destinations, const HopDraws& draws) {
-    const Hop hop{graph_, destinations, draws, how_.edge_ids, elements<FirstItem>(bad_weight_)};
+    const Hop hop{graph_,
+                  destinations,
+                  draws,
+                  how_.edge_ids,
+                  elements<FirstItem>(bad_weight_),
+                  excluded_.size() == 0 ? &result_.input_nodes : nullptr};
     DrawnEdges edges;
     if (!op_.on_device()) {
       edges = draw_edges_cpu(op_, hop);
@@ -130,7 +135,7 @@ class Sampler {
               ? edges.positions
               : gather_ids(op_, graph_.edge_ids, id_span(edges.positions), edges.sources.size(), kInt64));
     }
-    result_.input_nodes = number_sources(result_.input_nodes, edges.sources);
+    result_.input_nodes = edges.input_nodes ? *edges.input_nodes : number_sources(result_.input_nodes, edges.sources);
     result_.blocks.push_back(GraphAccess::make(std::move(edges.indptr), std::move(edges.sources),
                                                result_.input_nodes.size(), draws.count(graph_.degree_bound)));
   }

@@ -7,6 +7,7 @@
 #include "graph/graph_access.h"
 #include "graph/grouping.h"
 #include "graph/sample_hop.h"
+#include "graph/source_numbering.h"
 
 namespace featcache {
 namespace {
@@ -69,7 +70,7 @@ void find_neighbourhoods(const Hop& hop, std::span<const Id> frontier, Neighbour
   const int64_t* indptr = hop.graph.nodes.offsets;
   const int64_t num_edges = hop.graph.edges();
   const bool weighted = hop.draws.race.is_weighted();
-  parallel_for(std::ssize(frontier), weighted ? kRacesPerTask : 8192, [&](int64_t begin, int64_t end) {
+  parallel_for(std::ssize(frontier), weighted ? kRacesPerTask : 1024, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       if (i + kAhead < end) __builtin_prefetch(indptr + frontier[i + kAhead]);
       const int64_t first = indptr[frontier[i]];
@@ -83,14 +84,15 @@ void find_neighbourhoods(const Hop& hop, std::span<const Id> frontier, Neighbour
   std::partial_sum(offsets, offsets + frontier.size() + 1, offsets);
 }
 
-/// Uniform draws. `positions` may be null.
+/// Uniform draws. `positions` may be null. Returns the input nodes if the hop lets it number the sources.
 template <class Id>
-void draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourhood* found, const int64_t* offsets,
-                  Id* sources, int64_t* positions) {
+std::optional<Array> draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourhood* found,
+                                  const int64_t* offsets, Id* sources, int64_t* positions) {
   constexpr int64_t kPending = 256;
+  constexpr int64_t kNodesPerTask = 256;
   const Id* indices = reinterpret_cast<const Id*>(hop.graph.indices.data);
   const IdRange range = source_range(hop.graph.sources);
-  parallel_for(std::ssize(frontier), 1024, [&](int64_t begin, int64_t end) {
+  const auto draw = [&](int64_t begin, int64_t end) {
     const HopDraws draws = hop.draws;
     const bool joint = draws.is_joint();
     // Edges that are drawn and prefetched, but not yet read.
@@ -99,26 +101,43 @@ void draw_sources(const Hop& hop, std::span<const Id> frontier, const Neighbourh
     Id* next = sources + offsets[begin];
     const auto read_pending = [&] {
       if (positions != nullptr) std::copy_n(edges, pending, positions + (next - sources));
-      for (int64_t k = 0; k < pending; ++k) range.check(*next++ = indices[edges[k]]);
+      uint64_t highest = 0;
+      for (int64_t k = 0; k < pending; ++k) highest = std::max<uint64_t>(highest, next[k] = indices[edges[k]]);
+      for (int64_t k = 0; highest >= static_cast<uint64_t>(range.bound) && k < pending; ++k) range.check(next[k]);
+      next += pending;
       pending = 0;
     };
     for (int64_t i = begin; i < end; ++i) {
+      // Each node's edges are on another page. Only prefetches that are close together overlap their page walks.
+      if (i % kAhead == 0) {
+        for (int64_t k = i; k < std::min(end, i + kAhead); ++k) {
+          __builtin_prefetch(indices + found[k].first);
+        }
+      }
       const auto [first, degree] = found[i];
-      const int64_t count = draws.count(degree);
       if (joint) {
-        draws.draw_jointly(frontier[i], degree, edges + pending);
-        for (int64_t k = 0; k < count; ++k) __builtin_prefetch(indices + (edges[pending + k] += first));
+        const int64_t count = draws.draw_jointly(frontier[i], first, degree, edges + pending);
+        for (int64_t k = 0; k < count; ++k) __builtin_prefetch(indices + edges[pending + k]);
         pending += count;
         if (pending >= kPending) read_pending();
         continue;
       }
-      for (int64_t k = 0; k < count; ++k) {
+      for (int64_t k = 0, count = draws.count(degree); k < count; ++k) {
         __builtin_prefetch(indices + (edges[pending] = first + draws.draw_one(frontier[i], degree, k)));
         if (++pending == kPending) read_pending();
       }
     }
     read_pending();
+  };
+  if (hop.known_sources == nullptr) {
+    parallel_for(std::ssize(frontier), kNodesPerTask, draw);
+    return std::nullopt;
+  }
+  SourceNumbering<Id> numbering(hop.known_sources->values<Id>(), offsets[frontier.size()], hop.graph.sources);
+  parallel_for(std::ssize(frontier), kNodesPerTask, draw, [&](int64_t begin, int64_t end) {
+    numbering.number({sources + offsets[begin], sources + offsets[end]});
   });
+  return numbering.nodes();
 }
 
 /// Writes the positions of each node's first edges to arrive, and -1 after them if they are fewer than its draws.
@@ -164,8 +183,8 @@ DrawnEdges draw_edges(const Operation& op, const Hop& hop) {
   if (races || hop.with_positions) drawn.positions = Array::empty({edges}, kInt64);
   if (!races) {
     drawn.sources = Array::empty({edges}, dtype_of<Id>());
-    draw_sources(hop, frontier, elements<Neighbourhood>(found), offsets, elements<Id>(drawn.sources),
-                 elements<int64_t>(drawn.positions));
+    drawn.input_nodes = draw_sources(hop, frontier, elements<Neighbourhood>(found), offsets,
+                                     elements<Id>(drawn.sources), elements<int64_t>(drawn.positions));
     return drawn;
   }
   run_races(hop, elements<Neighbourhood>(found), offsets, elements<int64_t>(drawn.positions));
@@ -176,6 +195,14 @@ DrawnEdges draw_edges(const Operation& op, const Hop& hop) {
 }
 
 }  // namespace
+
+Array number_sources_cpu(const Array& frontier, const Array& sources, int64_t num_nodes) {
+  return with_id_type(frontier.dtype(), [&]<class Id>(Id) {
+    SourceNumbering<Id> numbering(frontier.values<Id>(), sources.size(), num_nodes);
+    numbering.number({elements<Id>(sources), static_cast<size_t>(sources.size())});
+    return numbering.nodes();
+  });
+}
 
 DrawnEdges draw_edges_cpu(const Operation& op, const Hop& hop) {
   return with_id_type(hop.frontier.dtype(), [&]<class Id>(Id) { return draw_edges<Id>(op, hop); });

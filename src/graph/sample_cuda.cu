@@ -19,9 +19,9 @@ __global__ void draw_per_node_kernel(DrawView hop) {
     const int64_t node = hop.frontier[i];
     const int64_t first = hop.graph.begin(node);
     int64_t picks[kMaxJointFanout];
-    const int64_t count = hop.draws.draw_jointly(node, hop.graph.end(node) - first, picks);
+    const int64_t count = hop.draws.draw_jointly(node, first, hop.graph.end(node) - first, picks);
     int64_t* positions = hop.positions + hop.block.offsets[i];
-    for (int64_t k = 0; k < count; ++k) positions[k] = first + picks[k];
+    for (int64_t k = 0; k < count; ++k) positions[k] = picks[k];
   }
 }
 

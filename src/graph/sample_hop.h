@@ -12,6 +12,8 @@ struct DrawnEdges {
   Array sources;
   /// Each edge's position in the graph, as int64. It may be left out unless it was asked for.
   Array positions;
+  /// If set, the sources are numbered already, and this is the result of that.
+  std::optional<Array> input_nodes = {};
 };
 
 struct Hop {
@@ -22,6 +24,8 @@ struct Hop {
   bool with_positions = false;
   /// With weights: for the number of an edge whose weight is not valid. A hop that reports one gives no indptr.
   FirstItem* bad_weight = nullptr;
+  /// If set, the hop may number its sources while it draws them, after these nodes.
+  const Array* known_sources = nullptr;
 };
 
 DrawnEdges draw_edges_cpu(const Operation& op, const Hop& hop);
