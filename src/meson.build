@@ -77,6 +77,7 @@ sources = files(
   'ops/readout.cpp',
   'ops/sddmm.cpp',
   'ops/sddmm_cpu.cpp',
+  'ops/sorted_entries.cpp',
   'ops/sparse_bmm.cpp',
   'ops/spmm.cpp',
   'ops/spmm_cpu.cpp',

@@ -7,6 +7,7 @@
 #include "ops/aggregation.h"
 #include "ops/ops_steps.h"
 #include "ops/sddmm_kernels.h"
+#include "ops/sorted_entries.h"
 
 namespace featcache {
 namespace {
@@ -42,38 +43,71 @@ Operation operation_on(const ArrayView& indices, const ArrayView& matrices, Stre
   return {matrices.placement(), "the matrices are", stream};
 }
 
-/// The checked entries, in the rows and the columns of the block-diagonal matrix.
-struct Entries {
-  int64_t count;
-  Array rows;
-  Array columns;
-  bool rows_ascend;
-};
-
-Entries checked_entries(const Operation& op, const ArrayView& indices, const Shape& shape, bool transposed) {
-  const Array axes[] = {id_row(indices, 3, 0, "sparse index array"), id_row(indices, 3, 1, "sparse index array"),
-                        id_row(indices, 3, 2, "sparse index array")};
-  op.use(indices, "the indices", "are");
-  const int row_axis = transposed ? 2 : 1;
-  const int column_axis = 3 - row_axis;
-  const int64_t count = axes[0].size();
-  Entries entries{count, op.empty({count}, id_type_for(shape[0] * shape[row_axis])),
-                  op.empty({count}, id_type_for(shape[0] * shape[column_axis])), true};
-  const Array record = op.zeroed(op.records<EntryFindings>(1));
-  op.for_each(count, StackEntries{id_span(axes[0]), id_span(axes[row_axis]), id_span(axes[column_axis]), shape[0],
-                                  shape[row_axis], shape[column_axis], id_sink(entries.rows), id_sink(entries.columns),
-                                  elements<EntryFindings>(record)});
-  const EntryFindings findings = op.fetch(elements<EntryFindings>(record));
-  if (findings.out_of_range.found()) {
-    const int64_t entry = findings.out_of_range.item();
-    Shape place;
-    for (const Array& axis : axes) place.push_back(op.fetch(id_span(axis), entry));
-    fail<IndexError>("entry {} is at {}, which is out of range for sparse matrices of shape {}", entry,
-                     shape_text(place), shape_text(shape));
+/// The entries' indices, as those of the sparse matrices or of their transposes.
+class EntryIndices {
+ public:
+  EntryIndices(const Operation& op, const ArrayView& indices, const Shape& shape, bool transposed)
+      : op_(op), shape_(shape), row_axis_(transposed ? 2 : 1) {
+    for (const int64_t axis : {0, 1, 2}) axes_.push_back(id_row(indices, 3, axis, "sparse index array"));
+    op.use(indices, "the indices", "are");
   }
-  entries.rows_ascend = !findings.descent.found();
-  return entries;
-}
+
+  /// In the block-diagonal matrix.
+  struct Stacked {
+    Array rows;
+    Array columns;
+    bool rows_ascend;
+  };
+  /// Row by row. `order` has each one's position among the entries, or is empty if they have that order already.
+  struct Compressed : CompressedRows {
+    Array order = {};
+  };
+
+  [[nodiscard]] int64_t count() const { return axes_[0].size(); }
+
+  /// Both throw for an entry that is out of range.
+  [[nodiscard]] Stacked stacked() const {
+    Stacked entries{op_.empty({count()}, id_type_for(shape_[0] * rows().extent)),
+                    op_.empty({count()}, id_type_for(shape_[0] * columns().extent)), true};
+    const Array record = op_.zeroed(op_.records<EntryFindings>(1));
+    op_.for_each(count(),
+                 StackEntries{axis(0).ids, rows().ids, columns().ids, shape_[0], rows().extent, columns().extent,
+                              id_sink(entries.rows), id_sink(entries.columns), elements<EntryFindings>(record)});
+    const EntryFindings findings = op_.fetch(elements<EntryFindings>(record));
+    if (findings.out_of_range.found()) reject(findings.out_of_range.item());
+    entries.rows_ascend = !findings.descent.found();
+    return entries;
+  }
+
+  [[nodiscard]] Compressed compressed() const {
+    if (!op_.on_device()) {
+      if (const auto sorted = compress_sorted_entries(axis(0), rows(), columns(), count())) return {*sorted};
+    }
+    const Stacked entries = stacked();
+    const int64_t all_rows = shape_[0] * rows().extent;
+    if (entries.rows_ascend) return {{group_sorted(op_, id_span(entries.rows), count(), all_rows), entries.columns}};
+    const auto [offsets, order] = group_by(op_, id_span(entries.rows), count(), all_rows);
+    return {{offsets, gather_ids(op_, id_span(entries.columns), id_span(order), count(), entries.columns.dtype())},
+            order};
+  }
+
+ private:
+  [[nodiscard]] EntryAxis axis(int number) const { return {id_span(axes_[number]), shape_[number]}; }
+  [[nodiscard]] EntryAxis rows() const { return axis(row_axis_); }
+  [[nodiscard]] EntryAxis columns() const { return axis(3 - row_axis_); }
+
+  [[noreturn]] void reject(int64_t entry) const {
+    Shape place;
+    for (const Array& ids : axes_) place.push_back(op_.fetch(id_span(ids), entry));
+    fail<IndexError>("entry {} is at {}, which is out of range for sparse matrices of shape {}", entry,
+                     shape_text(place), shape_text(shape_));
+  }
+
+  const Operation& op_;
+  const Shape& shape_;
+  int row_axis_;
+  std::vector<Array> axes_;
+};
 
 Array batched_product(const ArrayView& indices, const ArrayView& values, const Shape& shape, const ArrayView& dense,
                       bool transposed, const MutableArrayView* out, Stream stream) {
@@ -87,29 +121,24 @@ Array batched_product(const ArrayView& indices, const ArrayView& values, const S
   const FloatRows input(op, all_rows, what, shape[0] * in_rows, "columns");
   if (values.shape().size() != 1)
     fail<ValueError>("the sparse values must have one dimension, not the shape {}", shape_text(values.shape()));
-  const Entries entries = checked_entries(op, indices, shape, transposed);
-  FloatTable weights = use_floats(op, values, "the values", entries.count, "entries");
+  const EntryIndices entries(op, indices, shape, transposed);
+  FloatTable weights = use_floats(op, values, "the values", entries.count(), "entries");
   const Shape result_shape{shape[0], out_rows, dense.shape()[2]};
   if (out != nullptr) require_like(*out, "the output's matrices", result_shape, dense.dtype(), "the result");
   Array result = out != nullptr ? Array::borrow(*out) : op.empty(result_shape, dense.dtype());
   const MutableArrayView result_rows = stacked(result, "the output's matrices").mutable_view();
   result_array(op, &result_rows, result_rows.shape(), dense.dtype(), {input.array, &values});
-  if (result.size() == 0) return result;
-
-  const int64_t nodes = shape[0] * out_rows;
-  Grouping by_row;
-  Array columns = entries.columns;
-  if (entries.rows_ascend) {
-    by_row.offsets = group_sorted(op, id_span(entries.rows), entries.count, nodes);
-  } else {
-    by_row = group_by(op, id_span(entries.rows), entries.count, nodes);
-    weights.order = id_span(by_row.order);
-    columns = gather_ids(op, id_span(entries.columns), weights.order, entries.count, columns.dtype());
+  if (result.size() == 0) {
+    static_cast<void>(entries.stacked());
+    return result;
   }
-  const Adjacency graph{.nodes = {elements<int64_t>(by_row.offsets), nodes, entries.count},
-                        .indices = id_span(columns),
+
+  const auto by_row = entries.compressed();
+  if (by_row.order.size() > 0) weights.order = id_span(by_row.order);
+  const Adjacency graph{.nodes = {elements<int64_t>(by_row.offsets), shape[0] * out_rows, entries.count()},
+                        .indices = id_span(by_row.columns),
                         .sources = shape[0] * in_rows,
-                        .degree_bound = op.on_device() ? entries.count : largest_group(op, by_row.offsets)};
+                        .degree_bound = op.on_device() ? entries.count() : largest_group(op, by_row.offsets)};
   Aggregation{op, graph, Reduce::kSum, {weights}}.forward(input, result_rows);
   return result;
 }
@@ -125,9 +154,10 @@ Array entry_products(const ArrayView& indices, const Shape& shape, const ArrayVi
   const Array to = stacked(Array::borrow(grad), "the gradients");
   const FloatType type = use_floats(op, from, "the dense matrices", shape[0] * shape[2], "columns").type;
   use_floats(op, to, "the gradients", shape[0] * shape[1], "rows");
-  const Entries entries = checked_entries(op, indices, shape, false);
-  Array result = result_array(op, out, {entries.count}, grad.dtype(), {&dense, &grad});
-  run_sddmm(op, {.graph = {.nodes = {.items = entries.count}, .indices = id_span(entries.columns)},
+  const auto entries = EntryIndices(op, indices, shape, false).stacked();
+  const int64_t count = entries.rows.size();
+  Array result = result_array(op, out, {count}, grad.dtype(), {&dense, &grad});
+  run_sddmm(op, {.graph = {.nodes = {.items = count}, .indices = id_span(entries.columns)},
                  .owners = id_span(entries.rows),
                  .sources = rows_of(from),
                  .type = type,

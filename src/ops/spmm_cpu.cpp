@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "ops/lanes-inl.h"
+#include "ops/spmm_narrow-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace featcache::HWY_NAMESPACE {
@@ -273,6 +274,7 @@ class Folder {
 };
 
 void fold_items(const SpmmWork& work, int pass, int64_t begin, int64_t end) {
+  if (const NarrowSum narrow = narrow_sum_for(work)) return narrow(work, begin, end);
   with_element(work.type, [&]<class Element>(Element) HWY_ATTR {
     Folder<SumOf<Element>> folder(work,
                                   work.is_extreme()         ? fold_pieces<Element, Fold::kExtreme>
@@ -294,6 +296,7 @@ HWY_EXPORT(fold_items);
 
 void spmm_cpu(const SpmmWork& work) {
   constexpr int64_t kElementsPerTask = int64_t{1} << 17;
+  constexpr int64_t kTasksPerThread = 12;
   const int64_t rows_per_task = kElementsPerTask / std::max<int64_t>(work.width, 16);
   for (int pass = 0; pass < work.runs.levels; ++pass) {
     parallel_for(work.runs.count(pass), std::max<int64_t>(rows_per_task / Runs::length(0), 4),
@@ -306,7 +309,9 @@ void spmm_cpu(const SpmmWork& work) {
     return std::ranges::partition_point(nodes, [&](int64_t node) { return graph.begin(node) + node < rows; }) -
            nodes.begin();
   };
-  parallel_for(graph.edges() + graph.nodes.count, std::max<int64_t>(rows_per_task, 256),
+  // Neighbouring nodes often read the same rows, which only a long task finds in its core's cache.
+  const int64_t all_rows = graph.edges() + graph.nodes.count;
+  parallel_for(all_rows, std::max({rows_per_task, int64_t{256}, all_rows / (kTasksPerThread * num_threads())}),
                [&](int64_t begin, int64_t end) {
                  HWY_DYNAMIC_DISPATCH(fold_items)(work, work.runs.levels, node_at(begin), node_at(end));
                });

@@ -78,6 +78,31 @@ TEST(SparseBmm, UnsortedAndRepeatedEntriesGiveTheDenseProduct) {
   }
 }
 
+TEST(SparseBmm, ManyEntriesMayLoseTheirOrderAnywhere) {
+  if (target().on_device()) GTEST_SKIP() << "this is about the CPU's tasks";
+  Dice dice(23);
+  const Shape shape{5, 4000, 6};
+  std::vector<Entry> sorted(70'000);
+  for (Entry& entry : sorted) entry = {dice.one_of({1, 3}), dice.between(0, 3999), dice.between(0, 5)};
+  std::ranges::sort(sorted);
+  expect_dense_product(dice, sorted, shape, 2, kFloat32);
+  for (const size_t at : {0, 32'767, 32'768, 40'000, 69'999}) {
+    for (const Entry& stray : {Entry{0, 0, 0}, {4, 3999, 5}}) {
+      std::vector<Entry> entries = sorted;
+      entries[at] = stray;
+      expect_dense_product(dice, entries, shape, 2, kFloat32);
+    }
+    for (const int axis : {0, 1, 2}) {
+      std::vector<Entry> entries = sorted;
+      entries[at][axis] = shape[axis];
+      EXPECT_RAISES(IndexError,
+                    sparse_bmm(index_array(entries), placed_floats(Values(70'000), kFloat32, {70'000}), shape,
+                               placed_floats(Values(30), kFloat32, {5, 6, 1})),
+                    "entry " + std::to_string(at) + " ");
+    }
+  }
+}
+
 TEST(SparseBmm, MatricesMayBeColumnSlicesOrHaveNoAddress) {
   const Array wide = placed_floats({1, 0, 2, 0, 3, 0, 4, 0}, kFloat32, {2, 2, 2});
   const auto column = [&](int64_t i) { return relaid(wide, 4 * i, kFloat32, {2, 2, 1}, {16, 8, 4}); };

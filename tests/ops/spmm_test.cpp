@@ -44,6 +44,20 @@ TEST(Spmm, EqualsTheDenseProductAtEveryWidthAndDtype) {
   }
 }
 
+TEST(Spmm, RowsThatFitTheRegistersGiveTheBitsOfAllOthers) {
+  const Array weights = floats_as(random_values(90), kFloat32, {90}).to(target());
+  for (const int64_t width : {1, 2, 4, 8, 16, 32, 64, 128}) {
+    const Array rows = floats_as(random_values(20 * width), kFloat32, {20, width}).to(target());
+    for (const SpmmOptions& options :
+         {SpmmOptions{}, {Reduce::kMean}, {Reduce::kSum, weights}, {Reduce::kMean, weights}}) {
+      const auto product = [&](DType ids) {
+        return bytes_of(spmm(skewed_graph(20, 90, ids).to(target()), rows, options));
+      };
+      EXPECT_EQ(product(kInt32), product(kInt64)) << width;
+    }
+  }
+}
+
 TEST(Spmm, HubsWhoseEdgesStartAndEndAnywhereAreRight) {
   Ids indptr{0};
   for (const int64_t degree : {512, 0, 1024, 3, 511, 512, 2000, 0, 0, 1, 1077})
