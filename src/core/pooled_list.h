@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/arrays.h"
 
@@ -17,6 +18,8 @@ class PooledList {
   PooledList& operator=(const PooledList&) = delete;
 
   void push_back(T item) { *end_++ = item; }
+  /// Several threads may call it at once.
+  void push_back_shared(T item) { *std::atomic_ref(end_).fetch_add(1, std::memory_order_relaxed) = item; }
   /// Returns how many were erased.
   template <class Test>
   int64_t erase_if(const Test& test) {

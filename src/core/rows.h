@@ -20,8 +20,6 @@ struct RowCopy {
 
 /// On the CPU's threads. The ids must be in range.
 void copy_rows(const RowCopy& copy);
-/// Up to this much is copied on the caller's thread alone.
-inline constexpr int64_t kBytesPerCopyTask = int64_t{256} << 10;
 
 struct DeviceRowCopy {
   RowCopy rows;

@@ -51,8 +51,9 @@ namespace featcache {
 HWY_EXPORT(copy_row_range);
 
 void copy_rows(const RowCopy& copy) {
+  constexpr int64_t kBytesPerTask = int64_t{256} << 10;
   if (copy.row_bytes == 0) return;
-  parallel_for(copy.count, kBytesPerCopyTask / copy.row_bytes,
+  parallel_for(copy.count, kBytesPerTask / copy.row_bytes,
                [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(copy_row_range)(copy, begin, end); });
 }
 

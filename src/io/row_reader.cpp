@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/pages.h"
+#include "core/prefetch.h"
 #include "core/trace.h"
 
 namespace featcache {
@@ -15,6 +16,15 @@ namespace {
 constexpr int kMaxStalls = 1000;
 /// A batch may be waiting for rows that were asked for in advance, so those must not starve.
 constexpr int kMaxUrgentInARow = 8;
+constexpr size_t kPartsAhead = 2;
+
+/// Neither what the disk wrote nor the row's place is in the CPU's cache.
+void prefetch_copy(const std::byte* from, const std::byte* to, int64_t bytes) {
+  for (int64_t at = 0; at < std::min<int64_t>(bytes, 512); at += 64) {
+    prefetch(from + at);
+    prefetch(to + at);
+  }
+}
 
 }  // namespace
 
@@ -131,7 +141,13 @@ std::exception_ptr RowReader::explain(const Transfer& transfer, int64_t result) 
 void RowReader::deliver(size_t index, int64_t valid_bytes, const std::exception_ptr& error) {
   Transfer& transfer = transfers_[index];
   const std::byte* data = buffer(index);
-  for (const Extent::Part& part : transfer.extent.parts) {
+  const std::vector<Extent::Part>& parts = transfer.extent.parts;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const Extent::Part& part = parts[i];
+    if (i + kPartsAhead < parts.size()) {
+      const Extent::Part& ahead = parts[i + kPartsAhead];
+      prefetch_copy(data + (ahead.offset - transfer.extent.offset), ahead.target, ahead.bytes);
+    }
     const int64_t start = part.offset - transfer.extent.offset;
     const bool whole = start + part.bytes <= valid_bytes;
     if (whole) std::memcpy(part.target, data + start, part.bytes);

@@ -14,6 +14,8 @@
 namespace featcache {
 namespace {
 
+constexpr int64_t kLargeRead = 8192;
+
 /// One batch, on its way to having every row at its address.
 struct Resolved {
   /// Set while the slots are pinned. It is let go before anyone hears of the batch's end, so that dropping the cache
@@ -94,17 +96,32 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 
  private:
   void fetch_now(const Array& ids, const RowMap& out) override {
+    // Such a read keeps all threads busy, and is unlikely to need the fallback.
+    if (ids.size() < kLargeRead || !nearly_all_hit_) return pin_and_gather(ids, out);
+    const Array left = slots_->copy_ready_rows(ids, out);
+    hits_ += ids.size() - left.size();
+    if (left.size() == ids.size()) return pin_and_gather(ids, out);
+    if (left.size() == 0) return;
+    const Array other_ids = Array::empty({left.size()}, kInt64);
+    const Array targets = make_records<std::byte*>(left.size());
+    for (int64_t i = 0; i < left.size(); ++i) {
+      elements<int64_t>(other_ids)[i] = elements<int64_t>(ids)[elements<int64_t>(left)[i]];
+      elements<std::byte*>(targets)[i] = out[elements<int64_t>(left)[i]];
+    }
+    pin_and_gather(other_ids, RowMap::listed(targets.data()));
+    note_misses(ids.size(), left.size());
+  }
+
+  void note_misses(int64_t ids, int64_t misses) { nearly_all_hit_ = misses <= ids / 16; }
+
+  void pin_and_gather(const Array& ids, const RowMap& out) {
     std::shared_ptr<Resolved> resolved;
     await([&](const Completion& done) {
-      resolve(
-          ids, &out,
-          [&resolved, done](const auto& rows, const auto& error) {
-            resolved = rows;
-            done(error);
-          },
-          /*may_block=*/true);
+      resolve(ids, &out, [&resolved, done](const auto& rows, const auto& error) {
+        resolved = rows;
+        done(error);
+      });
     });
-    if (!resolved) return;
     if (const std::exception_ptr error = resolved->gather_and_release(out)) std::rethrow_exception(error);
   }
 
@@ -151,19 +168,17 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 
   void distrust_all() noexcept override { slots_->clear(); }
 
-  /// Rows that get no slot go to their place in `out`, or without it to an overflow area. If it `may_block`, all rows
-  /// may be in `out` at once, and `done` then gets null.
-  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done, bool may_block = false) {
+  /// Rows that get no slot go to their place in `out`, or without it to an overflow area.
+  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
     const auto rows = std::make_shared<Resolved>();
     rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
     const TraceSpan span("look up on the host");
     const std::shared_ptr<Claim> claim =
-        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_,
-                      may_block ? out : nullptr);
+        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_);
     const int64_t misses = claim->misses.size() + claim->swept;
     misses_ += misses;
     hits_ += ids.size() - misses;
-    if (claim->copied) return done(nullptr, nullptr);
+    note_misses(ids.size(), misses);
     rows->table = slots_;
     rows->pinned = claim->rows;
     const int64_t unready = ++*unready_;
@@ -230,6 +245,8 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   std::atomic<int64_t> hits_ = 0;
   std::atomic<int64_t> misses_ = 0;
   std::atomic<int64_t> swept_rows_ = 0;
+  /// Of the latest batch.
+  std::atomic<bool> nearly_all_hit_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -12,7 +13,8 @@
 
 namespace featcache {
 
-/// The slots of a host cache, one key at a time. Not thread-safe. All of it is inline, as it runs for each id.
+/// The slots of a host cache, one key at a time. Only `note_hit` is for several threads. All of it is inline, as it
+/// runs for each id.
 class HostSlots {
  public:
   HostSlots(const CacheView& view, RowPool& pool, Policy policy)
@@ -32,7 +34,6 @@ class HostSlots {
     tickets_ = window.tickets();
     gaps_ = window.has_gaps();
   }
-  [[nodiscard]] bool is_foreseeing() const { return foreseeing_; }
 
   [[nodiscard]] int32_t slot_of(uint64_t key, const Home& home) const {
     const int32_t slot = slot_in(home, key);
@@ -60,9 +61,13 @@ class HostSlots {
     if (foreseeing_) upcoming_->prefetch_ring(home.set);
   }
 
+  /// With gaps in the window, looking up a next use also tidies the ring.
+  [[nodiscard]] bool notes_hits_in_parallel() const { return !gaps_; }
   void note_hit(int32_t slot, const Home& home) {
-    uint32_t& score = view_.all_slots[slot].score;
-    score = ageing_.scoring().after_hit(score);
+    const std::atomic_ref score(view_.all_slots[slot].score);
+    uint32_t old = score.load(std::memory_order_relaxed);
+    while (!score.compare_exchange_weak(old, ageing_.scoring().after_hit(old), std::memory_order_relaxed)) {
+    }
     if (foreseeing_) upcoming_->set_next_use(slot, tickets_, next_use(home));
   }
 

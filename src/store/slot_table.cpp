@@ -16,6 +16,9 @@ namespace {
 /// In Claim::rows while it is made: the key has a slot that this claim cannot use, and is fetched again.
 constexpr int32_t kUnshared = -2;
 constexpr int64_t kAhead = 8;
+constexpr int64_t kIdsPerTask = 4096;
+/// Ids go through each step of a look-up in groups, so that their cache misses overlap.
+constexpr int64_t kGroup = 32;
 /// A lease's spares replace its overflow. A read's are extra, so they must fit a loader's fixed allowance.
 constexpr int64_t kMaxSpareBytesForReads = int64_t{12} << 20;
 
@@ -32,12 +35,12 @@ class SlotTable::Homes {
   explicit Homes(const Array& ids)
       : ids_(ids.values<int64_t>()), storage_(make_records<Home>(ids.size())), homes_(elements<Home>(storage_)) {}
 
-  /// Works them out, and writes each id's slot or kNoSlot.
+  /// Works them out for a range of positions, and writes each id's slot or kNoSlot.
+  void find(const SlotTable& table, int32_t* slots, int64_t begin, int64_t end) const {
+    find_slots(table.view_, table.slots_.has_guests(), ids_.data() + begin, end - begin, homes_ + begin, slots + begin);
+  }
   void find(const SlotTable& table, int32_t* slots) const {
-    parallel_for(std::ssize(ids_), 4096, [&](int64_t begin, int64_t end) {
-      find_slots(table.view_, table.slots_.has_guests(), ids_.data() + begin, end - begin, homes_ + begin,
-                 slots + begin);
-    });
+    parallel_for(std::ssize(ids_), kIdsPerTask, [&](int64_t begin, int64_t end) { find(table, slots, begin, end); });
   }
   const Home& operator[](int64_t position) const { return homes_[position]; }
 
@@ -57,8 +60,7 @@ SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
   for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
 }
 
-std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone,
-                                        const RowMap* out) {
+std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone) {
   const int64_t count = ids.size();
   // All memory is taken first, so that nothing throws while slots are half claimed.
   auto claim = std::make_shared<Claim>(ids);
@@ -76,21 +78,47 @@ std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const
   const std::lock_guard lock(mutex_);
   claim->foreseen = !window_.arrive(ids).expired() || std::exchange(arrived_, false);
   advance_window();
-  homes.find(*this, rows);
   if (slots_.ageing().start_batch(count)) halve_scores();
-  // Only pinning finds out that a row is still to arrive, or was swept and so counts as a miss.
-  const bool plain = unfilled_ == 0 && !has_swept_ && !slots_.is_foreseeing();
-  if (out != nullptr && plain && std::find(rows, rows + count, kNoSlot) == rows + count) {
-    copy_hits(rows, count, *out);
-    claim->copied = true;
-    return claim;
-  }
-  ++unfilled_;
   // Hits come first, so that no miss evicts a row that this batch needs.
-  pin_hits(homes, fetch_alone, *claim);
+  parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count,
+               [&](int64_t begin, int64_t end) { pin_hits(homes, fetch_alone, *claim, begin, end); });
   place_misses(homes, purpose, *claim);
+  ++unfilled_;
   if (!claim->awaited.empty()) waiters_.splice(waiters_.end(), waiter);
   return claim;
+}
+
+Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
+  constexpr int64_t kRowsAtOnce = 16 * kGroup;
+  const Array found = Array::empty({ids.size()}, kInt32);
+  auto* slots = elements<int32_t>(found);
+  const Homes homes(ids);
+  {
+    const std::lock_guard lock(mutex_);
+    advance_window();
+    // Only its state would tell that a row is still to arrive, or was swept and so counts as a miss.
+    if (view_.sets == 0 || unfilled_ > 0 || has_swept_ || arrived_ || !window_.empty())
+      return all_ids(ids.size(), kInt64);
+    if (slots_.ageing().start_batch(ids.size())) halve_scores();
+    parallel_for(ids.size(), kRowsAtOnce, [&](int64_t begin, int64_t end) {
+      std::byte* from[kRowsAtOnce];
+      std::byte* to[kRowsAtOnce];
+      int64_t count = 0;
+      homes.find(*this, slots, begin, end);
+      for (int64_t i = begin; i < end; ++i) {
+        if (slots[i] == kNoSlot) continue;
+        slots_.note_hit(slots[i], homes[i]);
+        from[count] = pool_.address(view_.all_slots[slots[i]].row);
+        to[count++] = out[i];
+      }
+      copy_rows({.from = RowMap::listed(from), .to = RowMap::listed(to), .count = count, .row_bytes = view_.row_bytes});
+    });
+  }
+  Array left = Array::empty({std::count(slots, slots + ids.size(), kNoSlot)}, kInt64);
+  for (int64_t i = 0, count = 0, wanted = left.size(); count < wanted; ++i) {
+    if (slots[i] == kNoSlot) elements<int64_t>(left)[count++] = i;
+  }
+  return left;
 }
 
 inline bool SlotTable::is_for_a_later_batch(uint32_t state) const {
@@ -98,62 +126,51 @@ inline bool SlotTable::is_for_a_later_batch(uint32_t state) const {
   return ticket != 0 && window_.tickets().live[ticket - 1] != 0;
 }
 
-inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim) {
+inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept) {
   const int32_t row = view_.all_slots[slot].row;
-  uint32_t& state = pool_.state(row);
-  if ((state & RowPool::kPins) == RowPool::kPins) return kNoSlot;
-  claim.swept += (state & RowPool::kSwept) != 0 ? 1 : 0;
-  state = (state + 1) & ~RowPool::kSwept;
-  if ((state & RowPool::kFilling) != 0) claim.awaited.push_back(row);
+  const std::atomic_ref shared(pool_.state(row));
+  uint32_t state = shared.load(std::memory_order_relaxed);
+  do {
+    if ((state & RowPool::kPins) == RowPool::kPins) return kNoSlot;
+  } while (!shared.compare_exchange_weak(state, (state + 1) & ~RowPool::kSwept, std::memory_order_relaxed));
+  swept += (state & RowPool::kSwept) != 0 ? 1 : 0;
+  if ((state & RowPool::kFilling) != 0) claim.awaited.push_back_shared(row);
   slots_.note_hit(slot, home);
   return row;
 }
 
-void SlotTable::copy_hits(const int32_t* slots, int64_t count, const RowMap& out) {
-  constexpr int64_t kMostAtOnce = 512;
-  const Scoring scoring = slots_.ageing().scoring();
-  parallel_for(count, std::clamp<int64_t>(kBytesPerCopyTask / view_.row_bytes, 1, kMostAtOnce),
-               [&](int64_t begin, int64_t end) {
-                 std::byte* from[kMostAtOnce];
-                 std::byte* to[kMostAtOnce];
-                 for (int64_t i = begin; i < end; ++i) {
-                   Slot& slot = view_.all_slots[slots[i]];
-                   // A repeated id may lose a count to itself.
-                   const std::atomic_ref score(slot.score);
-                   score.store(scoring.after_hit(score.load(std::memory_order_relaxed)), std::memory_order_relaxed);
-                   from[i - begin] = pool_.address(slot.row);
-                   to[i - begin] = out[i];
-                 }
-                 copy_rows({.from = RowMap::listed(from),
-                            .to = RowMap::listed(to),
-                            .count = end - begin,
-                            .row_bytes = view_.row_bytes});
-               });
-}
-
-void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim) {
-  const int64_t count = claim.ids.size();
+void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end) {
   auto* rows = elements<int32_t>(claim.rows);
-  for (int64_t i = 0; i < count; ++i) {
-    if (i + 2 * kAhead < count) {
-      prefetch(view_.all_slots + std::max(rows[i + 2 * kAhead], 0));
-      prefetch(&slots_.state_of(std::max(rows[i + kAhead], 0)));
-      if (slots_.is_foreseeing() && rows[i + kAhead] >= 0) slots_.prefetch_next_use(homes[i + kAhead]);
+  int64_t swept = 0;
+  for (int64_t first = begin; first < end; first += kGroup) {
+    const int64_t last = std::min(end, first + kGroup);
+    homes.find(*this, rows, first, last);
+    int64_t hits[kGroup];
+    int64_t count = 0;
+    for (int64_t i = first; i < last; ++i) {
+      hits[count] = i;
+      count += rows[i] != kNoSlot ? 1 : 0;
     }
-    const int32_t slot = rows[i];
-    if (slot == kNoSlot) continue;
-    const uint32_t state = slots_.state_of(slot);
-    const bool unshared = (state & RowPool::kFilling) != 0 &&
-                          (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
-    if (unshared) slots_.note_hit(slot, homes[i]);
-    const int32_t row = unshared ? kNoSlot : pin(slot, homes[i], claim);
-    rows[i] = row != kNoSlot ? row : kUnshared;
+    for (const int64_t i : std::span(hits, count)) {
+      prefetch(&slots_.state_of(rows[i]));
+      slots_.prefetch_next_use(homes[i]);
+    }
+    for (const int64_t i : std::span(hits, count)) {
+      const uint32_t state = std::atomic_ref(slots_.state_of(rows[i])).load(std::memory_order_relaxed);
+      const bool unshared = (state & RowPool::kFilling) != 0 &&
+                            (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
+      if (unshared) slots_.note_hit(rows[i], homes[i]);
+      const int32_t row = unshared ? kNoSlot : pin(rows[i], homes[i], claim, swept);
+      rows[i] = row != kNoSlot ? row : kUnshared;
+    }
   }
+  std::atomic_ref(claim.swept) += swept;
 }
 
 inline int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
   const int32_t own_slot = slots_.slot_of(key, home);  // An earlier position may have brought it in.
-  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim) : kNoSlot; row != kNoSlot) return row;
+  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim, claim.swept) : kNoSlot; row != kNoSlot)
+    return row;
   claim.misses.push_back(position);
   if (own_slot != kNoSlot) return kNoSlot;
   const uint32_t score = slots_.note_miss(home);

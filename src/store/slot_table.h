@@ -31,8 +31,6 @@ struct Claim {
   int64_t swept = 0;
   /// Whether the batch was announced.
   bool foreseen = false;
-  /// The rows are in the caller's output already, and the claim holds nothing.
-  bool copied = false;
 };
 
 /// Any thread may call any method.
@@ -52,9 +50,11 @@ class SlotTable {
   [[nodiscard]] bool is_busy() { return !std::unique_lock(mutex_, std::try_to_lock); }
 
   /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
-  /// The caller must go on to call `filled`, and then `release`. But with `out`, for a caller that may block, a batch
-  /// that is wholly there may be copied at once, which spares the pins.
-  std::shared_ptr<Claim> claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone, const RowMap* out);
+  /// The caller must go on to call `filled`, and then `release`.
+  std::shared_ptr<Claim> claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone);
+  /// Copies the rows that are at hand, and returns the positions of the other ids. That spares the pins, but holds up
+  /// all other calls. It copies nothing while batches are announced or being fetched.
+  Array copy_ready_rows(const Array& ids, const RowMap& out);
   /// Finds a slot for the new row of each of the distinct ids that is cached: its own, or if that is in use another,
   /// for which the old one is retired. The caller must fill those and go on as after `claim`.
   std::shared_ptr<Claim> claim_for_update(const Array& ids);
@@ -85,13 +85,13 @@ class SlotTable {
     Completion ready;
   };
 
-  void copy_hits(const int32_t* slots, int64_t count, const RowMap& out);
-  void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim);
+  /// Finds and pins the hits in a range of positions. It and `pin` may run on several threads.
+  void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end);
   void place_misses(const Homes& homes, Purpose purpose, Claim& claim);
   /// Whether a sweep is filling the row for a batch that is still to come. That may take a whole round of the disk.
   [[nodiscard]] bool is_for_a_later_batch(uint32_t state) const;
-  /// Returns the slot's row, or kNoSlot if that cannot count another pin.
-  int32_t pin(int32_t slot, const Home& home, Claim& claim);
+  /// Returns the slot's row, or kNoSlot if that cannot count another pin. Adds one to `swept` for a swept row.
+  int32_t pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept);
   int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim);
   void halve_scores();
   void unpin_released();

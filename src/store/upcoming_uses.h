@@ -1,6 +1,7 @@
 // When the announced batches will ask for each key of a host cache.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -37,7 +38,9 @@ class UpcomingUses {
   /// The low halves of tickets, by slot. One that is not live means no use.
   [[nodiscard]] uint16_t* next_uses() { return next_uses_.data(); }
   void set_next_use(int32_t slot, Tickets tickets, uint32_t distance) {
-    next_uses_[slot] = tickets.first + (distance < kMaxWindow ? distance : -1);
+    // Threads that note the hits of a repeated id write the same value.
+    std::atomic_ref(next_uses_[slot])
+        .store(tickets.first + (distance < kMaxWindow ? distance : -1), std::memory_order_relaxed);
   }
 
  private:

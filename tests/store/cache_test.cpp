@@ -51,6 +51,34 @@ TEST_F(Cache, StaysWithinItsBudgetAndUsesMostOfIt) {
   EXPECT_EQ(own_stats(*make_cache(memory_, "1TiB")).capacity_rows, 4000);
 }
 
+TEST_F(Cache, LargeReadsThatNearlyAllHitAreRightAndCounted) {
+  if (target().on_device()) GTEST_SKIP() << "this is about the CPU's tasks";
+  const auto cache = make_cache(memory_, "110%");
+  cache->warm_up(ids_from(0, 1000));
+  Ids ids = random_ids(20'000, 1000);
+  for (int64_t fresh = 1000; fresh < 1010; fresh += 2) {
+    EXPECT_EQ(hits_of(*cache, ids), 20'000);
+    ids[fresh] = ids[19'999] = fresh;
+    ids[0] = fresh + 1;
+    EXPECT_EQ(hits_of(*cache, ids), 19'998);
+  }
+  const Array zeros = Array::copy_of(ArrayView(std::string(kRowBytes, '\0').data(), kUInt8, {1, kRowBytes}));
+  const RowLease held = cache->acquire(ids);
+  cache->update(Ids{ids[5]}, zeros);
+  EXPECT_TRUE(are_rows(cache->read(ids), memory_->read(), ids));
+}
+
+TEST_F(Cache, EveryRepeatOfAnIdInALargeBatchIsCountedAndUnpinned) {
+  if (target().on_device()) GTEST_SKIP() << "this is about the CPU's tasks";
+  const auto cache = sixteen_rows(memory_, Policy::kLru);
+  EXPECT_EQ(hits_of(*cache, ids_from(0, 16)), 0);
+  const Ids repeats = random_ids(200'000, 16);
+  EXPECT_TRUE(are_rows(cache->acquire(repeats), table_, repeats));
+  EXPECT_EQ(own_stats(*cache).hits, 200'000);
+  EXPECT_EQ(hits_of(*cache, ids_from(16, 16)), 0);
+  EXPECT_EQ(hits_of(*cache, ids_from(16, 16)), 16);
+}
+
 TEST_F(Cache, WithRoomForTheTableNeverMissesTwice) {
   for (const Policy policy : {Policy::kLfu, Policy::kLru}) {
     const auto cache = make_cache(disk_, "110%", policy);
