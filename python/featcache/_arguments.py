@@ -60,6 +60,7 @@ def random_seed(seed: int) -> int:
 
 
 def choice(choices: type[_Choice], name: str, what: str) -> _Choice:
-    if name not in choices.__members__:
-        raise errors.ValueError(f"{what} is {name!r}, but must be one of {', '.join(choices.__members__)}")
-    return choices[name]
+    try:
+        return choices[name]
+    except KeyError:
+        raise errors.ValueError(f"{what} is {name!r}, but must be one of {', '.join(choices.__members__)}") from None

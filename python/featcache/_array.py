@@ -17,8 +17,11 @@ def is_cuda(device: str) -> bool:
     return device.startswith("cuda:")
 
 
+_READY_AT_ONCE = _native.Ready()
+
+
 def ready_on(device: str, stream: int) -> _native.Ready:
-    return _native.Ready(device, stream) if is_cuda(device) else _native.Ready()
+    return _native.Ready(device, stream) if is_cuda(device) else _READY_AT_ONCE
 
 
 class Array:

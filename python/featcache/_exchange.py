@@ -62,8 +62,26 @@ def _is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _kind_of(value: object) -> Kind:
-    return Kind.TORCH if _is_tensor(value) else Kind.NUMPY if isinstance(value, np.ndarray) else Kind.OWN
+def _torch() -> Any:
+    return sys.modules.get("torch") or importlib.import_module("torch")
+
+
+def _kind_among(operands: tuple[object, ...]) -> Kind:
+    """That of the arrays or, if there are none, of the calls that made the other operands."""
+    kind: Kind | None = None
+    inherited = Kind.OWN
+    for operand in operands:
+        if operand is None:
+            continue
+        if isinstance(operand, Held):
+            inherited = max(inherited, operand._kind)
+        elif isinstance(operand, np.ndarray):
+            kind = Kind.NUMPY
+        elif isinstance(operand, Array):
+            kind = kind or Kind.OWN
+        elif _is_tensor(operand):
+            return Kind.TORCH
+    return inherited if kind is None else kind
 
 
 def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLike:
@@ -72,13 +90,15 @@ def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLik
         # A tensor can always be written, but the memory may be a read-only mapping. On a negative stride torch aborts.
         if not native.writable or min(native.strides, default=0) < 0:
             array = array._copy()
-        return importlib.import_module("torch").from_dlpack(array)
+        # On the host there is no stream to agree on, and a bare capsule is quicker.
+        return _torch().from_dlpack(array if is_cuda(native.device) else array._native.export().__dlpack__())
     return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
 
 
 def _cuda_device(operand: Any) -> str | None:
-    name = str(operand.device) if isinstance(operand, Array | Held) or _is_tensor(operand) else ""
-    return name if is_cuda(name) else None
+    if isinstance(operand, (Array, Held)):
+        return operand.device if is_cuda(operand.device) else None
+    return str(operand.device) if operand is not None and _is_tensor(operand) and operand.is_cuda else None
 
 
 def _capsule_of(value: Any, stream: int | None) -> Any:
@@ -88,8 +108,16 @@ def _capsule_of(value: Any, stream: int | None) -> Any:
         return value.__dlpack__(stream=stream)
 
 
+def _tensor_capsule(tensor: Any, stream: int | None) -> Any:
+    if not tensor.is_cuda:
+        return _capsule_of(tensor, stream)
+    # torch exports only from its current device.
+    with _torch().cuda.device(tensor.device):
+        return _capsule_of(tensor, stream)
+
+
 def _torch_stream(device: str) -> StreamLike:
-    cuda = importlib.import_module("torch").cuda
+    cuda = _torch().cuda
     # Until torch has started CUDA, its stream is the default one.
     return cuda.current_stream(device) if cuda.is_initialized() else None
 
@@ -98,9 +126,7 @@ class Call:
     """The operands and the stream of one call. Without a stream, one for torch on a device takes its current one."""
 
     def __init__(self, stream: StreamLike, *operands: object, kind: Kind | None = None, device: str = "cpu") -> None:
-        self.kind = max(map(_kind_of, operands), default=Kind.OWN) if kind is None else kind
-        if self.kind == Kind.OWN and not any(isinstance(operand, Array) for operand in operands):
-            self.kind = max((operand._kind for operand in operands if isinstance(operand, Held)), default=Kind.OWN)
+        self.kind = _kind_among(operands) if kind is None else kind
         self.device = device
         if self.kind == Kind.TORCH and not is_cuda(device):
             self.device = next(filter(None, map(_cuda_device, operands)), device)
@@ -115,21 +141,22 @@ class Call:
         if isinstance(value, Array):
             self.loans += value._loans
             return value._on(self.stream)
-        if _is_tensor(value):
+        if tensor := _is_tensor(value):
             self.loans += (borrow(value),)
-            value = value.detach().resolve_conj().resolve_neg()
+            if value.requires_grad or value.is_conj() or value.is_neg():
+                value = value.detach().resolve_conj().resolve_neg()
         elif isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
             value = np.asarray(value)
             if value.dtype.kind not in "biufc":
                 raise errors.ValueError(f"an array must hold numbers, not {value.dtype}")
             return _native.Array.borrow(value, ask_cuda)
-        # torch would ask CUDA whether the tensor is pinned, which a forked child must not.
-        plain = _is_tensor(value) and value.device.type == "cpu" and os.getpid() != _FIRST_PROCESS
+        # Whether a tensor is pinned is a question to CUDA, which a forked child must not ask.
+        plain = tensor and value.is_cpu and (os.getpid() != _FIRST_PROCESS or not value.is_pinned())
         device_type = DLPACK_CPU if plain else value.__dlpack_device__()[0]
         # The protocol's name for the null stream is 1.
         stream = (self.stream or 1) if device_type in (DLPACK_CUDA, _DLPACK_MANAGED) else None
         try:
-            capsule = _capsule_of(value, stream)
+            capsule = (_tensor_capsule if tensor else _capsule_of)(value, stream)
         except (BufferError, RuntimeError) as error:
             raise errors.ValueError(f"the array cannot be shared by DLPack: {error}") from error
         return _native.Array.borrow(capsule, ask_cuda or device_type != DLPACK_CPU)

@@ -3,14 +3,13 @@
 Holding a tensor does not hold its memory: resizing its storage, or sending it to another process, frees that.
 """
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+import operator
+from typing import Any, NamedTuple, TypeAlias
 
 from featcache import errors
 
 
-@dataclass(frozen=True)
-class Loan:
+class Loan(NamedTuple):
     storage: Any
     address: int
     size: int
@@ -24,7 +23,8 @@ def borrow(tensor: Any) -> Loan:
     try:
         storage = tensor.untyped_storage()
         loan = Loan(storage, storage.data_ptr(), storage.nbytes())
-        last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        strides = tensor.stride()
+        last = sum(map(operator.mul, tensor.shape, strides)) - sum(strides)
     except RuntimeError as error:
         raise errors.ValueError(f"only a dense tensor can be used: {error}") from None
     needed = (tensor.storage_offset() + last + 1) * tensor.element_size()

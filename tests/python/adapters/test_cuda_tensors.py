@@ -103,6 +103,14 @@ def test_tensors_are_tables_outputs_and_values(table):
     assert np.array_equal(rows.read_async(torch.tensor([1, 0])).on().cpu(), table[[3, 7]])
 
 
+@pytest.mark.skipif(fc.num_gpus() < 2, reason="there is one GPU")
+def test_tensors_may_be_on_a_device_that_is_not_current(table):
+    rows = fc.MemoryFeature(torch.from_numpy(table).to("cuda:1"))
+    result = rows.read(torch.tensor([7, 3]).to("cuda:1"))
+    assert (str(result.device), torch.cuda.current_device()) == ("cuda:1", 0)
+    assert np.array_equal(result.cpu(), table[[7, 3]])
+
+
 def test_a_tensor_on_the_wrong_side_is_refused(graph):
     with pytest.raises(fc.PlacementError):
         fct.spmm(graph, uploaded(torch.zeros(500, 2)))
