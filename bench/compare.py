@@ -10,13 +10,14 @@ from pathlib import Path
 import torch
 from comparison import Comparison, draw_chart, table_of
 from disk_workload import TOOLS, DiskResults, Workload, sparse_cold_reads
+from hit_rates import hit_rate_table
 from peer_kernels import compare_kernels
 from training_epoch import compare_training
 
 import featcache as fc
 
 ROOT = Path(__file__).resolve().parent.parent
-PARTS = ["disk", "kernels", "training"]
+PARTS = ["disk", "hits", "kernels", "training"]
 
 
 def dataset(folder: Path, nodes: int) -> Path:
@@ -57,13 +58,16 @@ def main() -> None:
             results.append(one)
 
     standard = dataset(folder / "standard", 1_000_000)
-    if "disk" in parts:
+    if "disk" in parts or "hits" in parts:
         large = dataset(folder / "large", 10_000_000)
         workloads = [
             Workload("Large workload", large, 1024, 120, 3),
             Workload("Standard workload", standard, 1024, 98, 4),
             Workload("Small batches", standard, 128, 400, 3),
         ]
+    if "hits" in parts:
+        tables["hits"] = hit_rate_table(workloads)
+    if "disk" in parts:
         disk = DiskResults(workloads, rounds)
         tables["disk"] = disk.table()
         record([*disk.comparisons(), sparse_cold_reads(large, rounds)])
@@ -72,8 +76,11 @@ def main() -> None:
     if "training" in parts:
         record(compare_training(standard, rounds))
 
-    tables["peers"] = table_of(results)
+    if results:
+        tables["peers"] = table_of(results)
     print(*tables.values(), sep="\n\n", flush=True)
+    if not results:
+        return
     chart = ROOT / ("docs" if arguments.write_docs else "build") / "performance.svg"
     draw_chart(results, chart)
     if arguments.write_docs:

@@ -12,7 +12,6 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from belady import optimal_hits
 from comparison import Comparison, markdown
 
 import featcache as fc
@@ -100,17 +99,6 @@ def sparse_cold_reads(dataset: Path, rounds: int) -> Comparison:
     return against_fio("Sparse cold reads, no cache", [one_round() for _ in range(rounds)], 0.9)
 
 
-def optimal_hit_rate(work: Workload, report: Report) -> float:
-    """On the report's own batches, which a loader with the same seed draws again."""
-    data = fc.Dataset.open(work.dataset)
-    rows = fc.MemoryFeature(np.zeros(data.graph.num_nodes, np.uint8))
-    loader = fc.Loader(data.graph, rows, data.train, [10, 10], work.batch_size, max_batches=work.batches)
-    trace = [batch.input_nodes.copy() for _ in range(2) for batch in loader]
-    ids = sum(map(len, trace[len(loader) :]))
-    assert ids == report["epochs"][-1]["rows"]
-    return sum(optimal_hits(trace, data.graph.num_nodes, report["tiers"][0]["capacity_rows"])[len(loader) :]) / ids
-
-
 VARIANTS = {
     "Default": [],
     "No sweeps": ["--no-sweeps"],
@@ -138,14 +126,13 @@ class DiskResults:
 
     def table(self) -> str:
         def row(work: Workload, variant: str, runs: list[Report]) -> list[str]:
-            optimum = f" (optimum {optimal_hit_rate(work, runs[0]):.1%})" if variant == "No sweeps" else ""
             last = [run["epochs"][-1] for run in runs]
             return [
                 work.name if variant == "Default" else "",
                 variant,
                 f"{median(speed(run, 0) for run in runs) / 1e3:,.0f}k / {median(map(speed, runs)) / 1e3:,.0f}k",
                 f"{median(map(amplification, runs)):.1f}",
-                f"{median(map(hit_rate, runs)):.1%}{optimum}",
+                f"{median(map(hit_rate, runs)):.1%}",
                 f"{median(epoch['page_faults'] / epoch['batches'] for epoch in last):.1f}",
                 f"{max(run['peak_rss_bytes'] for run in runs) / 1e6:,.0f} / {memory_bound(runs[0]) / 1e6:,.0f}",
             ]
