@@ -113,7 +113,7 @@ struct CacheLayout {
     return metadata_bytes() + slots() * row_bytes + sets * extra_bytes_per_set;
   }
   /// How many ids may be announced. Some sets get more than their share.
-  [[nodiscard]] int64_t window_ids() const { return sets * uses_per_set * 7 / 10; }
+  [[nodiscard]] int64_t window_ids() const { return sets * uses_per_set * 3 / 4; }
 
   /// Each run of `sets` consecutive keys is spread over all sets, from a random start. So a table that has room for all
   /// rows holds them all, the few keys of a set get a counter each, and strided keys do not pile up.

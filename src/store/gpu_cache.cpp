@@ -74,7 +74,8 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
         fallback_(fallback),
         pinned_rows_(fallback->pinned_rows()),
         slots_(make_process_bound<DeviceSlotTable>(layout, options.policy, options.device)),
-        stager_(std::make_shared<ThreadPool>(is_staged() ? 1 : 0)) {}
+        stager_(std::make_shared<ThreadPool>(is_staged() ? 1 : 0)),
+        policy_(options.policy) {}
   GpuCacheTier(const GpuCacheTier&) = delete;
   GpuCacheTier& operator=(const GpuCacheTier&) = delete;
 
@@ -104,7 +105,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
   [[nodiscard]] CacheRole cache_role() const override {
     const CacheLayout& layout = slots_->layout();
     return {fallback_.get(), layout.slots(),
-            std::max<int64_t>(layout.window_ids(), fallback_->window_ids() > 0 ? 1 : 0)};
+            std::max<int64_t>(layout.window_ids(), fallback_->window_ids() > 0 ? 1 : 0), policy_};
   }
 
  private:
@@ -217,7 +218,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     cuda::bind_thread(device());
     looked_up.wait();
     const int64_t misses = elements<BatchSummary>(request->host_summary)->misses;
-    if (request->foreseen) fallback_->arrive(request->announcement);
+    if (request->foreseen) fallback_->arrive(request->announcement, misses);
     if (misses == 0) {
       complete(*request, {});
       return;
@@ -301,6 +302,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
   RowMap pinned_rows_;
   std::shared_ptr<DeviceSlotTable> slots_;
   std::shared_ptr<ThreadPool> stager_;
+  Policy policy_;
   std::atomic<int64_t> requested_ = 0;
   /// With it, an update either marks a fetched row as outdated, or has its kernels queued after that row's admission.
   std::mutex admission_mutex_;

@@ -54,7 +54,8 @@ class HostCacheTier final : private UpdateListener, public HostTier {
       : HostTier(*fallback, where, *this),
         fallback_(fallback),
         slots_(make_process_bound<SlotTable>(layout, options.policy, where)),
-        planner_({num_rows(), row_bytes(), options.sweeps ? fallback->merge_gap_bytes() : 0, layout.slots()}) {}
+        planner_({num_rows(), row_bytes(), options.sweeps ? fallback->merge_gap_bytes() : 0, layout.slots()}),
+        policy_(options.policy) {}
 
   void fetch(const Array& ids, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
@@ -74,10 +75,13 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return fallback_->is_best_fetched_alone(id); }
 
   [[nodiscard]] CacheRole cache_role() const override {
-    return {fallback_.get(), slots_->layout().slots(), slots_->layout().window_ids()};
+    return {fallback_.get(), slots_->layout().slots(), slots_->layout().window_ids(), policy_};
   }
 
-  void arrive(const AnnouncementToken& token) override { slots_->arrive(token); }
+  void arrive(const AnnouncementToken& token, int64_t ids) override {
+    planner_.note_arrival(slots_->arrive(token, ids == 0));
+    if (ids == 0) planner_.note_batch(0, 0, 0, 1);
+  }
 
   [[nodiscard]] Stats stats() const override {
     Stats stats = fallback_->stats();
@@ -194,7 +198,7 @@ class HostCacheTier final : private UpdateListener, public HostTier {
     const std::exception_ptr error = error_of([&] {
       assign_addresses(*claim, out, *rows);
       if (claim->foreseen) {
-        planner_.note_batch(ids.size(), misses, unready);
+        planner_.note_batch(ids.size(), misses, claim->swept, unready);
         sweep();
       }
       fetch_misses(
@@ -239,6 +243,7 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   std::shared_ptr<HostTier> fallback_;
   std::shared_ptr<SlotTable> slots_;
   SweepPlanner planner_;
+  Policy policy_;
   SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return is_best_fetched_alone(id); };
   /// Batches that are waiting for rows. Their completions may outlive the tier.
   std::shared_ptr<std::atomic<int64_t>> unready_ = std::make_shared<std::atomic<int64_t>>(0);

@@ -39,7 +39,7 @@ class HostTier : public Tier {
   /// Rows at most this far apart share a read. With 0, nothing is gained by fetching many batches at once.
   [[nodiscard]] virtual int64_t merge_gap_bytes() const { return 0; }
   /// The next `fetch` or `lease` is for what the cache above lacks of that announced batch.
-  virtual void arrive(const AnnouncementToken& /*token*/) {}
+  virtual void arrive(const AnnouncementToken& /*token*/, int64_t /*ids*/) {}
   /// Evenly spaced rows that a device can read in place, with the null pointer as their base if there are none.
   [[nodiscard]] virtual RowMap pinned_rows() const { return {}; }
   /// Calls `queue`, which queues work that reads the `pinned_rows` and returns its end. Updates wait for that work.

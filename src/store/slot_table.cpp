@@ -327,11 +327,12 @@ void SlotTable::announce(const AnnouncementToken& token, const Array& ids) {
   advance_window();
 }
 
-void SlotTable::arrive(const AnnouncementToken& token) {
+int64_t SlotTable::arrive(const AnnouncementToken& token, bool no_claim) {
   const std::lock_guard lock(mutex_);
-  window_.arrive(token);
+  const int64_t swept = window_.arrive(token);
   advance_window();
-  arrived_ = true;
+  arrived_ = !no_claim;
+  return swept;
 }
 
 int64_t SlotTable::announced_ids() {

@@ -70,8 +70,9 @@ class SlotTable {
   void release(const Array& rows, std::vector<cuda::Event> events = {});
 
   void announce(const AnnouncementToken& token, const Array& ids);
-  /// The next claim is for that announcement, though its ids may be fewer.
-  void arrive(const AnnouncementToken& token);
+  /// The next claim is for that announcement, though its ids may be fewer, unless there is to be `no_claim`. Returns
+  /// the rows that were swept for it.
+  int64_t arrive(const AnnouncementToken& token, bool no_claim);
   [[nodiscard]] int64_t announced_ids();
   [[nodiscard]] Array cached_ids();
 

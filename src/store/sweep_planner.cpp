@@ -15,11 +15,13 @@ constexpr double kHitsLostPerSlot = 0.5;
 /// A larger share must promise to be this much faster, as the model is rough.
 constexpr double kLeastGain = 1.08;
 constexpr double kWeightOfABatch = 0.125;
+/// Waste shows only while sweeping. It fades for each batch without, so that sweeps are tried again now and then.
+constexpr double kForgetting = 0.001;
 
 }  // namespace
 
 double SweepPlanner::misses_at(double share) const {
-  return std::max(ids_ - hits_ * (1 - kHitsLostPerSlot * share), 1.0);
+  return std::max(ids_ - hits_ * (1 - kHitsLostPerSlot * share), 1.0) + (share > 0 ? wasted_ : 0);
 }
 
 double SweepPlanner::cost_at(double share) const {
@@ -35,7 +37,12 @@ double SweepPlanner::cost_at(double share) const {
   return misses * (row + mean_gap * (1 - ends * (1 + limit)) + ends * read_cost);
 }
 
-void SweepPlanner::note_batch(int64_t ids, int64_t misses, int64_t in_flight) {
+void SweepPlanner::note_arrival(int64_t swept) {
+  const std::lock_guard lock(mutex_);
+  wasted_ += swept > 0 ? kWeightOfABatch * (static_cast<double>(swept) - wasted_) : -kForgetting * wasted_;
+}
+
+void SweepPlanner::note_batch(int64_t ids, int64_t misses, int64_t swept, int64_t in_flight) {
   if (table_.merge_gap_bytes == 0) return;
   const std::lock_guard lock(mutex_);
   const auto mix_in = [weight = ids_ > 0 ? kWeightOfABatch : 1](double& mean, double value) {
@@ -46,6 +53,7 @@ void SweepPlanner::note_batch(int64_t ids, int64_t misses, int64_t in_flight) {
   mix_in(hits_, std::min(hits / (1 - kHitsLostPerSlot * share_), hits + 0.75 * static_cast<double>(misses)));
   mix_in(in_flight_, static_cast<double>(in_flight));
   mix_in(ids_, static_cast<double>(ids));
+  wasted_ = std::max(wasted_ - kWeightOfABatch * static_cast<double>(swept), 0.0);
   share_ = 0;
   for (const double share : kShares) {
     // A sweep takes whole batches.

@@ -22,8 +22,11 @@ class SweepPlanner {
  public:
   explicit SweepPlanner(const SweptTable& table) : table_(table) {}
 
-  /// An announced batch was looked up, while `in_flight` batches, itself included, were waiting for rows.
-  void note_batch(int64_t ids, int64_t misses, int64_t in_flight);
+  /// An announced batch was looked up, while `in_flight` batches, itself included, were waiting for rows. Of its
+  /// misses, `swept` had been fetched ahead.
+  void note_batch(int64_t ids, int64_t misses, int64_t swept, int64_t in_flight);
+  /// The next batch comes through a cache above, which may have kept some of the rows that were swept for it.
+  void note_arrival(int64_t swept);
   /// How many rows may be waiting for their batches.
   [[nodiscard]] int64_t budget_rows() const;
 
@@ -38,6 +41,8 @@ class SweepPlanner {
   double ids_ = 0;
   double hits_ = 0;
   double in_flight_ = 0;
+  /// Rows that are swept and then not asked for.
+  double wasted_ = 0;
   double share_ = 0;
 };
 

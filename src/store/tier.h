@@ -5,7 +5,7 @@
 
 #include "core/ids.h"
 #include "core/lease_state.h"
-#include "featcache/feature.h"
+#include "featcache/tiers.h"
 #include "store/update_queue.h"
 #include "store/window.h"
 
@@ -61,6 +61,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
     int64_t slots = 0;
     /// How many ids it would have announced.
     int64_t window_ids = 0;
+    Policy policy = Policy::kLfu;
   };
   [[nodiscard]] virtual CacheRole cache_role() const { return {}; }
   /// The most ids that a cache of the stack would have announced.

@@ -53,8 +53,11 @@ void Tier::warm_up(const ArrayView& ids, Stream stream) {
   for (auto cache = stack.rbegin(); cache != stack.rend(); ++cache) {
     const int64_t count = std::min(wanted.size(), (*cache)->cache_role().slots);
     const Array order = Array::copy_of(slice(wanted, 0, count));
-    // Some sets get more rows than they hold, so the most wanted go first. Each part is one pass over the disk.
-    for (const auto& [begin, end] : {std::pair<int64_t, int64_t>{0, count / 2}, {count / 2, count}}) {
+    // Some sets get more rows than they hold, and keep the first of them, or under LRU the last. Each half is one pass
+    // over the disk.
+    std::pair<int64_t, int64_t> halves[] = {{0, count / 2}, {count / 2, count}};
+    if ((*cache)->cache_role().policy == Policy::kLru) std::swap(halves[0], halves[1]);
+    for (const auto& [begin, end] : halves) {
       std::sort(elements<int64_t>(order) + begin, elements<int64_t>(order) + end);
       for (int64_t at = begin; at < end; at += step)
         static_cast<void>((*cache)->acquire(slice(order, at, std::min(end, at + step))));

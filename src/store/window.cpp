@@ -37,11 +37,14 @@ AnnouncementToken Window::arrive(const ArrayView& ids) {
   return token;
 }
 
-void Window::arrive(const AnnouncementToken& token) {
+int64_t Window::arrive(const AnnouncementToken& token) {
   const auto found = std::ranges::find_if(batches_, [&](const Batch& batch) {
     return !batch.token.owner_before(token) && !token.owner_before(batch.token);
   });
-  if (found != batches_.end()) take_out_as_read(found);
+  if (found == batches_.end()) return 0;
+  const int64_t swept = std::max<int64_t>(found->swept_rows, 0);
+  take_out_as_read(found);
+  return swept;
 }
 
 void Window::take_out_as_read(Position batch) {

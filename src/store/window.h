@@ -37,7 +37,8 @@ class Window {
   /// Takes out the earliest batch that looks like these ids, if there is one. Ids on a device are known only by their
   /// number. A mistake costs hits, and nothing else.
   AnnouncementToken arrive(const ArrayView& ids);
-  void arrive(const AnnouncementToken& token);
+  /// Returns the rows that were fetched for it in advance.
+  int64_t arrive(const AnnouncementToken& token);
   [[nodiscard]] bool expects(const ArrayView& ids) { return find(ids) != batches_.end(); }
   /// Forgets the batches that were withdrawn, and calls `enter` for each that now has room.
   void advance(const std::function<void(Batch&)>& enter);

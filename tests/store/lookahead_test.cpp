@@ -118,6 +118,43 @@ TEST_F(Lookahead, AWarmStartFillsEachCacheWithTheFirstRows) {
   EXPECT_EQ(top->stats().tiers[0].misses, tiers[0].misses);
 }
 
+TEST_F(Lookahead, AWarmStartUnderLruKeepsTheFirstRowsToo) {
+  const std::shared_ptr<Feature> cache = make_cache(memory_, "10%", Policy::kLru);
+  Ids wanted = ids_from(0, kSkewedRows);
+  shuffle(std::span(wanted), 5);
+  cache->warm_up(wanted);
+  const TierStats before = cache->stats().tiers[0];
+  wanted.resize(before.capacity_rows / 3);
+  EXPECT_TRUE(are_rows(cache->read(wanted), table_, wanted));
+  EXPECT_EQ(cache->stats().tiers[0].misses, before.misses);
+}
+
+TEST_F(Lookahead, SweepsStopIfTheGpuHasTheirRows) {
+  if (!target().on_device()) GTEST_SKIP() << "it needs two caches";
+  TempFolder folder;
+  const auto host = HostCache::create(DiskFeature::open(folder.save(table_), {.merge_gap_bytes = 64 << 10}), "20%");
+  const auto gpu = GpuCache::create(host, "110%");
+  const auto swept_in = [&](int64_t batches, uint64_t seed) {
+    const int64_t before = host->stats().tiers[0].swept_rows;
+    std::deque<std::pair<Ids, Announcement>> ahead;
+    for (int64_t batch = 0; batch < batches; ++batch) {
+      while (ahead.size() < 30) {
+        const Ids ids = random_ids(150, kSkewedRows, seed++);
+        ahead.emplace_back(ids, gpu->announce(ids));
+      }
+      EXPECT_TRUE(are_rows(gpu->read(ahead.front().first), table_, ahead.front().first));
+      ahead.pop_front();
+    }
+    return host->stats().tiers[0].swept_rows - before;
+  };
+  if (host->stats().tiers[1].direct_io) {
+    EXPECT_GT(swept_in(10, 0), 0);
+  }
+  gpu->warm_up(ids_from(0, kSkewedRows));
+  swept_in(50, 1000);
+  EXPECT_EQ(swept_in(40, 2000), 0);
+}
+
 TEST_F(Lookahead, ASavedHotSetWarmsTheNextRun) {
   const std::shared_ptr<Feature> first = make_cache(memory_, "10%");
   replay(*first, trace_, false);

@@ -46,7 +46,7 @@ FileIdentity parse_file(const Json& json) {
 
 Description Description::read(const std::filesystem::path& path) {
   Description description;
-  read_json_file(path, [&](const Json& json) {
+  read_json_file(File::open(path), [&](const Json& json) {
     const Json& format = json.at("format");
     if (format != kUpdatesFormat && format != kKvFormat)
       fail<ValueError>(R"("format" must be "{}" or "{}")", kUpdatesFormat, kKvFormat);
