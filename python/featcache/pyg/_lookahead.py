@@ -8,7 +8,7 @@ import torch
 
 from featcache._features import Announcement
 from featcache.pyg._feature_store import FeatureStore
-from featcache.torch._tensors import draw_seed
+from featcache.torch._tensors import draw_seed, seed_source
 
 _MAX_BATCHES_AHEAD = 1024
 #: They stand beside the node types, in the sizes of a sample.
@@ -18,16 +18,19 @@ _LIMITS = {_BYTES: 256 << 20, _FILES: 256}
 
 
 def _with_own_generator(samples: Iterator[Any]) -> Iterator[Any]:
-    """Were samples drawn between the model's own draws, as of dropout, both would depend on how far it looks ahead."""
-    state = torch.Generator().manual_seed(draw_seed()).get_state()
+    """Were samples drawn between the model's own draws, as of dropout, both would depend on how far it looks ahead.
+
+    An error takes the place of its sample, so that it is raised in its turn.
+    """
+    generator = torch.Generator().manual_seed(draw_seed())
     while True:
-        outer = torch.get_rng_state()
-        torch.set_rng_state(state)
+        token = seed_source.set(generator)
         try:
             sample = next(samples, None)
-            state = torch.get_rng_state()
+        except Exception as error:
+            sample = error
         finally:
-            torch.set_rng_state(outer)
+            seed_source.reset(token)
         if sample is None:
             return
         yield sample
@@ -40,7 +43,8 @@ def _announced_ahead(samples: Iterator[Any], store: FeatureStore, rooms: dict[An
     # Twice as many for each batch, so that the first does not wait for the whole window.
     most = 4
     for sample in samples:
-        nodes, edges = (part if isinstance(part, dict) else {None: part} for part in (sample.node, sample.row))
+        parts = ({}, {}) if isinstance(sample, Exception) else (sample.node, sample.row)
+        nodes, edges = (part if isinstance(part, dict) else {None: part} for part in parts)
         sizes = Counter({group: len(nodes.get(group, ())) for group in rooms})
         sizes[_BYTES] = 8 * sum(map(len, nodes.values())) + 24 * sum(map(len, edges.values()))
         sizes[_FILES] = sum(ids.is_shared() for ids in nodes.values()) + 3 * sum(
@@ -96,4 +100,6 @@ class _AnnouncingIterator:
         return self
 
     def __next__(self) -> Any:
-        return self._batches.transform_fn(next(self._ahead))
+        if isinstance(sample := next(self._ahead), Exception):
+            raise sample
+        return self._batches.transform_fn(sample)

@@ -62,6 +62,19 @@ def _for_each_type(value: Any, edge_types: Sequence[Any], what: str) -> dict[Any
     return {key: value.get(key) for key in edge_types}
 
 
+class _SeededNegatives(NegativeSampling):  # type: ignore[misc]
+    """Draws as the rest of a sample does, and not from torch's own generator."""
+
+    def sample(self, num_samples: int, endpoint: str, num_nodes: int | None = None) -> Tensor:
+        weight = self.src_weight if endpoint == "src" else self.dst_weight
+        if weight is not None and weight.numel() != num_nodes:
+            raise errors.ValueError(f"there are {num_nodes} nodes, but {weight.numel()} weights for negatives")
+        generator = torch.Generator().manual_seed(draw_seed())
+        if weight is None:
+            return torch.randint(num_nodes or 0, (num_samples,), generator=generator)
+        return torch.multinomial(weight, num_samples, replacement=True, generator=generator)
+
+
 class NeighborSampler(BaseSampler):  # type: ignore[misc]
     """Samples as PyG's own does, on the CPU: each node's in-neighbours are drawn once, in the hop after it is found.
 
@@ -109,6 +122,8 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         self, index: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None
     ) -> SamplerOutput | HeteroSamplerOutput:
         self._check(index, _ends(index.input_type))
+        if neg_sampling is not None:
+            neg_sampling = _SeededNegatives(**vars(neg_sampling))
         return edge_sample(index, self._sample, self._num_nodes.get(None, self._num_nodes), False, None, neg_sampling)
 
     def _check(self, index: NodeSamplerInput | EdgeSamplerInput, node_types: Sequence[Any]) -> None:

@@ -1,6 +1,7 @@
 """Between tensors and the rest of the package."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import torch
@@ -69,6 +70,10 @@ def torch_dtype(name: str) -> torch.dtype:
     return dtype
 
 
+#: If set, `draw_seed` uses it in place of torch's own generator.
+seed_source: ContextVar[torch.Generator | None] = ContextVar("seed_source", default=None)
+
+
 def draw_seed() -> int:
     """From torch's generator, so that `torch.manual_seed` decides it, and each worker of a data loader has its own."""
-    return int(torch.randint(2**63 - 1, (), device="cpu"))
+    return int(torch.randint(2**63 - 1, (), device="cpu", generator=seed_source.get()))

@@ -309,3 +309,26 @@ def test_a_loader_announces_its_batches_and_so_saves_reads(workers, graph):
         return rows.stats().tiers[0].misses
 
     assert misses(True) < 0.75 * misses(False)
+
+
+@pytest.fixture
+def cached_stores(graph):
+    rows = fc.HostCache(fc.MemoryFeature(torch.randn(500, 128)), "30%", pinned=False)
+    return fcg.FeatureStore({"x": rows}), fcg.GraphStore(graph)
+
+
+def test_a_bad_seed_fails_only_its_own_batch_and_in_its_turn(cached_stores):
+    batches = iter(fcg.NeighborLoader(cached_stores, [2], torch.tensor([0, 1, 500, 3]), batch_size=1))
+    assert [next(batches).n_id[0] for _ in range(2)] == [0, 1]
+    with pytest.raises(IndexError, match="500"):
+        next(batches)
+    assert [batch.n_id[0] for batch in batches] == [3]
+
+
+def test_sampling_ahead_leaves_torchs_generator_alone(cached_stores, monkeypatch):
+    monkeypatch.delattr(torch, "set_rng_state")
+    batches = iter(fcg.LinkNeighborLoader(cached_stores, [2], batch_size=5, shuffle=True, neg_sampling="binary"))
+    next(batches)
+    before = torch.get_rng_state()
+    assert len({tuple(next(batches).n_id.tolist()) for _ in range(20)}) == 20
+    assert torch.equal(torch.get_rng_state(), before)
