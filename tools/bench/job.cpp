@@ -86,6 +86,11 @@ int64_t peak_rss_bytes() {
   return kibibytes * 1024;
 }
 
+void forget_peak_memory() {
+  release_idle_memory(Placement::cpu());
+  std::ofstream("/proc/self/clear_refs") << "5";
+}
+
 int64_t page_faults() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -108,7 +113,7 @@ class Job {
     if (options.verify) verifier_.emplace(data_, options.fanouts);
 
     const DType dtype = data_.features->dtype();
-    aggregating_ = dtype == kFloat16 || dtype == kFloat32 || dtype == kFloat64;
+    aggregating_ = dtype == kFloat16 || dtype == kBFloat16 || dtype == kFloat32 || dtype == kFloat64;
     if (!aggregating_)
       result_.notes.push_back(fmt::format("Rows of {} are read, but cannot be aggregated.", dtype.name()));
     const Shape& row_shape = data_.features->row_shape();
@@ -124,9 +129,8 @@ class Job {
     return std::min(host_cache.bytes(table_bytes), table_bytes) <= host_memory_limit() / 2;
   }
 
+  /// Once.
   JobResult run(Capacity host_cache) {
-    const JobResult untouched = result_;
-    features_.reset();
     features_ = stack_tiers(data_, options_, host_cache, result_.device);
     if (options_.warm_start) {
       const Stopwatch clock;
@@ -137,6 +141,7 @@ class Job {
       release_idle_memory(Placement::cpu());
       result_.warm_up_seconds = clock.seconds();
     }
+    const std::vector<TierStats> warmed = features_->stats().tiers;
     Loader loader(place_graph(data_.graph, result_), features_, data_.train,
                   {.fanouts = options_.fanouts,
                    .batch_size = options_.batch_size,
@@ -148,10 +153,14 @@ class Job {
     Progress progress;
     for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader, progress));
     result_.tiers = features_->stats().tiers;
+    for (size_t tier = 0; tier < warmed.size(); ++tier) {
+      result_.tiers[tier].hits -= warmed[tier].hits;
+      result_.tiers[tier].misses -= warmed[tier].misses;
+    }
     result_.loader = loader.stats();
     result_.verified = options_.verify;
     result_.peak_rss_bytes = peak_rss_bytes();
-    return std::exchange(result_, untouched);
+    return result_;
   }
 
  private:
@@ -234,7 +243,6 @@ class Job {
 }  // namespace
 
 std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches) {
-  Job job(options);
   const auto damaged = [&](const Error& error) {
     return IoError(fmt::format("the dataset {} is damaged: {}", options.dataset.string(), error.what()));
   };
@@ -242,6 +250,9 @@ std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Cap
     std::vector<JobResult> results;
     results.reserve(host_caches.size());
     for (const Capacity& size : host_caches) {
+      // No run may inherit another's updates, counters or memory.
+      if (!results.empty()) forget_peak_memory();
+      Job job(options);
       if (results.empty() || job.fits_well(size)) results.push_back(job.run(size));
     }
     return results;

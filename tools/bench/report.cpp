@@ -29,17 +29,21 @@ std::vector<Stage> stages_of(const JobResult& result) {
 
 double ratio(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
+double hit_rate(const EpochResult& epoch) {
+  const int64_t asked = epoch.rows + epoch.refreshed_rows;
+  return ratio(asked - epoch.misses, asked);
+}
+
 std::string size_text(int64_t bytes) { return bytes_text(static_cast<double>(bytes)); }
 
 Table epoch_table(const JobResult& result) {
   Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "hit rate", "disk reads", "disk bytes"}};
   if (result.updating) table.back().insert(table.back().end(), {"updated", "read again"});
   for (const EpochResult& epoch : result.epochs) {
-    table.push_back({std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
-                     fmt::format("{:.3f}", epoch.seconds),
-                     count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))),
-                     fmt::format("{:.1f}%", 100 * ratio(epoch.rows - epoch.misses, epoch.rows)),
-                     count_text(epoch.disk_reads), size_text(epoch.disk_bytes)});
+    table.push_back(
+        {std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
+         fmt::format("{:.3f}", epoch.seconds), count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))),
+         fmt::format("{:.1f}%", 100 * hit_rate(epoch)), count_text(epoch.disk_reads), size_text(epoch.disk_bytes)});
     if (result.updating)
       table.back().insert(table.back().end(), {count_text(epoch.updated_rows), count_text(epoch.refreshed_rows)});
   }
@@ -148,8 +152,7 @@ void print_sweep_table(const std::vector<JobResult>& results) {
     table.push_back(
         {size_text(cache.capacity_bytes), count_text(cache.capacity_rows),
          fmt::format("{:.1f}%", 100 * std::min(ratio(cache.capacity_rows, result.tiers.back().capacity_rows), 1.0)),
-         fmt::format("{:.1f}%", 100 * ratio(last.rows - last.misses, last.rows)),
-         count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
+         fmt::format("{:.1f}%", 100 * hit_rate(last)), count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
          fmt::format("{:.1f}", ratio(last.disk_bytes, last.rows * result.row_bytes))});
   }
   fmt::print("\n{}", table_text(table));

@@ -1,6 +1,7 @@
 #include "bench/verifier.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -34,13 +35,15 @@ double half_value(uint16_t bits) {
   return bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
-/// A packed host array of float16, float32 or float64.
+/// A packed host array of any float type.
 struct Matrix {
   explicit Matrix(const Array& array)
       : values(array.to(Placement::cpu())), bytes(array.dtype().bytes), width(row_bytes_of(array) / bytes) {}
 
+  [[nodiscard]] bool is_bfloat() const { return values.dtype() == kBFloat16; }
   [[nodiscard]] double at(int64_t row, int64_t column) const {
     const int64_t index = row * width + column;
+    if (is_bfloat()) return std::bit_cast<float>(uint32_t{elements<uint16_t>(values)[index]} << 16);
     if (bytes == 2) return half_value(elements<uint16_t>(values)[index]);
     return bytes == 4 ? elements<float>(values)[index] : elements<double>(values)[index];
   }
@@ -56,8 +59,8 @@ void check_mean(const Graph& block, const Matrix& input, const Matrix& output, s
   }
   // The worst case of rounding: once per addition, and once in the element type, down to its smallest step.
   const double per_addition = input.bytes == 8 ? 0x1p-52 : 0x1p-23;
-  const double per_result = input.bytes == 2 ? 0x1p-10 : per_addition;
-  const double smallest = input.bytes == 2 ? 0x1p-24 : 0x1p-149;
+  const double per_result = input.is_bfloat() ? 0x1p-7 : input.bytes == 2 ? 0x1p-10 : per_addition;
+  const double smallest = input.is_bfloat() ? 0x1p-133 : input.bytes == 2 ? 0x1p-24 : 0x1p-149;
   const std::span<const int64_t> indptr = block.indptr().values<int64_t>();
   const IdSpan sources = id_span(block.indices());
   for (int64_t node = 0; node < block.num_nodes(); ++node) {
@@ -74,7 +77,7 @@ void check_mean(const Graph& block, const Matrix& input, const Matrix& output, s
       const double actual = output.at(node, column);
       const double tolerance = magnitude * per_addition + std::abs(expected) * per_result + smallest;
       const bool overflowed =
-          input.bytes == 4 && magnitude > std::numeric_limits<float>::max() && !std::isfinite(actual);
+          input.bytes < 8 && magnitude > std::numeric_limits<float>::max() && !std::isfinite(actual);
       const bool close = std::isfinite(expected) ? std::abs(actual - expected) <= tolerance
                                                  : actual == expected || (std::isnan(actual) && std::isnan(expected));
       if (!close && !overflowed)
