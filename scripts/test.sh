@@ -27,7 +27,9 @@ configure_sanitised() {
 
 if [[ ${1:-} != --asan ]]; then
   configure_python
-  need_python "${frameworks[@]}"
+  need_python "${frameworks[@]}" pandas
+  # Only its writer and readers are used. With its dependencies it would ask PyPI for news at each import.
+  PIP_NO_DEPS=1 need_python ogb
 fi
 if [[ ${1:-} == --asan ]]; then
   configure_sanitised address,undefined

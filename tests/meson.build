@@ -26,7 +26,8 @@ host_tests = executable('host_tests',
   'io/sweep_test.cpp',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
   'store/sweeps_test.cpp', 'store/update_folder_test.cpp', 'store/update_queue_test.cpp',
-  'dataset/dataset_test.cpp', 'tools/verifier_test.cpp',
+  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'io/parsers_test.cpp', 'fuzz/parsers.cpp',
+  'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick)
 test('host', host_tests, kwargs: test_settings)
@@ -107,7 +108,7 @@ if python.found()
   if simulator_path != ''
     driver_stub = shared_library('cuda', 'python/driver_stub.cpp', soversion: '1', override_options: ['b_lundef=false'])
     test('python_simulated', python,
-      args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not adapters or test_cuda_tensors'],
+      args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not (adapters or importing) or test_cuda_tensors'],
       env: python_env + {'LD_PRELOAD': driver_stub.full_path() + ':' + simulator_path, 'PTXSIM_DEVICES': '80,80'},
       depends: [python_needs, simulator, driver_stub], kwargs: python_settings)
   endif

@@ -5,7 +5,8 @@ tools_common = static_library('tools_common',
   'common/command_line.cpp', 'common/progress.cpp', 'common/scratch_folder.cpp', 'common/text.cpp',
   include_directories: tool_headers, dependencies: [tool_deps, cli11])
 
-featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/info.cpp',
+featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/import.cpp',
+  'cli/info.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, kwargs: installation)
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)

@@ -14,7 +14,7 @@ struct Dataset {
   /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
   static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});
 
-  /// Its edges are numbered as in the imported file, unless the import added their reverses.
+  /// Its edges are numbered as in the imported file, unless the import added or dropped any.
   Graph graph;
   /// Null, with an empty path, if the dataset has no features.
   std::shared_ptr<Feature> features;
@@ -24,6 +24,9 @@ struct Dataset {
   Array train;
   Array valid;
   Array test;
+  /// For a collection of graphs, which `graph` holds side by side: each node's graph, and a row for each graph.
+  std::optional<Array> graph_ids;
+  std::optional<Array> graph_labels;
 };
 
 }  // namespace featcache

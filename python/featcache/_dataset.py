@@ -21,6 +21,9 @@ class Dataset:
     train: NDArray[Any]
     valid: NDArray[Any]
     test: NDArray[Any]
+    #: For a collection of graphs, which `graph` holds side by side: each node's graph, and a row for each graph.
+    graph_ids: NDArray[Any] | None
+    graph_labels: NDArray[Any] | None
 
     @staticmethod
     def open(
@@ -40,6 +43,11 @@ class Dataset:
             features = DiskFeature.__new__(DiskFeature)
             features._adopt(native.features, native.features_path, settings)
         ready = _native.Ready()
-        labels = None if native.labels is None else Array(native.labels, ready).numpy()
-        splits = [Array(ids, ready).numpy() for ids in (native.train, native.valid, native.test)]
-        return Dataset(Graph(native.graph, Kind.NUMPY, ready), features, labels, *splits)
+        labels, graph_ids, graph_labels = (
+            None if part is None else Array(part, ready).numpy()
+            for part in (native.labels, native.graph_ids, native.graph_labels)
+        )
+        train, valid, test = (Array(ids, ready).numpy() for ids in (native.train, native.valid, native.test))
+        return Dataset(
+            Graph(native.graph, Kind.NUMPY, ready), features, labels, train, valid, test, graph_ids, graph_labels
+        )

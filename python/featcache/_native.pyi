@@ -304,6 +304,21 @@ class Dataset:
     def valid(self) -> Array: ...
     @property
     def test(self) -> Array: ...
+    @property
+    def graph_ids(self) -> Array | None: ...
+    @property
+    def graph_labels(self) -> Array | None: ...
+
+def import_arrays(
+    arg0: str | os.PathLike[str],
+    arg1: Sequence[tuple[str, Array]],
+    arg2: int,
+    arg3: str | None,
+    arg4: bool,
+    arg5: int | None,
+    arg6: bool,
+    /,
+) -> None: ...
 
 class Reduce(enum.Enum):
     sum = 0

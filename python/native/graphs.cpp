@@ -1,5 +1,7 @@
 // Graphs, sampling, the loader and datasets.
 #include "bridge.h"
+#include "core/interrupt.h"
+#include "dataset/import/import.h"
 #include "graph/sampler.h"
 
 namespace featcache::python {
@@ -95,6 +97,28 @@ void bind_sampling(nb::module_& module) {
       Working());
 }
 
+/// The arrays are on the host, and named as the flags of `featcache import`.
+void import_arrays(const std::filesystem::path& folder, const std::vector<std::tuple<std::string, Array>>& arrays,
+                   int64_t nodes, const std::optional<std::string>& dtype, bool undirected,
+                   std::optional<int64_t> split, bool replace) {
+  ImportOptions options;
+  for (const auto& [role, array] : arrays) {
+    Source& source = role == "edges"      ? options.edges
+                     : role == "features" ? options.features
+                     : role == "labels"   ? options.labels
+                                          : options.splits[role];
+    source.path = "the array for " + role;
+    source.elements = array;
+  }
+  options.num_nodes = nodes;
+  options.dtype = dtype_named(dtype);
+  options.undirected = undirected;
+  options.split_choice = split ? std::to_string(*split) : "";
+  options.replace = replace;
+  options.progress = [](std::string_view, int64_t, int64_t) { interrupt_check(); };
+  import_dataset(folder, options);
+}
+
 void bind_loader(nb::module_& module) {
   nb::class_<LoaderOptions>(module, "LoaderOptions")
       .def(nb::init<std::vector<int64_t>, int64_t, std::optional<Array>, bool, bool, bool, Count, int64_t, uint64_t,
@@ -126,7 +150,10 @@ void bind_loader(nb::module_& module) {
       .def_ro("labels", &Dataset::labels, nb::rv_policy::copy)
       .def_ro("train", &Dataset::train, nb::rv_policy::copy)
       .def_ro("valid", &Dataset::valid, nb::rv_policy::copy)
-      .def_ro("test", &Dataset::test, nb::rv_policy::copy);
+      .def_ro("test", &Dataset::test, nb::rv_policy::copy)
+      .def_ro("graph_ids", &Dataset::graph_ids, nb::rv_policy::copy)
+      .def_ro("graph_labels", &Dataset::graph_labels, nb::rv_policy::copy);
+  module.def("import_arrays", import_arrays, Waiting());
 }
 
 }  // namespace

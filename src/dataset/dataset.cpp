@@ -39,6 +39,12 @@ Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest
   if (const std::filesystem::path path = path_of("labels"); !path.empty()) {
     require_row_per_node(data.labels.emplace(load_npy(path)).shape(), manifest.num_nodes, path);
   }
+  if (const std::filesystem::path path = path_of("graph_ids"); !path.empty()) {
+    require_row_per_node(data.graph_ids.emplace(load_npy(path)).shape(), manifest.num_nodes, path);
+    check_id_array(*data.graph_ids, "graph id");
+  }
+  if (const std::filesystem::path path = path_of("graph_labels"); !path.empty())
+    require_rows(data.graph_labels.emplace(load_npy(path)).shape(), path.string());
   const auto split = [&](const char* role, int64_t count_if_missing) {
     if (path_of(role).empty()) return all_ids(count_if_missing, data.graph.indices().dtype());
     Array ids = load_npy(path_of(role));

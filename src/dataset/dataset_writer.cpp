@@ -61,9 +61,13 @@ DatasetWriter::~DatasetWriter() {
 
 void DatasetWriter::require_space(int64_t bytes) const { featcache::require_space(staging_, bytes, folder_); }
 
+void DatasetWriter::set_counts(int64_t nodes, int64_t edges) {
+  manifest_.num_nodes = nodes;
+  manifest_.num_edges = edges;
+}
+
 void DatasetWriter::add_graph(const Graph& graph) {
-  manifest_.num_nodes = graph.num_nodes();
-  manifest_.num_edges = graph.num_edges();
+  set_counts(graph.num_nodes(), graph.num_edges());
   add_array("indptr", graph.indptr());
   add_array("indices", graph.indices());
   if (const std::optional<Array>& edge_ids = graph.edge_ids()) add_array("edge_ids", *edge_ids);
@@ -71,7 +75,9 @@ void DatasetWriter::add_graph(const Graph& graph) {
 
 void DatasetWriter::add_array(const std::string& role, const ArrayView& array) { save_npy(add_file(role), array); }
 
-fs::path DatasetWriter::add_file(const std::string& role) { return staging_ / (manifest_.files[role] = role + ".npy"); }
+fs::path DatasetWriter::add_file(const std::string& role, const char* extension) {
+  return staging_ / (manifest_.files[role] = role + extension);
+}
 
 void DatasetWriter::add_reference(const std::string& role, const fs::path& file) {
   manifest_.files[role] = fs::canonical(file);

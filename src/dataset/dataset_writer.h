@@ -23,10 +23,14 @@ class DatasetWriter {
   /// Throws if the disk has less room, before any of it is filled.
   void require_space(int64_t bytes) const;
 
+  /// For files that are gone before `commit`.
+  [[nodiscard]] const std::filesystem::path& scratch_folder() const { return staging_; }
+
+  void set_counts(int64_t nodes, int64_t edges);
   void add_graph(const Graph& graph);
   void add_array(const std::string& role, const ArrayView& array);
   /// Where the caller is to create, and sync, the file for this role.
-  std::filesystem::path add_file(const std::string& role);
+  std::filesystem::path add_file(const std::string& role, const char* extension = ".npy");
   /// Refers to a file where it lies.
   void add_reference(const std::string& role, const std::filesystem::path& file);
 

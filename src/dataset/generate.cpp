@@ -5,6 +5,7 @@
 
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "core/float_arrays.h"
 #include "core/ids.h"
 #include "core/threads.h"
 #include "dataset/dataset_writer.h"
@@ -50,20 +51,21 @@ Graph power_law_graph(const GenerateOptions& options, int64_t edges) {
   return unnumbered_graph(slice(ends, 0, edges), slice(ends, edges, 2 * edges), options.nodes);
 }
 
-/// Writes value(key, i) for every element i, a chunk at a time.
-template <class Value>
-void write_random(const std::filesystem::path& path, const Shape& shape, uint64_t key, const Value& value) {
-  using Element = decltype(value(key));
+/// Lets store(word, address) make each element from a random word, a chunk at a time.
+template <class Store>
+void write_random(const std::filesystem::path& path, const Shape& shape, DType dtype, uint64_t key, const Store& store,
+                  const std::function<void(int64_t, int64_t)>& progress = {}) {
   constexpr int64_t kChunk = int64_t{1} << 20;
-  const int64_t count = byte_size(shape, dtype_of<Element>()) / int64_t{sizeof(Element)};
-  const File file = create_npy(path, shape, dtype_of<Element>());
-  std::vector<Element> chunk(kChunk);
+  const int64_t count = byte_size(shape, dtype) / dtype.bytes;
+  const File file = create_npy(path, shape, dtype);
+  const Array chunk = Array::empty({kChunk}, dtype);
   for (int64_t first = 0; first < count; first += kChunk) {
     const int64_t size = std::min(kChunk, count - first);
-    parallel_for(size, kValuesPerTask, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) chunk[i] = value(random_word(key, first + i));
+    parallel_for(size, kValuesPerTask, [&, to = elements<std::byte>(chunk)](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) store(random_word(key, first + i), to + i * dtype.bytes);
     });
-    file.append(chunk.data(), size * int64_t{sizeof(Element)});
+    file.append(chunk.data(), size * dtype.bytes);
+    if (progress) progress(first + size, count);
   }
   file.sync();
 }
@@ -74,6 +76,14 @@ void require_between(int64_t value, int64_t least, int64_t most, const char* wha
 }
 
 }  // namespace
+
+void write_random_features(const std::filesystem::path& path, const Shape& shape, DType dtype, uint64_t key,
+                           const std::function<void(int64_t, int64_t)>& progress) {
+  const auto store = [type = float_type(dtype, "the features")](uint64_t word, std::byte* to) {
+    FloatTable{to, 0, type}.store(0, 0, 2 * uniform(word) - 1);
+  };
+  write_random(path, shape, dtype, key, store, progress);
+}
 
 void generate_dataset(const std::filesystem::path& folder, const GenerateOptions& options) {
   constexpr int64_t kMost = int64_t{1} << 48;
@@ -93,10 +103,11 @@ void generate_dataset(const std::filesystem::path& folder, const GenerateOptions
     std::sort(elements<Id>(train), elements<Id>(train) + train_nodes);
     writer.add_array("train", train);
   });
-  write_random(writer.add_file("features"), {options.nodes, options.width}, key_of(options, Part::kFeatures),
-               [](uint64_t word) { return static_cast<float>(2 * uniform(word) - 1); });
-  write_random(writer.add_file("labels"), {options.nodes}, key_of(options, Part::kLabels),
-               [&](uint64_t word) { return static_cast<int64_t>(scale_to(word, options.classes)); });
+  write_random_features(writer.add_file("features"), {options.nodes, options.width}, kFloat32,
+                        key_of(options, Part::kFeatures));
+  write_random(
+      writer.add_file("labels"), {options.nodes}, kInt64, key_of(options, Part::kLabels),
+      [&](uint64_t word, std::byte* to) { *reinterpret_cast<uint64_t*>(to) = scale_to(word, options.classes); });
   writer.commit();
 }
 

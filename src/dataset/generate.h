@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
+
+#include "featcache/array.h"
 
 namespace featcache {
 
@@ -22,5 +25,9 @@ struct GenerateOptions {
 
 /// Writes a power-law graph with shuffled ids, and random features and labels.
 void generate_dataset(const std::filesystem::path& folder, const GenerateOptions& options);
+
+/// A new .npy file of floats from -1 to 1. `progress` hears how many of them all are written.
+void write_random_features(const std::filesystem::path& path, const Shape& shape, DType dtype, uint64_t key,
+                           const std::function<void(int64_t, int64_t)>& progress = {});
 
 }  // namespace featcache

@@ -38,11 +38,15 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
     fail<IoError>("{} is not a dataset, as it has no {}; make one with `featcache import`", folder.string(),
                   kManifestName);
   }
+  return read_file(File::open(path));
+}
+
+Manifest Manifest::read_file(const File& file) {
   Manifest manifest;
-  read_json_file(path, [&](const Json& json) {
+  read_json_file(file, [&](const Json& json) {
     const auto format = json.find("format");
     if (format == json.end() || *format != kFormat) fail<ValueError>("\"format\" must be \"{}\"", kFormat);
-    require_version(json, kVersion, path);
+    require_version(json, kVersion, file.path());
     manifest = parse(json);
   });
   return manifest;

@@ -6,6 +6,8 @@
 #include <map>
 #include <string>
 
+#include "io/file.h"
+
 namespace featcache {
 
 inline constexpr const char* kManifestName = "featcache.json";
@@ -14,12 +16,13 @@ inline constexpr const char* kSplitNames[] = {"train", "valid", "test"};
 struct Manifest {
   int64_t num_nodes = 0;
   int64_t num_edges = 0;
-  /// By role: "indptr" and "indices", and perhaps "features", "labels" and the splits. A relative path starts at the
-  /// dataset's folder.
+  /// By role: "indptr" and "indices", and perhaps "features", "labels", the splits and more. A relative path starts at
+  /// the dataset's folder.
   std::map<std::string, std::filesystem::path> files;
 
   /// Throws an IoError if the folder is no dataset, or is one of a later format.
   static Manifest read(const std::filesystem::path& folder);
+  static Manifest read_file(const File& file);
   /// The file's contents.
   [[nodiscard]] std::string text() const;
 };

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <random>
 #include <utility>
 
@@ -79,6 +80,14 @@ File File::create_unpublished(const std::filesystem::path& path) {
   File file(path, descriptor);
   file.hidden_ = hidden;
   return file;
+}
+
+File File::scratch(const std::filesystem::path& folder, const std::string& name) {
+  std::string path = folder / "scratch-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("create a file in", folder);
+  unlink(path.c_str());
+  return {name, descriptor};
 }
 
 void File::publish() {

@@ -26,6 +26,9 @@ class File {
   /// such files, it is a hidden one beside `path`.
   static File create_unpublished(const std::filesystem::path& path);
 
+  /// For reading and writing, on the disk of `folder`. It vanishes when it is closed, and messages call it `name`.
+  static File scratch(const std::filesystem::path& folder, const std::string& name);
+
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;
   ~File();

@@ -1,12 +1,12 @@
 #include "io/json_file.h"
 
 #include "core/fail.h"
-#include "io/file.h"
 
 namespace featcache {
 namespace {
 
 constexpr int64_t kMaxJsonBytes = int64_t{1} << 20;
+constexpr int kMaxDepth = 64;
 
 /// The library's messages start with a code in brackets.
 std::string_view without_code(const Json::exception& error) {
@@ -16,11 +16,15 @@ std::string_view without_code(const Json::exception& error) {
 
 }  // namespace
 
-void read_json_file(const std::filesystem::path& path, const std::function<void(const Json&)>& use) {
-  const File file = File::open(path);
+void read_json_file(const File& file, const std::function<void(const Json&)>& use) {
+  const std::filesystem::path& path = file.path();
   if (file.size() > kMaxJsonBytes) fail<IoError>("{} is damaged: it has {} bytes", path.string(), file.size());
   try {
-    use(Json::parse(file.read_text(file.size(), 0)));
+    const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+      if (depth > kMaxDepth) fail<ValueError>("it is nested more than {} deep", kMaxDepth);
+      return true;
+    };
+    use(Json::parse(file.read_text(file.size(), 0), limit_depth));
   } catch (const Json::exception& error) {
     fail<IoError>("{} is damaged: {}", path.string(), without_code(error));
   } catch (const ValueError& error) {

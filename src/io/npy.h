@@ -19,6 +19,8 @@ struct NpyHeader {
   int64_t data_offset = 0;
   /// The size that the file must have.
   int64_t data_end = 0;
+  /// Of NumPy's strings, which are 1 for bytes and 4 for Unicode. Otherwise 0.
+  int64_t character_bytes = 0;
 
   /// Whether the bytes are a packed array as this machine lays it out.
   [[nodiscard]] bool is_native() const { return !fortran_order && !big_endian; }
@@ -34,8 +36,14 @@ NpyHeader read_table_header(const File& file);
 /// memory.
 Array load_npy(const std::filesystem::path& path);
 
-/// Creates a file with a header, for the caller to append the elements to. They start on a multiple of 4,096 bytes,
-/// so that rows straddle as few disk blocks as they can.
+/// Turns packed elements of a big-endian file into this machine's. `name` is the file's.
+void swap_bytes(const Array& packed, const NpyHeader& header, const std::string& name);
+
+/// Where the elements start in the files that are written here, so that rows straddle as few disk blocks as they can.
+inline constexpr int64_t kNpyDataOffset = 4096;
+/// NumPy has no bfloat16, so that is a record with one uint16 field of this name.
+std::string npy_header_for(const Shape& shape, DType dtype);
+/// Creates a file with that header, for the caller to append the elements to.
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype);
 
 /// The header of a changed copy of `file`. It says the same, and its elements start as `create_npy`'s do, but its
@@ -44,8 +52,5 @@ std::string header_for_copy(const File& file, const NpyHeader& header, uint64_t 
 
 /// Writes a packed host array to a new file, and syncs it.
 void save_npy(const std::filesystem::path& path, const ArrayView& array);
-
-/// Writes a copy that `is_native` to a new file, and syncs it. It takes little memory, whatever the size.
-void convert_npy(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace featcache

@@ -25,6 +25,7 @@ constexpr std::pair<char, DType::Kind> kTypeCodes[] = {{'b', DType::Kind::kBool}
 struct ElementType {
   DType dtype;
   bool big_endian = false;
+  int64_t character_bytes = 0;
 };
 
 Shape parse_shape(const PythonLiteral& literal) {
@@ -71,7 +72,7 @@ ElementType parse_type_string(std::string_view text) {
   const auto* known = std::ranges::find(kTypeCodes, code, &std::pair<char, DType::Kind>::first);
   const DType dtype{known != std::end(kTypeCodes) ? known->second : DType::Kind::kOpaque,
                     code == 'U' ? 4 * size : size};
-  return {dtype, big_endian && dtype.bytes > 1 && code != 'S' && code != 'V'};
+  return {dtype, big_endian && dtype.bytes > 1 && code != 'S' && code != 'V', code == 'U' ? 4 : code == 'S' ? 1 : 0};
 }
 
 /// A record is a list of (name, type) or (name, type, shape). Its padding is listed as fields without a name.
@@ -84,6 +85,9 @@ ElementType parse_type(const PythonLiteral& descr) {
       fail<ValueError>("a field of the type is not (name, type) or (name, type, shape)");
     }
     const ElementType type = parse_type(field.items[1]);
+    if (descr.items.size() == 1 && field.items.size() == 2 && field.items[0].text == "bfloat16" &&
+        type.dtype.bytes == 2)
+      return {kBFloat16, type.big_endian};
     if (type.dtype.bytes == 0) continue;
     const int64_t bytes = byte_size(field.items.size() == 3 ? parse_shape(field.items[2]) : Shape(), type.dtype);
     if (__builtin_add_overflow(record.dtype.bytes, bytes, &record.dtype.bytes))
@@ -113,20 +117,21 @@ NpyHeader parse_header(std::string_view text, int64_t data_offset) {
   if (__builtin_add_overflow(data_offset, bytes, &header.data_end)) fail<ValueError>("the shape is too large");
   const auto long_axes = std::ranges::count_if(header.shape, [](int64_t extent) { return extent > 1; });
   header.fortran_order = order.number != 0 && long_axes > 1 && bytes > 0;
+  header.character_bytes = type.character_bytes;
   header.big_endian = type.big_endian && bytes > 0;
   return header;
 }
 
-std::string type_string(DType dtype) {
+std::string type_literal(DType dtype) {
+  if (dtype == kBFloat16) return "[('bfloat16', '<u2')]";
   const auto* known = std::ranges::find(kTypeCodes, dtype.kind, &std::pair<char, DType::Kind>::second);
   const char code = known != std::end(kTypeCodes) ? known->first : 'V';
-  return fmt::format("{}{}{}", dtype.bytes == 1 || code == 'V' ? '|' : '<', code, dtype.bytes);
+  return fmt::format("'{}{}{}'", dtype.bytes == 1 || code == 'V' ? '|' : '<', code, dtype.bytes);
 }
 
 /// The dict with what goes before and after it, in at least that version of the format.
 std::string framed(const std::string& dict, char version) {
-  constexpr int64_t kDataAlignment = 4096;
-  const int64_t bytes = round_up(std::ssize(dict) + 13, kDataAlignment);
+  const int64_t bytes = round_up(std::ssize(dict) + 13, kNpyDataOffset);
   if (version == 1 && bytes > UINT16_MAX) version = 2;
   const int64_t length_bytes = version == 1 ? 2 : 4;
   const int64_t length = bytes - std::ssize(kMagic) - 2 - length_bytes;
@@ -177,11 +182,14 @@ NpyHeader read_table_header(const File& file) {
   return header;
 }
 
-File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype) {
+std::string npy_header_for(const Shape& shape, DType dtype) {
   std::string extents;
   for (const int64_t extent : shape) extents += fmt::format("{}, ", extent);
-  const std::string header =
-      framed(fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({})}}", type_string(dtype), extents), 1);
+  return framed(fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': ({})}}", type_literal(dtype), extents), 1);
+}
+
+File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype) {
+  const std::string header = npy_header_for(shape, dtype);
   File file = File::create(path);
   file.append(header.data(), std::ssize(header));
   return file;

@@ -4,7 +4,7 @@
 
 #include "core/arrays.h"
 #include "dataset/generate.h"
-#include "dataset/import.h"
+#include "dataset/import/import.h"
 #include "graph/graph_access.h"
 #include "io/npy.h"
 #include "support/graphs.h"
@@ -38,14 +38,14 @@ TEST_F(Datasets, ImportKeepsEveryPartAndRefersToTheFeatures) {
   const Array features = make_table({5, 3});
   const Array labels = make_table({5}, kInt64);
   options_.features = folder_ / "a \"quoted\" $name\n.npy";
-  fs::rename(folder_.save(features), options_.features);
+  fs::rename(folder_.save(features), options_.features.path);
   options_.labels = folder_.save(labels);
   options_.splits["train"] = folder_.save(std::vector<uint8_t>{4, 2});
   options_.splits["test"] = folder_.save(relaid(std::vector<uint8_t>{0, 1, 0, 1, 0}, 0, kBool, {5}, {}));
   const Dataset data = import();
   EXPECT_EQ(sources_of(data.graph), (std::vector<Ids>{{1}, {0, 3, 1}, {}, {}, {}}));
   EXPECT_EQ(data.graph.indices().dtype(), kInt32);
-  EXPECT_TRUE(fs::equivalent(data.features_path, options_.features));
+  EXPECT_TRUE(fs::equivalent(data.features_path, options_.features.path));
   EXPECT_TRUE(are_rows(data.features->read(), features, ids_from(0, 5)));
   EXPECT_EQ(bytes_of(*data.labels), bytes_of(labels));
   EXPECT_EQ(ids_of(data.train), (Ids{4, 2}));
@@ -68,7 +68,7 @@ TEST_F(Datasets, WithEdgesAloneEveryNodeIsASeed) {
   EXPECT_FALSE(data.features || data.labels);
 }
 
-TEST_F(Datasets, UndirectedStoresEachEdgeOnceInBothDirections) {
+TEST_F(Datasets, UndirectedAddsTheReversesThatAreMissing) {
   options_.undirected = true;
   EXPECT_EQ(sources_of(import().graph), (std::vector<Ids>{{1}, {0, 1, 3}, {}, {1}}));
 }
@@ -76,7 +76,7 @@ TEST_F(Datasets, UndirectedStoresEachEdgeOnceInBothDirections) {
 TEST_F(Datasets, ImportTakesEdgeListsAndConvertsUnusualFiles) {
   options_.edges = folder_.save(reshaped(std::vector<int16_t>{0, 1, 1, 0, 1, 1}, {3, 2}));
   options_.features = folder_ / "fortran.npy";
-  write_file(options_.features, npy_bytes("{'descr': '>f2', 'fortran_order': True, 'shape': (2, 2)}", "aAcCbBdD"));
+  write_file(options_.features.path, npy_bytes("{'descr': '>f2', 'fortran_order': True, 'shape': (2, 2)}", "aAcCbBdD"));
   const Dataset data = import();
   EXPECT_EQ(sources_of(data.graph), (std::vector<Ids>{{1}, {0, 1}}));
   EXPECT_EQ(bytes_of(data.features->read()), "AaBbCcDd");
@@ -84,9 +84,9 @@ TEST_F(Datasets, ImportTakesEdgeListsAndConvertsUnusualFiles) {
 
 TEST_F(Datasets, ABadInputIsNamedAndLeavesNothingBehind) {
   const ImportOptions good = options_;
-  const auto expect_refused = [&](fs::path& input, const Array& contents, std::vector<std::string> parts) {
+  const auto expect_refused = [&](Source& input, const Array& contents, std::vector<std::string> parts) {
     input = folder_.save(contents);
-    parts.push_back(input);
+    parts.push_back(input.path);
     const int64_t before = entries();
     EXPECT_TRUE(raises<Error>(parts, [&] { return import_dataset(out_, options_); }));
     EXPECT_EQ(entries(), before);
@@ -115,18 +115,18 @@ TEST_F(Datasets, OnlyADatasetIsReplacedAndOnlyWhenNothingWouldBeLost) {
   fs::remove(out_ / "notes.txt");
   options_.features = out_ / "labels.npy";
   EXPECT_RAISES(IoError, import(), "holds the input");
-  options_.features.clear();
+  options_.features = {};
   options_.splits["train"] = folder_.save(Ids{99});
   EXPECT_RAISES(IndexError, import(), "99");
   EXPECT_EQ(ids_of(*Dataset::open(out_).labels), (Ids{5, 6, 7, 8}));
 
   options_.splits.clear();
-  options_.labels.clear();
+  options_.labels = {};
   const int64_t before = entries();
   EXPECT_FALSE(import().labels);
   EXPECT_EQ(entries(), before);
   EXPECT_RAISES(IoError, import_dataset(folder_ / ".", options_), "not a dataset");
-  EXPECT_RAISES(IoError, import_dataset(options_.edges, options_), "not a folder");
+  EXPECT_RAISES(IoError, import_dataset(options_.edges.path, options_), "not a folder");
 }
 
 TEST_F(Datasets, OpensFormatVersionOneAndExplainsAnyOtherManifest) {

@@ -1,5 +1,6 @@
 #include "io/npy.h"
 
+#include "io/stored_array.h"
 #include "support/tables.h"
 
 namespace featcache::test {
@@ -86,9 +87,9 @@ TEST_F(Npy, AnyCutOrChangedByteGivesAnErrorOrAFileThatFits) {
 TEST_F(Npy, ConvertsFortranOrderAndBigEndian) {
   write_file(path_, npy_bytes("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)}", "aAdDbBeEcCfF"));
   EXPECT_EQ(bytes_of(load_npy(path_)), "AaBbCcDdEeFf");
-  convert_npy(path_, folder_ / "b.npy");
-  EXPECT_TRUE(read_npy_header(File::open(folder_ / "b.npy")).is_native());
-  EXPECT_EQ(read_file(folder_ / "b.npy").substr(4096), "AaBbCcDdEeFf");
+  const StoredArray stored = StoredArray::from_npy(File::open(path_));
+  EXPECT_EQ(bytes_of(stored.read(1, 2)), "DdEeFf");
+  EXPECT_EQ(bytes_of(stored.read(1, 3, 1)), "BbCcEeFf");
 
   write_file(path_, npy_bytes("{'descr': '>c8', 'fortran_order': False, 'shape': (1,)}", "12345678"));
   EXPECT_EQ(bytes_of(load_npy(path_)), "43218765");

@@ -304,7 +304,7 @@ TEST_F(Programs, ABadFlagGivesOneMessage) {
 
 TEST_F(Programs, AMissingOrDamagedFileOrABadIdGivesOneMessage) {
   const auto expect_both_refuse = [&](const Words& parts) {
-    expect_one_message(run(FEATCACHE_PATH, {"info", data_}), 1, parts);
+    expect_one_message(run(FEATCACHE_PATH, {"info", data_, "--check"}), 1, parts);
     expect_one_message(run(BENCH_PATH, {data_}), 1, parts);
   };
   expect_one_message(run(BENCH_PATH, {folder_ / "two\nlines"}), 1, {"two\\x0alines", "No such file"});

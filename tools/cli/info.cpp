@@ -1,71 +1,156 @@
 #include "cli/info.h"
 
+#include <algorithm>
+
 #include "common/json.h"
 #include "common/text.h"
 #include "core/arrays.h"
 #include "core/fail.h"
+#include "dataset/import/elements.h"
+#include "dataset/manifest.h"
 #include "featcache/dataset.h"
 #include "graph/graph_access.h"
+#include "io/stored_array.h"
 
 namespace featcache::tools {
 namespace {
 
-void check_entries(const Dataset& data, const std::filesystem::path& folder) {
-  try {
-    require_checked(data.graph);
-    for (const auto& [ids, what] :
-         {std::pair{&data.train, "train node"}, {&data.valid, "valid node"}, {&data.test, "test node"}}) {
-      checked_ids(*ids, {data.graph.num_nodes(), what, "nodes"}, kInt64, Placement::cpu(), {});
-    }
-  } catch (const Error& error) {
-    fail<IoError>("the dataset {} is damaged: {}", folder.string(), error.what());
+class DatasetFiles {
+ public:
+  explicit DatasetFiles(const std::filesystem::path& folder) : manifest(Manifest::read(folder)), folder_(folder) {}
+
+  [[nodiscard]] bool has(const std::string& role) const { return manifest.files.contains(role); }
+  [[nodiscard]] std::filesystem::path path(const std::string& role) const { return folder_ / manifest.files.at(role); }
+  [[nodiscard]] StoredArray array(const std::string& role) const {
+    StoredArray stored = StoredArray::from_npy(File::open(path(role)));
+    if (stored.shape().empty()) reject(fmt::format("{} has no rows", stored.name()));
+    return stored;
   }
+  [[noreturn]] void reject(std::string_view fault) const {
+    fail<IoError>("the dataset {} is damaged: {}", folder_.string(), fault);
+  }
+
+  Manifest manifest;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+Json in_degrees(const DatasetFiles& files) {
+  const StoredArray indptr = files.array("indptr");
+  const int64_t nodes = files.manifest.num_nodes;
+  if (indptr.shape().size() != 1 || indptr.shape()[0] - 1 != nodes)
+    files.reject(fmt::format("its indptr has the shape {}, but there are {} nodes", shape_text(indptr.shape()), nodes));
+  // The median is among these unless the graph is very dense.
+  std::vector<int64_t> counts(size_t{1} << 16);
+  int64_t most = 0;
+  for (int64_t first = 0; first < nodes; first += indptr.piece_length()) {
+    const std::vector<int64_t> offsets =
+        ids_in(indptr.read(first, std::min(nodes, first + indptr.piece_length()) + 1), indptr.name(), first);
+    for (size_t i = 1; i < offsets.size(); ++i) {
+      if (offsets[i - 1] < 0 || offsets[i] < offsets[i - 1] || offsets[i] > files.manifest.num_edges)
+        files.reject(fmt::format("indptr gives node {} the edges {} to {}", first + i - 1, offsets[i - 1], offsets[i]));
+      most = std::max(most, offsets[i] - offsets[i - 1]);
+      ++counts[std::min<size_t>(offsets[i] - offsets[i - 1], counts.size() - 1)];
+    }
+  }
+  size_t median = 0;
+  for (int64_t seen = counts[0]; 2 * seen < nodes;) seen += counts[++median];
+  return {{"mean_in_degree",
+           static_cast<double>(files.manifest.num_edges) / static_cast<double>(std::max<int64_t>(nodes, 1))},
+          {"median_in_degree", median + 1 < counts.size() ? Json(median) : Json()},
+          {"max_in_degree", most},
+          {"nodes_without_in_edges", counts[0]}};
 }
 
-Shape shape_of(const Feature& features) { return with_rows(features.num_rows(), features.row_shape()); }
-
-Json table_json(const Shape& shape, DType dtype) {
-  return {{"shape", shape}, {"dtype", dtype.name()}, {"bytes", byte_size(shape, dtype)}};
+Json table_json(const DatasetFiles& files, const char* role) {
+  if (!files.has(role)) return {};
+  const StoredArray table = files.array(role);
+  return {{"shape", table.shape()},
+          {"dtype", table.dtype().name()},
+          {"bytes", byte_size(table.shape(), table.dtype())},
+          {"path", table.name()}};
 }
 
-std::string table_line(const Shape& shape, DType dtype) {
-  return fmt::format("{} {}, {}", shape_text(shape), dtype.name(),
-                     bytes_text(static_cast<double>(byte_size(shape, dtype))));
-}
-
-Json info_json(const Dataset& data) {
-  Json json{{"num_nodes", data.graph.num_nodes()},
-            {"num_edges", data.graph.num_edges()},
-            {"id_dtype", data.graph.indices().dtype().name()},
-            {"max_in_degree", max_degree(data.graph.indptr())},
-            {"features", data.features ? table_json(shape_of(*data.features), data.features->dtype()) : Json()},
-            {"labels", data.labels ? table_json(data.labels->shape(), data.labels->dtype()) : Json()},
-            {"num_train", data.train.size()},
-            {"num_valid", data.valid.size()},
-            {"num_test", data.test.size()}};
-  if (data.features) json["features"]["path"] = data.features_path.string();
+Json info_json(const DatasetFiles& files) {
+  Json json{{"num_nodes", files.manifest.num_nodes},
+            {"num_edges", files.manifest.num_edges},
+            {"id_dtype", files.array("indices").dtype().name()}};
+  json.update(in_degrees(files));
+  int64_t graph_bytes = 0;
+  for (const char* role : {"indptr", "indices", "edge_ids"})
+    graph_bytes += files.has(role) ? table_json(files, role)["bytes"].get<int64_t>() : 0;
+  json["graph_bytes"] = graph_bytes;
+  for (const char* role : {"features", "labels", "graph_labels"}) json[role] = table_json(files, role);
+  for (const std::string role : kSplitNames)
+    json["num_" + role] = files.has(role)   ? files.array(role).shape()[0]
+                          : role == "train" ? files.manifest.num_nodes
+                                            : 0;
+  for (const char* role : {"node_names", "class_names"})
+    json[role] = files.has(role) ? Json(files.path(role).string()) : Json();
   return json;
 }
 
-void print_text(const Dataset& data) {
-  fmt::print("nodes     {} ({} ids)\n", count_text(data.graph.num_nodes()), data.graph.indices().dtype().name());
-  fmt::print("edges     {} (at most {} into one node)\n", count_text(data.graph.num_edges()),
-             count_text(max_degree(data.graph.indptr())));
-  fmt::print("features  {}\n", data.features ? table_line(shape_of(*data.features), data.features->dtype()) + ", in " +
-                                                   printable(data.features_path.string())
-                                             : "none");
-  fmt::print("labels    {}\n", data.labels ? table_line(data.labels->shape(), data.labels->dtype()) : "none");
-  fmt::print("splits    {} train, {} valid, {} test\n", count_text(data.train.size()), count_text(data.valid.size()),
-             count_text(data.test.size()));
+std::string table_line(const Json& table) {
+  if (table.is_null()) return "none";
+  return fmt::format("{} {}, {}", shape_text(table["shape"]), table["dtype"].get<std::string>(),
+                     bytes_text(table["bytes"]));
+}
+
+void print_text(const Json& info) {
+  const auto count = [&](const char* key) { return info[key].is_null() ? "65,535 or more" : count_text(info[key]); };
+  fmt::print("nodes     {} ({} ids)\n", count("num_nodes"), info["id_dtype"].get<std::string>());
+  fmt::print("edges     {}, {}\n", count("num_edges"), bytes_text(info["graph_bytes"]));
+  fmt::print("in-edges  mean {:.1f}, median {}, at most {}; {} nodes have none\n", info["mean_in_degree"].get<double>(),
+             count("median_in_degree"), count("max_in_degree"), count("nodes_without_in_edges"));
+  const Json& features = info["features"];
+  fmt::print("features  {}{}\n", table_line(features),
+             features.is_null() ? "" : ", in " + printable(features["path"].get<std::string>()));
+  fmt::print("labels    {}\n", table_line(info["labels"]));
+  if (!info["graph_labels"].is_null()) fmt::print("graphs    labels {}\n", table_line(info["graph_labels"]));
+  fmt::print("splits    {} train, {} valid, {} test\n", count("num_train"), count("num_valid"), count("num_test"));
+}
+
+int64_t lines_in(const std::filesystem::path& path) {
+  const File file = File::open(path);
+  if (file.size() == 0) return 0;
+  const std::shared_ptr<const std::byte> text = file.map(file.size());
+  return std::count(text.get(), text.get() + file.size(), std::byte{'\n'});
+}
+
+void check_entries(const DatasetFiles& files, const Dataset& data) {
+  const int64_t nodes = data.graph.num_nodes();
+  require_checked(data.graph);
+  for (const auto& [ids, what] :
+       {std::pair{&data.train, "train node"}, {&data.valid, "valid node"}, {&data.test, "test node"}})
+    check_range(*ids, {nodes, what, "nodes"});
+  if (data.graph_ids)
+    check_range(*data.graph_ids, {data.graph_labels ? data.graph_labels->shape()[0] : nodes, "graph id", "graphs"});
+  if (const int64_t names = files.has("node_names") ? lines_in(files.path("node_names")) : nodes; names != nodes)
+    fail<ValueError>("{} has {} names, but there are {} nodes", files.path("node_names").string(), names, nodes);
+  if (!files.has("class_names") || !data.labels) return;
+  const IdRange classes{lines_in(files.path("class_names")), "label", "classes"};
+  for (const int64_t label : data.labels->values<int64_t>()) {
+    if (label != -1) classes.check(label);
+  }
 }
 
 }  // namespace
 
 void print_info(const std::filesystem::path& folder, bool as_json) {
+  const Json info = info_json(DatasetFiles(folder));
+  as_json ? print_json(info) : print_text(info);
+}
+
+void check_dataset(const std::filesystem::path& folder) {
+  const DatasetFiles files(folder);
   // No row is read, so the disk need not be measured.
   const Dataset data = Dataset::open(folder, {.merge_gap_bytes = 0});
-  check_entries(data, folder);
-  as_json ? print_json(info_json(data)) : print_text(data);
+  try {
+    check_entries(files, data);
+  } catch (const Error& error) {
+    files.reject(error.what());
+  }
 }
 
 }  // namespace featcache::tools

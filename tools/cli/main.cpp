@@ -2,50 +2,24 @@
 
 #include "cli/compact.h"
 #include "cli/doctor.h"
+#include "cli/import.h"
 #include "cli/info.h"
 #include "common/command_line.h"
-#include "common/text.h"
 #include "dataset/generate.h"
-#include "dataset/import.h"
-#include "dataset/manifest.h"
 
 namespace featcache::tools {
 namespace {
 
 constexpr auto kRequired = Command::Need::kRequired;
-constexpr const char* kForceHelp = "Replace OUT if it is a dataset already";
 
 struct Arguments {
   std::filesystem::path folder;
-  ImportOptions import;
   GenerateOptions generate;
   std::filesystem::path file;
   std::filesystem::path out;
   bool json = false;
+  bool check = false;
 };
-
-void describe_import(Command command, Arguments& arguments) {
-  ImportOptions& options = arguments.import;
-  command.path("OUT", arguments.folder, "The dataset's folder", kRequired);
-  command.path("--edges", options.edges, "Sources and destinations: integers of shape (2, E) or (E, 2)", kRequired);
-  command.path("--features", options.features,
-               "A row per node; used where it lies if it is little-endian and in C order");
-  command.path("--labels", options.labels, "A row per node");
-  for (const std::string split : kSplitNames) {
-    command.path(fmt::format("--{}", split), options.splits[split],
-                 split == "train" ? "Node ids, or a bool per node; without it every node is a seed"
-                                  : "Node ids, or a bool per node");
-  }
-  command.number("--num-nodes", options.num_nodes, 0,
-                 "Default: the rows of the features or labels, or the largest id + 1");
-  command.flag("--undirected", options.undirected, "Store each distinct edge once in both directions");
-  command.flag("--force", options.replace, kForceHelp);
-  command.action([&arguments] {
-    const std::vector<std::string> notes = import_dataset(arguments.folder, arguments.import);
-    print_info(arguments.folder, false);
-    for (const std::string& note : notes) fmt::print("{}\n", printable(note));
-  });
-}
 
 void describe_generate(Command command, Arguments& arguments) {
   GenerateOptions& options = arguments.generate;
@@ -66,7 +40,12 @@ void describe_generate(Command command, Arguments& arguments) {
 void describe_info(Command command, Arguments& arguments) {
   command.path("DATASET", arguments.folder, "The dataset's folder", kRequired);
   command.flag("--json", arguments.json, "Print JSON");
-  command.action([&arguments] { print_info(arguments.folder, arguments.json); });
+  command.flag("--check", arguments.check, "First read and check every edge, split and list of names");
+  command.action([&arguments] {
+    if (arguments.check) check_dataset(arguments.folder);
+    print_info(arguments.folder, arguments.json);
+    if (arguments.check && !arguments.json) fmt::print("checked   no fault was found\n");
+  });
 }
 
 void describe_compact(Command command, Arguments& arguments) {
@@ -91,9 +70,9 @@ int main(int argc, char** argv) {
   return Command::run(
       "featcache", "Makes and inspects datasets, merges updates, and examines the machine.", argc, argv,
       [&](Command& program) {
-        describe_import(program.subcommand("import", "Make a dataset from .npy files"), arguments);
+        describe_import(program.subcommand("import", "Make a dataset from your files, or from a published one"));
         describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
-        describe_info(program.subcommand("info", "Check and describe a dataset"), arguments);
+        describe_info(program.subcommand("info", "Describe or check a dataset"), arguments);
         describe_compact(program.subcommand("compact", "Merge a .npy file and its updates into a new file"), arguments);
         describe_doctor(program.subcommand("doctor", "Examine the GPUs, the memory and a disk"), arguments);
       });

@@ -60,6 +60,8 @@ void Command::action(std::function<void()> act) {
   app_->callback([chosen = chosen_, act = std::move(act)] { *chosen = act; });
 }
 
+void Command::reject_usage(const std::string& message) { throw CLI::ValidationError(message); }
+
 int64_t Command::parse_number(std::string_view text, int64_t least) {
   int64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -36,6 +36,8 @@ class Command {
   /// What to do once this command's arguments are parsed.
   void action(std::function<void()> act);
 
+  /// For an action to end the program as a bad argument does.
+  [[noreturn]] static void reject_usage(const std::string& message);
   /// A decimal integer. Throws a ValueError for anything else, and for one below `least`.
   static int64_t parse_number(std::string_view text, int64_t least);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "core/stopwatch.h"
@@ -15,8 +16,9 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  /// Such as "epoch 1/3 [###...] 5/10  1,000 rows/s". Calls that come too soon after another are left out.
-  void show(std::string_view title, int64_t done, int64_t total, double rows_per_second);
+  /// Such as "epoch 1/3 [###...] 5/10  1,000 rows/s", or without a rate "title [###...] 50%". Calls that come too soon
+  /// after another are left out.
+  void show(std::string_view title, int64_t done, int64_t total, std::optional<double> rows_per_second = {});
 
  private:
   bool enabled_;

@@ -2,7 +2,8 @@
 
 from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._graph_store import GraphStore
+from featcache.pyg._import import import_data
 from featcache.pyg._loaders import LinkNeighborLoader, NeighborLoader
 from featcache.pyg._sampler import NeighborSampler
 
-__all__ = ["FeatureStore", "GraphStore", "LinkNeighborLoader", "NeighborLoader", "NeighborSampler"]
+__all__ = ["FeatureStore", "GraphStore", "LinkNeighborLoader", "NeighborLoader", "NeighborSampler", "import_data"]

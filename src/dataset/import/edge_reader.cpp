@@ -1,0 +1,207 @@
+#include "dataset/import/edge_reader.h"
+
+#include <array>
+
+#include "core/arrays.h"
+#include "dataset/import/elements.h"
+#include "dataset/import/node_table.h"
+#include "io/text/cells.h"
+
+namespace featcache {
+namespace {
+
+enum class Mirror { kNone, kAll, kOffDiagonal };
+
+class EdgeReader {
+ public:
+  EdgeReader(Workspace& work, Nodes& nodes, EdgeSpool& spool, Mirror mirror)
+      : work_(work), nodes_(nodes), spool_(spool), mirror_(mirror) {}
+
+  LargestNode read(Input input) {
+    if (const StoredArray* array = input.array()) {
+      const size_t axis = edge_axis(*array);
+      if (!nodes_.have_names()) return read_array(*array, axis);
+      return read_table(*work_.as_table(*array, axis).table(), {0, 1});
+    }
+    auto& table = std::get<TextTable>(input.contents);
+    if (folded(table.first_line()).starts_with("matrixmarket")) return read_matrix_market(table);
+    const std::array<size_t, 2> columns = edge_columns(table, input.chosen);
+    read_table(table, columns);
+    if (rows_ == 0) fail<ValueError>("{} has no edges", table.name());
+    if (rows_ == 2 && table.layout().width > 3 && table.layout().headers.empty() && input.chosen.empty()) {
+      fail<ValueError>("{} has 2 rows of {} columns, but needs a row for each edge; transpose it, or choose FILE:1,2",
+                       table.name(), table.layout().width);
+    }
+    return largest_;
+  }
+
+ private:
+  struct Part {
+    std::vector<int64_t> ends;
+    int64_t rows = 0;
+    int64_t largest = -1;
+    int64_t line_of_largest = 0;
+  };
+
+  void add(Part& part, int64_t source, int64_t destination, int64_t line) const {
+    part.ends.push_back(source);
+    part.ends.push_back(destination);
+    if (mirror_ == Mirror::kAll || (mirror_ == Mirror::kOffDiagonal && source != destination))
+      part.ends.insert(part.ends.end(), {destination, source});
+    ++part.rows;
+    if (std::max(source, destination) <= part.largest) return;
+    part.largest = std::max(source, destination);
+    part.line_of_largest = line;
+  }
+
+  void take(Part& part, const std::string& name, const char* unit) {
+    spool_.add(part.ends);
+    part.ends.clear();
+    rows_ += std::exchange(part.rows, 0);
+    if (part.largest > largest_.node)
+      largest_ = {part.largest, fmt::format("{}, {} {}", name, unit, part.line_of_largest)};
+  }
+
+  size_t edge_axis(const StoredArray& array) {
+    const Shape& shape = array.shape();
+    if (shape.size() != 2 || (shape[0] != 2 && shape[1] != 2))
+      fail<ValueError>("{} has the shape {}, but edges must have (2, E) or (E, 2)", array.name(), shape_text(shape));
+    if (shape == Shape{2, 2}) work_.note("The edges are 2 x 2: the first row was taken as the sources.");
+    return shape[0] == 2 ? 1 : 0;
+  }
+
+  LargestNode read_array(const StoredArray& array, size_t axis) {
+    Part part;
+    const auto read_piece = [&](const Array& piece, int64_t first) {
+      const std::vector<int64_t> ids = ids_in(piece, array.name(), first);
+      for (int64_t i = 0, count = piece.shape()[axis]; i < count; ++i) {
+        const auto place = [&] { return fmt::format("{}, edge {}", array.name(), first + i); };
+        const int64_t source = nodes_.of_id(ids[axis == 1 ? i : 2 * i], place);
+        add(part, source, nodes_.of_id(ids[axis == 1 ? count + i : 2 * i + 1], place), first + i);
+      }
+      take(part, array.name(), "edge");
+    };
+    work_.for_each_piece(array, "reading edges", read_piece, axis);
+    return largest_;
+  }
+
+  std::array<size_t, 2> edge_columns(TextTable& table, const std::vector<size_t>& chosen) {
+    const size_t width = table.layout().width;
+    if (!chosen.empty()) {
+      if (chosen.size() != 2)
+        fail<ValueError>("edges need two columns of {}, but {} were chosen", table.name(), chosen.size());
+      table.allow_ragged_rows(std::max(chosen[0], chosen[1]) + 1);
+      return {chosen[0], chosen[1]};
+    }
+    if (width == 0) fail<ValueError>("{} has no edges", table.name());
+    if (width == 1) {
+      fail<ValueError>("{} has one column, but edges need two, with spaces, tabs, commas or semicolons between them",
+                       table.name());
+    }
+    constexpr std::string_view kEdgeIdWords[] = {"id", "edgeid", "eid", "edge"};
+    const std::optional<size_t> source = table.find_column(kSourceWords);
+    const std::optional<size_t> destination = table.find_column(kDestinationWords);
+    const size_t first = width > 2 && (has_index_column(table) || table.find_column(kEdgeIdWords) == 0) ? 1 : 0;
+    const std::array columns = source && destination ? std::array{*source, *destination} : std::array{first, first + 1};
+    if (width > 2 || columns[0] > 0) {
+      work_.note("{}: edges go from column {} to column {}; choose others as FILE:FROM,TO.", table.name(),
+                 table.column_text(columns[0]), table.column_text(columns[1]));
+    }
+    return columns;
+  }
+
+  template <class Visit>
+  void scan(const TextTable& table, bool in_parallel, const Visit& visit) {
+    std::array<Part, TextTable::kParts> parts;
+    table.scan(
+        [&](TextTable::Rows& rows, size_t number) {
+          Part part = std::move(parts[number]);  // Neighbouring parts share a cache line.
+          while (rows.next()) visit(rows, part);
+          parts[number] = std::move(part);
+        },
+        [&](size_t number) { take(parts[number], table.name(), "line"); }, work_.step("reading edges"), in_parallel);
+  }
+
+  LargestNode read_table(const TextTable& table, std::array<size_t, 2> columns) {
+    scan(table, nodes_.is_shareable(), [&](const TextTable::Rows& row, Part& part) {
+      const int64_t source = nodes_.of_cell(row, columns[0]);
+      add(part, source, nodes_.of_cell(row, columns[1]), row.line());
+    });
+    return largest_;
+  }
+
+  /// Returns whether only one triangle is stored.
+  bool read_banner(const TextTable& table) {
+    Record banner;
+    RecordReader(std::string_view(table.first_line()).substr(table.first_line().find_first_not_of('%')), kWhiteSpace)
+        .next(banner);
+    if (banner.cells.size() != 5 || folded(banner.cells[2]) != "coordinate") {
+      fail<ValueError>("{}, line 1: {} is not \"%%MatrixMarket matrix coordinate FIELD SYMMETRY\"", table.name(),
+                       excerpt(table.first_line()));
+    }
+    const std::string symmetry = folded(banner.cells[4]);
+    if (symmetry != "general" && symmetry != "symmetric" && symmetry != "skewsymmetric" && symmetry != "hermitian")
+      fail<ValueError>("{}, line 1: {} is no symmetry of MatrixMarket's", table.name(), excerpt(banner.cells[4]));
+    if (folded(banner.cells[3]) != "pattern")
+      work_.note("{}: each entry is an edge; its value was left out.", table.name());
+    return symmetry != "general";
+  }
+
+  LargestNode read_matrix_market(TextTable& table) {
+    if (nodes_.have_names())
+      fail<ValueError>("{} is a matrix, whose nodes have numbers; leave out --relabel", table.name());
+    if (read_banner(table)) mirror_ = Mirror::kOffDiagonal;
+    table.read_as_words();
+    const auto number = [](const TextTable::Rows& row, size_t column, int64_t least, int64_t most) {
+      const int64_t value = whole_number_in(row[column], '.').value_or(-1);
+      if (value < least || value > most)
+        row.reject(column, fmt::format("is not a whole number from {} to {}", least, most));
+      return value;
+    };
+    LargestNode last;
+    int64_t entries = -1;
+    scan(table, false, [&](const TextTable::Rows& row, Part& part) {
+      if (row.width() < (entries < 0 ? 3 : 2))
+        row.reject(
+            0, entries < 0 ? "does not start a size line: rows, columns and entries" : "has no column number after it");
+      if (entries >= 0) {
+        const int64_t source = number(row, 0, 1, last.node + 1) - 1;
+        return add(part, source, number(row, 1, 1, last.node + 1) - 1, row.line());
+      }
+      last = {number(row, 0, 0, INT64_MAX) - 1, fmt::format("{}, line {}", table.name(), row.line())};
+      if (number(row, 1, 0, INT64_MAX) - 1 != last.node)
+        row.reject(1, "is not the number of rows, but a graph's matrix is square");
+      entries = number(row, 2, 0, INT64_MAX);
+      if (nodes_.is_fixed()) nodes_.fix(last.node + 1, table.name());
+    });
+    if (entries < 0) fail<ValueError>("{} has no size line", table.name());
+    if (rows_ != entries)
+      fail<ValueError>("{}: it says that there are {} entries, but there are {}", last.place, entries, rows_);
+    if (mirror_ == Mirror::kOffDiagonal)
+      work_.note("{} is symmetric: its {} entries give {} edges.", table.name(), rows_, spool_.count());
+    return last;
+  }
+
+  Workspace& work_;
+  Nodes& nodes_;
+  EdgeSpool& spool_;
+  Mirror mirror_;
+  int64_t rows_ = 0;
+  LargestNode largest_;
+};
+
+}  // namespace
+
+LargestNode read_edges(Workspace& work, Input input, bool both_ways, Nodes& nodes, EdgeSpool& spool) {
+  return EdgeReader(work, nodes, spool, both_ways ? Mirror::kAll : Mirror::kNone).read(std::move(input));
+}
+
+void require_plausible(const LargestNode& largest, int64_t edges) {
+  // Then at least three quarters of the nodes would have no edge.
+  if (largest.node < (int64_t{1} << 16) || largest.node / 8 < edges) return;
+  fail<ValueError>(
+      "{}: that makes {} nodes, for only {} edges; if ids have gaps give --relabel, or if it is meant --num-nodes {}",
+      largest.place, largest.node + 1, edges, largest.node + 1);
+}
+
+}  // namespace featcache

@@ -1,0 +1,238 @@
+// A radix sort from the top. Edges are dealt into piles in a scratch file by ranges of destinations, again and again
+// until a pile fits in memory. So nothing needs memory for each node, nor for all edges of one.
+#include "dataset/import/edge_sort.h"
+
+#include <bit>
+#include <numeric>
+
+#include "core/arrays.h"
+#include "core/ids.h"
+#include "core/threads.h"
+
+namespace featcache {
+namespace {
+
+constexpr int kFanOutBits = 8;
+/// Sorting more at once misses the CPU's caches so often that another round through the file is quicker.
+constexpr int64_t kEdgesInCache = int64_t{1} << 20;
+
+/// Takes the edges by ascending destination.
+class GraphOutput {
+ public:
+  GraphOutput(DatasetWriter& writer, DType node_type, std::optional<DType> number_type)
+      : indptr_(writer.add_file("indptr"), kInt64), indices_(writer.add_file("indices"), node_type) {
+    if (number_type) numbers_.emplace(writer.add_file("edge_ids"), *number_type);
+  }
+
+  /// The next edges go into this node, and any before it are complete.
+  void move_to(int64_t node) {
+    while (indptr_.count() <= node) indptr_.add(indices_.count());
+  }
+  void add(int64_t source, int64_t number) {
+    indices_.add(source);
+    if (numbers_) numbers_->add(number);
+  }
+  /// Returns the number of edges.
+  int64_t finish(int64_t nodes) {
+    move_to(nodes);
+    indptr_.finish();
+    indices_.finish();
+    if (numbers_) numbers_->finish();
+    return indices_.count();
+  }
+
+ private:
+  IdWriter indptr_;
+  IdWriter indices_;
+  std::optional<IdWriter> numbers_;
+};
+
+bool changes_edges(const ImportOptions& options) {
+  return options.undirected || options.drop_repeats || options.drop_self_loops;
+}
+
+template <class Id>
+class EdgeSorter {
+ public:
+  EdgeSorter(const Workspace& work, GraphOutput& out, int64_t memory_bytes)
+      : work_(work), options_(work.options), out_(out), memory_bytes_(memory_bytes) {}
+
+  void run(std::shared_ptr<const EdgeSpool> spool, int64_t nodes) {
+    total_ = spool->count() * (options_.undirected ? 2 : 1);
+    place(
+        {total_, {0, nodes}, {0, nodes}, [this, edges = std::move(spool)](const Visit& visit) { read(*edges, visit); }},
+        /*first=*/true);
+  }
+
+ private:
+  struct Edge {
+    Id source;
+    Id destination;
+    /// Where edges are changed, 1 for a reverse and otherwise 0.
+    Id number;
+  };
+  struct Placed {
+    Id source;
+    Id number;
+  };
+  struct Range {
+    int64_t begin;
+    int64_t size;
+  };
+  using Visit = std::function<void(std::span<const Edge>)>;
+  struct Pile {
+    /// At most.
+    int64_t count;
+    Range destinations;
+    Range sources;
+    std::function<void(const Visit&)> scan;
+  };
+
+  void read(const EdgeSpool& spool, const Visit& visit) const {
+    const ByteProgress progress = work_.step("dealing edges");
+    std::vector<Edge> edges;
+    int64_t done = 0;
+    spool.for_each_block([&](std::span<const int64_t> ends) {
+      edges.clear();
+      for (size_t at = 0; at < ends.size(); at += 2, ++done) {
+        const auto source = static_cast<Id>(ends[at]);
+        const auto destination = static_cast<Id>(ends[at + 1]);
+        if (source == destination && options_.drop_self_loops) continue;
+        edges.push_back({source, destination, changed_ ? Id{0} : static_cast<Id>(done)});
+        if (options_.undirected) edges.push_back({destination, source, 1});
+      }
+      visit(edges);
+      progress(done, spool.count());
+    });
+  }
+
+  void place(Pile pile, bool first = false) {
+    if (pile.count == 0) return;
+    const bool fits = pile.count * int64_t{sizeof(Placed)} + pile.destinations.size * 8 <= memory_bytes_;
+    if (pile.destinations.size > 1 && (!fits || (first && pile.count > kEdgesInCache)))
+      return deal(std::move(pile), &Pile::destinations, &Edge::destination);
+    if (fits) {
+      sort_in_memory(pile);
+    } else if (changed_ && pile.sources.size > 1) {
+      return deal(std::move(pile), &Pile::sources, &Edge::source);
+    } else {
+      pass_through(pile);
+    }
+    work_.step("sorting edges")(done_ += pile.count, total_);
+  }
+
+  void deal(Pile pile, Range Pile::* range, Id Edge::* key) {
+    const Range whole = pile.*range;
+    const int shift = std::max<int>(std::bit_width(static_cast<uint64_t>(whole.size - 1)), kFanOutBits) - kFanOutBits;
+    const int64_t piles = ((whole.size - 1) >> shift) + 1;
+    const int64_t block = std::clamp<int64_t>(memory_bytes_ / 2 / piles / int64_t{sizeof(Edge)}, 1, 4096);
+    const File file = work_.scratch_file();
+    // Each pile's blocks, as ranges of the file's edges.
+    std::vector<std::vector<Range>> blocks(piles);
+    {
+      std::vector<Edge> buffers(piles * block);
+      std::vector<int64_t> filled(piles);
+      int64_t written = 0;
+      const auto flush = [&](int64_t part) {
+        file.append(&buffers[part * block], filled[part] * int64_t{sizeof(Edge)});
+        blocks[part].push_back({written, filled[part]});
+        written += std::exchange(filled[part], 0);
+      };
+      std::exchange(pile.scan, nullptr)([&](std::span<const Edge> edges) {
+        for (const Edge& edge : edges) {
+          const int64_t part = (edge.*key - whole.begin) >> shift;
+          buffers[part * block + filled[part]] = edge;
+          if (++filled[part] == block) flush(part);
+        }
+      });
+      for (int64_t part = 0; part < piles; ++part) flush(part);
+    }
+    for (int64_t part = 0; part < piles; ++part) {
+      pile.count = 0;
+      for (const Range& stored : blocks[part]) pile.count += stored.size;
+      pile.*range = {whole.begin + (part << shift), std::min(int64_t{1} << shift, whole.size - (part << shift))};
+      pile.scan = [&, part](const Visit& visit) {
+        std::vector<Edge> edges(block);
+        for (const Range& stored : blocks[part]) {
+          file.read(edges.data(), stored.size * int64_t{sizeof(Edge)}, stored.begin * int64_t{sizeof(Edge)});
+          visit(std::span(edges).first(stored.size));
+        }
+      };
+      place(pile);
+    }
+  }
+
+  void sort_in_memory(const Pile& pile) {
+    const auto [first_node, nodes] = pile.destinations;
+    std::vector<int64_t> ends(nodes);
+    pile.scan([&, base = first_node](std::span<const Edge> edges) {
+      for (const Edge& edge : edges) ++ends[edge.destination - base];
+    });
+    std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), int64_t{0});
+    std::vector<Placed> placed(pile.count);
+    pile.scan([&, base = first_node](std::span<const Edge> edges) {
+      for (const Edge& edge : edges) placed[ends[edge.destination - base]++] = {edge.source, edge.number};
+    });
+    const auto edges_of = [&](int64_t node) {
+      return std::span(placed.data() + (node > 0 ? ends[node - 1] : 0), placed.data() + ends[node]);
+    };
+    parallel_for(changed_ ? nodes : 0, 256, [&](int64_t begin, int64_t end) {
+      for (int64_t node = begin; node < end; ++node) std::ranges::sort(edges_of(node), {}, &Placed::source);
+    });
+    for (int64_t node = 0; node < nodes; ++node) {
+      out_.move_to(first_node + node);
+      for (const Placed& edge : edges_of(node)) put(edge);
+      end_run();
+    }
+  }
+
+  /// For the edges into one node that need no sorting.
+  void pass_through(const Pile& pile) {
+    out_.move_to(pile.destinations.begin);
+    pile.scan([&](std::span<const Edge> edges) {
+      for (const Edge& edge : edges) put({edge.source, edge.number});
+    });
+    end_run();
+  }
+
+  void put(const Placed& edge) {
+    if (!changed_) return out_.add(edge.source, edge.number);
+    if (edge.source != run_source_) end_run();
+    run_source_ = edge.source;
+    ++run_counts_[edge.number];
+  }
+
+  /// An edge gets as many copies as it has, or as its reverse has.
+  void end_run() {
+    const int64_t copies = std::max(std::exchange(run_counts_[0], 0), std::exchange(run_counts_[1], 0));
+    for (int64_t i = 0; i < (options_.drop_repeats ? std::min<int64_t>(copies, 1) : copies); ++i)
+      out_.add(run_source_, 0);
+  }
+
+  const Workspace& work_;
+  const ImportOptions& options_;
+  GraphOutput& out_;
+  int64_t memory_bytes_;
+  bool changed_ = changes_edges(options_);
+  int64_t total_ = 0;
+  int64_t done_ = 0;
+  /// The latest edges, which all have this source, by their number.
+  Id run_source_ = 0;
+  int64_t run_counts_[2] = {};
+};
+
+}  // namespace
+
+void write_sorted_graph(Workspace& work, std::shared_ptr<const EdgeSpool> edges, int64_t nodes, SortLimits limits) {
+  const int64_t given = edges->count();
+  const DType node_type = nodes <= INT32_MAX ? kInt32 : kInt64;
+  const bool numbered = !changes_edges(work.options) && !edges->destinations_ascend();
+  GraphOutput out(work.writer, node_type, numbered ? std::optional(id_type_for(given)) : std::nullopt);
+  with_id_type(limits.wide || given > INT32_MAX ? kInt64 : node_type,
+               [&]<class Id>(Id) { EdgeSorter<Id>(work, out, limits.memory_bytes).run(std::move(edges), nodes); });
+  const int64_t kept = out.finish(nodes);
+  work.writer.set_counts(nodes, kept);
+  if (changes_edges(work.options)) work.note("The {} edges that were given became {}.", given, kept);
+}
+
+}  // namespace featcache

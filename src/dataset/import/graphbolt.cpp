@@ -1,0 +1,176 @@
+// The metadata.yaml of DGL GraphBolt's OnDiskDataset.
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include "core/arrays.h"
+#include "dataset/import/elements.h"
+#include "dataset/import/node_values.h"
+#include "dataset/import/published.h"
+
+namespace featcache {
+namespace {
+
+constexpr int64_t kMaxYamlBytes = int64_t{1} << 20;
+
+std::string text_at(const YAML::Node& entry, const char* key) {
+  return entry[key] && !entry[key].IsNull() ? entry[key].as<std::string>() : "";
+}
+
+std::vector<YAML::Node> list_at(const YAML::Node& entry, const char* key) {
+  std::vector<YAML::Node> items;
+  if (!entry || !entry[key] || entry[key].IsNull()) return items;
+  if (!entry[key].IsSequence()) throw YAML::Exception(entry[key].Mark(), fmt::format("{} must be a list", key));
+  for (const YAML::Node& item : entry[key]) items.push_back(item);
+  return items;
+}
+
+/// The seeds of a set, and a label for each.
+struct LabelledSet {
+  Source seeds;
+  Source labels;
+};
+
+/// GraphBolt keeps labels by seed, so other nodes get none.
+void write_seed_labels(const std::vector<LabelledSet>& sets, Workspace& work, Nodes& nodes) {
+  std::optional<RowWriter> out;
+  for (const LabelledSet& set : sets) {
+    const Input seeds = work.open(set.seeds, "from");
+    const Input labels = work.open(set.labels, "from");
+    if (seeds.array() == nullptr || labels.array() == nullptr || seeds.array()->shape().size() != 1 ||
+        labels.array()->shape().empty() || labels.array()->shape()[0] != seeds.array()->shape()[0])
+      fail<ValueError>("{} must be an array with a row for each id in {}", labels.name(), seeds.name());
+    const StoredArray& values = *labels.array();
+    if (!out) {
+      work.writer.require_space(byte_size(with_rows(nodes.count(), row_shape_of(values.shape())), values.dtype()));
+      out.emplace(work.writer.add_file("labels"), values.dtype(), row_shape_of(values.shape()));
+      const std::vector<std::byte> none = no_label(values.dtype());
+      const int64_t step = std::min(values.piece_length(), nodes.count());
+      std::vector<std::byte> rows(step * out->row_bytes());
+      for (size_t at = 0; at < rows.size(); ++at) rows[at] = none[at % none.size()];
+      while (out->rows() < nodes.count()) out->append(rows.data(), std::min(step, nodes.count() - out->rows()));
+    }
+    if (values.dtype() != out->dtype() || byte_size(row_shape_of(values.shape()), values.dtype()) != out->row_bytes())
+      fail<ValueError>("{} has labels of another type or shape than {}", values.name(), sets[0].labels.path.string());
+    work.for_each_piece(values, "writing labels", [&](const Array& piece, int64_t first) {
+      const std::vector<int64_t> ids =
+          ids_in(seeds.array()->read(first, first + piece.shape()[0]), seeds.name(), first);
+      for (int64_t i = 0; i < std::ssize(ids); ++i)
+        out->write(nodes.of_id(ids[i], [&] { return fmt::format("{}, index {}", seeds.name(), first + i); }),
+                   rows_of(piece)[i], 1);
+    });
+  }
+  if (out) out->finish();
+  work.note("The labels are those of the task's sets; any other node has -1 or NaN.");
+}
+
+class Metadata {
+ public:
+  Metadata(Workspace& work, ImportOptions& options, const YAML::Node& root)
+      : work_(work), options_(options), root_(root) {}
+
+  Published read() {
+    read_graph();
+    read_features();
+    read_task();
+    Published published{.count_origin = (options_.from / "metadata.yaml").string()};
+    if (!labelled_.empty()) published.write_labels = std::bind_front(write_seed_labels, labelled_);
+    if (!unused_.empty()) work_.note("Left out of {}: {}.", published.count_origin, fmt::join(unused_, ", "));
+    return published;
+  }
+
+ private:
+  [[nodiscard]] Source source_of(const YAML::Node& entry) const {
+    if (text_at(entry, "path").empty()) throw YAML::Exception(entry.Mark(), "there is no path");
+    return {options_.from / text_at(entry, "path"), "", false};
+  }
+
+  void read_graph() {
+    const std::vector<YAML::Node> nodes = list_at(root_["graph"], "nodes");
+    const std::vector<YAML::Node> edges = list_at(root_["graph"], "edges");
+    if (nodes.empty() || edges.empty())
+      throw YAML::Exception(root_.Mark(),
+                            "it needs graph.nodes and graph.edges; for a preprocessed folder, import the one above it");
+    if (nodes.size() > 1 || edges.size() > 1) {
+      std::vector<std::string> types;
+      for (const auto* list : {&nodes, &edges}) {
+        for (const YAML::Node& entry : *list) types.push_back(text_at(entry, "type").substr(0, 100));
+      }
+      reject_heterogeneous(options_.from, fmt::format("{}", fmt::join(types, ", ")));
+    }
+    options_.num_nodes = nodes[0]["num"] ? nodes[0]["num"].as<int64_t>() : -1;
+    if (options_.num_nodes < 0) throw YAML::Exception(nodes[0].Mark(), "num must be the number of nodes");
+    options_.edges = source_of(edges[0]);
+    for (const YAML::Node& entry : list_at(root_["graph"], "feature_data")) unused_.push_back(text_at(entry, "name"));
+  }
+
+  void read_features() {
+    const std::vector<YAML::Node> entries = list_at(root_, "feature_data");
+    const bool has_feat = std::ranges::any_of(entries, [](const YAML::Node& entry) {
+      return text_at(entry, "domain") == "node" && text_at(entry, "name") == "feat";
+    });
+    for (const YAML::Node& entry : entries) {
+      const std::string name = text_at(entry, "name");
+      const bool is_label = name == "label" || name == "labels";
+      Source& target = is_label ? options_.labels : options_.features;
+      if (text_at(entry, "domain") == "node" && !target && (is_label || !has_feat || name == "feat")) {
+        target = source_of(entry);
+      } else {
+        unused_.push_back(fmt::format("the {} feature {}", text_at(entry, "domain"), name));
+      }
+    }
+  }
+
+  void read_task() {
+    const std::vector<YAML::Node> tasks = list_at(root_, "tasks");
+    if (tasks.empty()) return;
+    std::vector<std::string> names;
+    for (const YAML::Node& task : tasks)
+      names.push_back(text_at(task, "name").empty() ? std::to_string(names.size()) : text_at(task, "name"));
+    const std::string& choice = options_.split_choice;
+    const size_t chosen = choice.empty() ? 0 : std::ranges::find(names, choice) - names.begin();
+    if (chosen == names.size() || (choice.empty() && names.size() > 1))
+      fail<ValueError>("choose a task of {} with --split: {}", options_.from.string(), fmt::join(names, ", "));
+    for (const auto& [role, key] :
+         {std::pair{"train", "train_set"}, {"valid", "validation_set"}, {"test", "test_set"}}) {
+      for (const YAML::Node& set : list_at(tasks[chosen], key)) read_set(role, key, set);
+    }
+  }
+
+  void read_set(const char* role, const char* key, const YAML::Node& set) {
+    LabelledSet parts;
+    for (const YAML::Node& entry : list_at(set, "data")) {
+      const std::string name = text_at(entry, "name");
+      if (name == "seeds" || name == "seed_nodes") parts.seeds = source_of(entry);
+      if (name == "labels") parts.labels = source_of(entry);
+    }
+    const auto is_pairs = [&] {
+      const Input seeds = work_.open(parts.seeds, "from");
+      return seeds.array() != nullptr && seeds.array()->shape().size() != 1;
+    };
+    if (!parts.seeds || is_pairs()) return unused_.push_back(fmt::format("the {}, which has no seed nodes", key));
+    offer(options_.splits[role], parts.seeds);
+    if (parts.labels) labelled_.push_back(parts);
+  }
+
+  Workspace& work_;
+  ImportOptions& options_;
+  const YAML::Node root_;
+  std::vector<LabelledSet> labelled_;
+  std::vector<std::string> unused_;
+};
+
+}  // namespace
+
+std::optional<Published> find_graphbolt(Workspace& work, ImportOptions& options) {
+  const std::filesystem::path path = options.from / "metadata.yaml";
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  const File file = File::open(path);
+  if (file.size() > kMaxYamlBytes) fail<ValueError>("{} has more than {} bytes", path.string(), kMaxYamlBytes);
+  try {
+    return Metadata(work, options, YAML::Load(file.read_text(file.size(), 0))).read();
+  } catch (const YAML::Exception& error) {
+    fail<ValueError>("{}, line {}: {}", path.string(), std::max(error.mark.line, 0) + 1, error.msg);
+  }
+}
+
+}  // namespace featcache

@@ -1,0 +1,269 @@
+#include "dataset/import/import.h"
+
+#include "core/arrays.h"
+#include "core/float_arrays.h"
+#include "dataset/generate.h"
+#include "dataset/import/edge_reader.h"
+#include "dataset/import/edge_sort.h"
+#include "dataset/import/node_values.h"
+#include "dataset/import/published.h"
+#include "dataset/import/splits.h"
+
+namespace featcache {
+namespace {
+
+void check_options(const ImportOptions& options) {
+  const auto refuse_if = [](bool conflict, const char* message) {
+    if (conflict) fail<ValueError>("{}", message);
+  };
+  const bool published = !options.from.empty();
+  refuse_if(published == static_cast<bool>(options.edges), "give either --edges or --from");
+  refuse_if(published && (options.relabel || options.one_based || options.num_nodes),
+            "the folder of --from numbers its own nodes; leave out --relabel, --one-based and --num-nodes");
+  refuse_if(options.relabel && (options.one_based || options.num_nodes),
+            "with --relabel, leave out --one-based and --num-nodes");
+  refuse_if(options.node_names && !options.relabel, "--nodes needs --relabel");
+  refuse_if(options.features && options.random_features, "give either --features or --random-features");
+  if (options.dtype) float_type(*options.dtype, "the features");
+  if (options.memory_bytes < Workspace::kLeastMemoryBytes)
+    fail<ValueError>("--memory is {} bytes, but must be at least {} MiB", options.memory_bytes,
+                     Workspace::kLeastMemoryBytes >> 20);
+}
+
+std::vector<std::filesystem::path> files_of(const ImportOptions& options) {
+  std::vector<const Source*> sources{&options.edges, &options.features, &options.labels, &options.node_names};
+  for (const auto& [role, source] : options.splits) sources.push_back(&source);
+  std::vector<std::filesystem::path> files;
+  for (const Source* source : sources) {
+    if (*source && !source->elements) files.push_back(source->path);
+  }
+  return files;
+}
+
+Published find_published(Workspace& work, ImportOptions& options) try {
+  if (options.from.empty()) return {};
+  if (!std::filesystem::is_directory(options.from)) fail<IoError>("{} is not a folder", options.from.string());
+  if (options.id_column.empty()) options.id_column = "none";
+  for (const auto find : {find_graphbolt, find_ogb, find_tu}) {
+    if (std::optional<Published> found = find(work, options)) return *found;
+  }
+  fail<IoError>(
+      "{} has neither OGB's raw/edge.csv.gz or raw/data.npz, nor a TU dataset's NAME_A.txt, nor GraphBolt's "
+      "metadata.yaml",
+      options.from.string());
+} catch (const std::filesystem::filesystem_error& error) {
+  fail<IoError>("cannot read {}: {}", error.path1().string(), error.code().message());
+}
+
+/// The features or the labels.
+struct NodeInput {
+  std::optional<Input> input;
+  /// Set if that is text.
+  std::optional<NodeTable> table;
+
+  [[nodiscard]] const StoredArray* array() const { return input ? input->array() : nullptr; }
+};
+
+class Importer {
+ public:
+  Importer(Workspace& work, Published published)
+      : work_(work), options_(work.options), published_(std::move(published)), nodes_(work) {}
+
+  void run() {
+    Input edges = work_.open(options_.edges, "edges");
+    for (const auto& [role, source] : options_.splits) {
+      if (source) splits_.emplace(role, work_.open(source, role));
+    }
+    open_labels();
+    open_features();
+    count_nodes();
+
+    auto spool = std::make_shared<EdgeSpool>(work_.scratch_file());
+    const LargestNode largest = read_edges(work_, std::move(edges), published_.both_ways, nodes_, *spool);
+    if (const int64_t rows = spool->count() / (published_.both_ways ? 2 : 1);
+        rows != published_.num_edges.value_or(rows))
+      fail<ValueError>("{} has {} edges, but its folder says {}", options_.edges.path.string(), rows,
+                       *published_.num_edges);
+    if (!nodes_.is_fixed()) count_nodes_as_met(largest, spool->count());
+    work_.writer.require_space(byte_size({nodes_.count()}, kInt64));
+
+    for (const auto& [role, input] : splits_) write_split(work_, input, role, nodes_);
+    write_labels();
+    write_features();
+    if (published_.write_rest) published_.write_rest(work_, nodes_);
+    if (nodes_.have_names()) work_.note("The nodes are numbered as in node_names.txt.");
+    nodes_.save_names(work_.writer);
+    release_idle_memory(Placement::cpu());
+    write_sorted_graph(work_, std::move(spool), nodes_.count(), {work_.spare_bytes()});
+  }
+
+ private:
+  [[nodiscard]] bool shares_features_file(const Source& source) const {
+    std::error_code ignored;
+    return source && options_.features && std::filesystem::equivalent(source.path, options_.features.path, ignored);
+  }
+
+  static void require_columns(const NodeTable& input, const char* what) {
+    if (input.columns.empty()) fail<ValueError>("{} has no {}", input.table.name(), what);
+  }
+
+  void open_labels() {
+    if (!options_.labels) return;
+    const Input* input = &labels_.input.emplace(work_.open(options_.labels, "labels"));
+    if (const StoredArray* array = input->array(); array != nullptr && array->header().character_bytes > 0)
+      input = &labels_.input.emplace(work_.as_table(*array));
+    if (input->table() == nullptr) return;
+    const TextTable& table = *input->table();
+    std::vector<size_t> columns = input->chosen;
+    if (const auto named = table.find_column(kLabelWords); columns.empty() && named) columns = {*named};
+    const bool shared = shares_features_file(options_.labels);
+    if (columns.empty() && shared && table.layout().width > 0) columns = {table.layout().width - 1};
+    NodeTable& labels = labels_.table.emplace(NodeTable{table, find_id_column(work_, table, columns, !shared)});
+    labels.columns = columns.empty() ? labels.other_columns() : columns;
+    require_columns(labels, "labels");
+    if (input->chosen.empty()) note_columns(labels, "labels");
+  }
+
+  void open_features() {
+    if (!options_.features) return;
+    const Input& input = features_.input.emplace(work_.open(options_.features, "features"));
+    if (input.table() == nullptr) return;
+    std::vector<size_t> taken = input.chosen;
+    if (labels_.table && shares_features_file(options_.labels))
+      taken.insert(taken.end(), labels_.table->columns.begin(), labels_.table->columns.end());
+    for (const auto& [role, split] : splits_) {
+      if (shares_features_file(options_.splits.at(role)))
+        taken.insert(taken.end(), split.chosen.begin(), split.chosen.end());
+    }
+    NodeTable& features =
+        features_.table.emplace(NodeTable{*input.table(), find_id_column(work_, *input.table(), input.chosen, false)});
+    features.columns = input.chosen.empty() ? features.other_columns(taken) : input.chosen;
+    require_columns(features, "features");
+    if (input.chosen.empty()) note_columns(features, "features");
+  }
+
+  void note_columns(const NodeTable& input, const char* what) {
+    const TextTable& table = input.table;
+    if (table.layout().width == 1 || !options_.from.empty()) return;
+    const std::string first = table.column_text(input.columns.front());
+    work_.note("{}: the {} are {}.", table.name(), what,
+               input.columns.size() == 1 ? "column " + first
+                                         : fmt::format("{} columns, from {} to {}", input.columns.size(), first,
+                                                       table.column_text(input.columns.back())));
+  }
+
+  void declare_names(const TextTable& table, size_t column) {
+    table.for_each_row([&](const TextTable::Rows& row) { nodes_.declare(row, column); }, work_.step("reading names"));
+    nodes_.fix_names(table.name());
+  }
+
+  /// From all inputs that say how many nodes there are, so that they are compared before the long work.
+  void count_nodes() {
+    if (options_.num_nodes) nodes_.fix(*options_.num_nodes, published_.count_origin);
+    if (options_.node_names) {
+      const Input list = work_.open(options_.node_names, "nodes");
+      const std::optional<Input> converted =
+          list.array() != nullptr ? std::optional(work_.as_table(*list.array())) : std::nullopt;
+      const TextTable& table = *(converted ? *converted : list).table();
+      declare_names(table, !list.chosen.empty() ? list.chosen[0] : find_id_column(work_, table, {}, true).value_or(0));
+    } else if (const std::optional<NodeTable>& features = features_.table;
+               options_.relabel && features && features->id_column) {
+      declare_names(features->table, *features->id_column);
+    }
+    count_rows(features_, /*has_every_node=*/true);
+    count_rows(labels_, /*has_every_node=*/false);
+  }
+
+  void count_rows(const NodeInput& part, bool has_every_node) {
+    const bool has_ids = part.table && part.table->id_column;
+    if (!part.input || (has_ids && !has_every_node) || (part.table && nodes_.is_fixed())) return;
+    const std::string name = part.input->name();
+    if (options_.relabel && !nodes_.is_fixed())
+      fail<ValueError>(
+          "{} has no column of ids, so its rows cannot be matched to named nodes; list their names in order, in "
+          "--nodes FILE",
+          name);
+    int64_t rows = 0;
+    if (part.table) {
+      part.table->table.for_each_row([&](const TextTable::Rows&) { ++rows; }, work_.step("counting nodes"));
+      if (rows == 0) fail<ValueError>("{} has no rows", name);
+    } else if (part.array()->shape().empty()) {
+      fail<ValueError>("{} is a single value, but needs a row per node", name);
+    }
+    nodes_.fix(part.table ? rows : part.array()->shape()[0], name);
+  }
+
+  /// A node without edges may still have a label.
+  void count_nodes_as_met(LargestNode largest, int64_t edges) {
+    if (const std::optional<NodeTable>& labels = labels_.table; labels && labels->id_column) {
+      const size_t column = *labels->id_column;
+      const auto meet = [&](const TextTable::Rows& row) {
+        if (const int64_t node = nodes_.of_cell(row, column); node > largest.node) largest = {node, row.place(column)};
+        ++edges;
+      };
+      labels->table.for_each_row(meet, work_.step("counting nodes"));
+    }
+    require_plausible(largest, edges);
+    nodes_.fix(largest.node + 1, options_.edges.path.string());
+  }
+
+  void write_labels() {
+    if (labels_.table) {
+      write_label_table(work_, *labels_.table, nodes_, work_.writer.add_file("labels"));
+    } else if (const StoredArray* array = labels_.array()) {
+      copy_stored_array(work_, *array, work_.writer.add_file("labels"), {}, published_.flat_labels);
+    } else if (published_.write_labels) {
+      published_.write_labels(work_, nodes_);
+    }
+  }
+
+  void write_features() {
+    const StoredArray* array = features_.array();
+    if (const std::optional<int64_t> width = options_.random_features) {
+      const DType dtype = options_.dtype.value_or(kFloat32);
+      work_.writer.require_space(byte_size({nodes_.count(), *width}, dtype));
+      write_random_features(work_.writer.add_file("features"), {nodes_.count(), *width}, dtype, 0,
+                            work_.step("writing features"));
+      work_.note("The features are random numbers.");
+    } else if (features_.table) {
+      write_feature_table(work_, *features_.table, nodes_, work_.writer.add_file("features"));
+    } else if (array != nullptr && is_usable_in_place(*array)) {
+      work_.writer.add_reference("features", options_.features.path);
+      work_.note("The features were not copied: keep {} where it is.", array->name());
+    } else if (array != nullptr) {
+      copy_stored_array(work_, *array, work_.writer.add_file("features"), options_.dtype);
+    } else if (published_.write_features) {
+      published_.write_features(work_, nodes_);
+    } else if (options_.dtype) {
+      fail<ValueError>("--dtype is for the features, but there are none");
+    }
+  }
+
+  [[nodiscard]] bool is_usable_in_place(const StoredArray& array) const {
+    return features_.input && features_.input->is_npy_file && array.header().is_native() && !options_.copy_features &&
+           options_.dtype.value_or(array.dtype()) == array.dtype();
+  }
+
+  Workspace& work_;
+  const ImportOptions& options_;
+  Published published_;
+  Nodes nodes_;
+  NodeInput features_;
+  NodeInput labels_;
+  std::map<std::string, Input> splits_;
+};
+
+}  // namespace
+
+std::vector<std::string> import_dataset(const std::filesystem::path& folder, const ImportOptions& given) {
+  check_options(given);
+  ImportOptions options = given;
+  DatasetWriter writer(folder, options.replace, files_of(options));
+  Workspace work(options, writer);
+  Importer(work, find_published(work, options)).run();
+  work.step("finishing")(1, 1);
+  writer.commit();
+  return work.notes;
+}
+
+}  // namespace featcache

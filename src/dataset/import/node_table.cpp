@@ -1,0 +1,106 @@
+#include "dataset/import/node_table.h"
+
+#include <array>
+
+#include "io/text/cells.h"
+
+namespace featcache {
+
+bool has_index_column(const TextTable& table) {
+  const TableLayout& layout = table.layout();
+  return layout.width > 1 && !layout.headers.empty() &&
+         (layout.headers[0][0].empty() || folded(layout.headers[0][0]) == "unnamed0");
+}
+
+std::optional<size_t> find_id_column(Workspace& work, const TextTable& table, std::span<const size_t> values,
+                                     bool guess) {
+  const ImportOptions& options = work.options;
+  const TableLayout& layout = table.layout();
+  if (layout.width < 2 || options.id_column == "none") return std::nullopt;
+  if (!options.id_column.empty()) return table.columns_of(options.id_column)[0];
+  const auto is_free = [&](size_t column) { return std::ranges::count(values, column) == 0; };
+  const auto found = [&](size_t column) {
+    work.note("{}: rows go to the nodes in column {}; choose another, or none, with --id-column.", table.name(),
+              table.column_text(column));
+    return column;
+  };
+  if (const std::optional<size_t> named = table.find_column(kIdWords); named && is_free(*named)) return found(*named);
+  // Row numbers are the names only if no column of names follows them.
+  if (has_index_column(table) && layout.starts_with_ids && layout.width > 2 && is_free(1) &&
+      folded(layout.headers[0][1]).ends_with("id"))
+    return found(1);
+  if (!is_free(0)) return std::nullopt;
+  const bool named_like_one = !layout.headers.empty() && folded(layout.headers[0][0]).ends_with("id");
+  if (options.relabel || has_index_column(table) || (layout.starts_with_ids && (guess || named_like_one)))
+    return found(0);
+  if (layout.starts_with_ids && values.empty())
+    work.note("{}: column {} was taken as values; if it has node ids, give --id-column 1.", table.name(),
+              table.column_text(0));
+  return std::nullopt;
+}
+
+std::vector<size_t> NodeTable::other_columns(std::span<const size_t> taken) const {
+  std::vector<bool> is_taken(table.layout().width);
+  for (const size_t column : taken) is_taken[column] = true;
+  std::vector<size_t> others;
+  for (size_t column = has_index_column(table) ? 1 : 0; column < is_taken.size(); ++column) {
+    if (column != id_column && !is_taken[column]) others.push_back(column);
+  }
+  return others;
+}
+
+int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,
+                         std::span<const std::byte> filler, const std::string& step) const {
+  struct Placed {
+    int64_t node;
+    int64_t line;
+  };
+  struct Part {
+    std::vector<std::byte> rows;
+    std::vector<Placed> places;
+  };
+  std::array<Part, TextTable::kParts> parts;
+  const int64_t row_bytes = out.row_bytes();
+  const auto parse = [&](TextTable::Rows& row, size_t number) {
+    Part part;
+    while (row.next()) {
+      if (id_column) part.places.push_back({nodes.of_cell(row, *id_column), row.line()});
+      part.rows.resize(part.rows.size() + row_bytes);
+      std::byte* to = part.rows.data() + part.rows.size() - row_bytes;
+      for (const size_t column : columns) encode(row, column, std::exchange(to, to + out.dtype().bytes));
+    }
+    parts[number] = std::move(part);
+  };
+  std::vector<bool> has_row(id_column ? nodes.count() : 0);
+  const auto take = [&](size_t number) {
+    const auto [rows, places] = std::move(parts[number]);
+    if (!id_column) return out.append(rows.data(), std::ssize(rows) / row_bytes);
+    for (int64_t i = 0, first = 0; i < std::ssize(places); ++i) {
+      const auto [node, line] = places[i];
+      if (has_row[node])
+        fail<ValueError>("{}, line {}: node {} has an earlier row too", table.name(), line, nodes.text_of(node));
+      has_row[node] = true;
+      if (i + 1 < std::ssize(places) && places[i + 1].node == node + 1) continue;
+      out.write(places[first].node, rows.data() + first * row_bytes, i + 1 - first);
+      first = i + 1;
+    }
+  };
+  table.scan(parse, take, work.step(step));
+  if (!id_column) nodes.fix(out.rows(), table.name());
+
+  constexpr int64_t kFillerBytes = int64_t{1} << 20;
+  std::vector<std::byte> fillers(round_up(kFillerBytes, row_bytes));
+  for (size_t at = 0; at < fillers.size() && !filler.empty(); ++at) fillers[at] = filler[at % filler.size()];
+  int64_t missing = 0;
+  for (int64_t node = 0, end = 0; node < std::ssize(has_row); node = std::max(end, node + 1)) {
+    for (end = node; end < std::ssize(has_row) && !has_row[end] && (end - node) * row_bytes < std::ssize(fillers);)
+      ++end;
+    if (end == node) continue;
+    if (filler.empty()) fail<ValueError>("{} has no row for node {}", table.name(), nodes.text_of(node));
+    out.write(node, fillers.data(), end - node);
+    missing += end - node;
+  }
+  return missing;
+}
+
+}  // namespace featcache

@@ -1,0 +1,32 @@
+// A text table with a row for each node, or for some.
+#pragma once
+
+#include "dataset/import/nodes.h"
+
+namespace featcache {
+
+/// Whether the first column is the row numbers that pandas or R add.
+bool has_index_column(const TextTable& table);
+
+/// Works out which column has the rows' node ids, if any has. `values` are those that are known to hold something else.
+/// With `guess`, different whole numbers in the first column are enough.
+std::optional<size_t> find_id_column(Workspace& work, const TextTable& table, std::span<const size_t> values,
+                                     bool guess);
+
+struct NodeTable {
+  /// Writes a cell's element. Several threads call it.
+  using Encode = std::function<void(const TextTable::Rows&, size_t column, std::byte* to)>;
+
+  /// Those that are neither ids, nor row numbers, nor `taken`.
+  [[nodiscard]] std::vector<size_t> other_columns(std::span<const size_t> taken = {}) const;
+  /// Puts each row in its node's place. Nodes without one get the element `filler`, or without that are an error.
+  /// Returns their number.
+  int64_t write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,
+                std::span<const std::byte> filler, const std::string& step) const;
+
+  const TextTable& table;
+  std::optional<size_t> id_column;
+  std::vector<size_t> columns = {};
+};
+
+}  // namespace featcache

@@ -1,0 +1,71 @@
+#include "dataset/import/nodes.h"
+
+#include "io/text/cells.h"
+
+namespace featcache {
+
+std::string name_in(const TextTable::Rows& row, size_t column) {
+  const std::string_view cell = row[column];
+  if (cell.empty()) row.reject(column, "names nothing");
+  if (cell.find_first_of("\r\n") != std::string_view::npos) row.reject(column, "is a name with a line end in it");
+  if (has_lost_digits(cell, row.decimal_mark()))
+    row.reject(column, "has lost digits, as in a spreadsheet; export that column as text");
+  if (cell.find(row.decimal_mark()) != std::string_view::npos) {
+    if (const std::optional<int64_t> number = whole_number_in(cell, row.decimal_mark())) return std::to_string(*number);
+  }
+  std::string name;
+  for (size_t at = 0; at < cell.size(); at += cell.substr(at).starts_with("\"\"") ? 2 : 1) name += cell[at];
+  return name;
+}
+
+Nodes::Nodes(const Workspace& work) : first_id_(work.options.one_based ? 1 : 0) {
+  if (work.options.relabel) names_.emplace(work.spare_bytes());
+}
+
+void Nodes::fix(int64_t count, const std::string& origin) {
+  if (is_fixed() && count != count_)
+    fail<ValueError>("{} has {} rows, but by {} there are {} nodes", origin, count, origin_, count_);
+  if (!is_fixed()) origin_ = origin;
+  count_ = count;
+}
+
+void Nodes::declare(const TextTable::Rows& row, size_t column) {
+  if (!names_) return;
+  const int64_t before = names_->size();
+  if (names_->add(name_in(row, column)) != before) row.reject(column, "has an earlier row too");
+}
+
+int64_t Nodes::of_cell(const TextTable::Rows& row, size_t column) {
+  if (names_) {
+    const std::string name = name_in(row, column);
+    const int64_t node = is_fixed() ? names_->find(name) : names_->add(name);
+    if (node == NameTable::kAbsent) row.reject(column, fmt::format("is not one of the nodes in {}", origin_));
+    return node;
+  }
+  const std::optional<int64_t> id = whole_number_in(row[column], row.decimal_mark());
+  if (!id) {
+    row.reject(column, has_lost_digits(row[column], row.decimal_mark())
+                           ? "has lost digits, as in a spreadsheet; export that column as text"
+                           : "is not a node id, which is a whole number; if nodes have names, give --relabel");
+  }
+  return of_id(*id, [&] { return row.place(column); });
+}
+
+void Nodes::reject(int64_t id, const std::string& place) const {
+  if (id < first_id_)
+    fail<IndexError>("{}: the id {} is below {}; for any other ids, give --relabel", place, id, first_id_);
+  if (!is_fixed()) fail<IndexError>("{}: the id {} is too large; give --relabel", place, id);
+  fail<IndexError>("{}: the id {} is out of range, as by {} there are {} nodes; if ids {}", place, id, origin_, count_,
+                   id == count_ ? "start at 1, give --one-based" : "have gaps, give --relabel");
+}
+
+std::string Nodes::text_of(int64_t node) const {
+  return names_ ? excerpt(names_->name(node)) : std::to_string(node + first_id_);
+}
+
+void Nodes::save_names(DatasetWriter& writer) {
+  if (names_) names_->save(writer.add_file("node_names", ".txt"));
+  names_.reset();
+}
+
+}  // namespace featcache

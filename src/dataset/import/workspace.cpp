@@ -1,0 +1,118 @@
+#include "dataset/import/workspace.h"
+
+#include <cstring>
+
+#include "core/arrays.h"
+#include "dataset/import/elements.h"
+#include "io/archived_array.h"
+
+namespace featcache {
+namespace {
+
+void append_utf8(std::string& text, uint32_t code) {
+  constexpr uint32_t kLeads[] = {0, 0xc0, 0xe0, 0xf0};
+  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>(kLeads[more] | code >> (6 * more));
+  for (int part = more; part-- > 0;) text += static_cast<char>(0x80 | (code >> (6 * part) & 0x3f));
+}
+
+/// NumPy pads its strings with zeros.
+void append_quoted(std::string& text, const std::byte* element, const NpyHeader& header) {
+  text += '"';
+  for (int64_t at = 0; at < header.dtype.bytes; at += header.character_bytes) {
+    uint32_t code = 0;
+    std::memcpy(&code, element + at, header.character_bytes);
+    if (code == 0) break;
+    if (code == '"') text += '"';
+    header.character_bytes == 1 ? text.push_back(static_cast<char>(code)) : append_utf8(text, code);
+  }
+  text += '"';
+}
+
+}  // namespace
+
+Source::Source(const std::filesystem::path& text) : path(text) {
+  std::error_code ignored;
+  const std::string whole = text.string();
+  if (std::filesystem::exists(text, ignored)) return;
+  for (size_t colon = whole.rfind(':'); colon != std::string::npos && colon > 0; colon = whole.rfind(':', colon - 1)) {
+    if (!std::filesystem::is_regular_file(whole.substr(0, colon), ignored)) continue;
+    path = whole.substr(0, colon);
+    key = whole.substr(colon + 1);
+    return;
+  }
+}
+
+Input Workspace::open(const Source& source, std::string_view role) {
+  const std::string name = source.path.string();
+  if (source.elements) return {StoredArray(name, *source.elements)};
+  File file = File::open(source.path);
+  const std::string start = file.read_text(std::min<int64_t>(file.size(), 4), 0);
+  if (start == "PK\x03\x04" || start == "PK\x05\x06")
+    return {open_archived_array(source.path, source.key, writer.scratch_folder(), step("unpacking"))};
+  if (start.starts_with("\x93NU") || source.path.extension() == ".npy") {
+    if (!source.key.empty()) fail<ValueError>("{} is a single array, so it has no {:?}", name, source.key);
+    return {.contents = StoredArray::from_npy(std::move(file)), .is_npy_file = true};
+  }
+  TextTable table(std::move(file),
+                  {start.starts_with("%%M") ? false : source.header, options.relabel, options.decimal_comma});
+  const TableLayout& layout = table.layout();
+  if (const int64_t first = layout.first_skipped_line; first == layout.data_line) {
+    note("{}: line {} was taken as a {}.", name, first, layout.headers.empty() ? "title" : "header");
+  } else if (first > 0) {
+    note("{}: lines {} to {} were taken as titles and headers.", name, first, layout.data_line);
+  }
+  if (layout.header_unsure && role == "edges")
+    note("{}: its first row was taken as data; if it is a header, give --header {}.", name, role);
+  std::vector<size_t> chosen = source.key.empty() ? std::vector<size_t>() : table.columns_of(source.key);
+  return {std::move(table), std::move(chosen)};
+}
+
+Input Workspace::as_table(const StoredArray& array, size_t axis) const {
+  const Shape& shape = array.shape();
+  if (shape.empty() || shape.size() > 2)
+    fail<ValueError>("{} has the shape {}, but must have one or two dimensions", array.name(), shape_text(shape));
+  const int64_t width = shape.size() == 1 ? 1 : shape[1 - axis];
+  File file = File::scratch(writer.scratch_folder(), array.name());
+  const auto write_piece = [&](const Array& piece, int64_t first) {
+    const int64_t rows = piece.shape()[axis];
+    const bool is_text = array.header().character_bytes > 0;
+    const std::vector<int64_t> numbers = is_text ? std::vector<int64_t>() : ids_in(piece, array.name(), first);
+    std::string text;
+    for (int64_t i = 0; i < rows * width; ++i) {
+      const int64_t element = axis == 0 ? i : i % width * rows + i / width;
+      if (is_text) {
+        append_quoted(text, elements<std::byte>(piece) + element * piece.dtype().bytes, array.header());
+      } else {
+        text += std::to_string(numbers[element]);
+      }
+      text += (i + 1) % width == 0 ? '\n' : '\t';
+    }
+    file.append(text.data(), std::ssize(text));
+  };
+  for_each_piece(array, "reading names", write_piece, axis);
+  return {TextTable(std::move(file), {.header = false})};
+}
+
+File Workspace::scratch_file() const {
+  return File::scratch(writer.scratch_folder(), "a scratch file in " + writer.scratch_folder().parent_path().string());
+}
+
+ByteProgress Workspace::step(std::string title) const {
+  return [this, title = std::move(title)](int64_t done, int64_t total) {
+    if (options.progress) options.progress(title, done, total);
+  };
+}
+
+void Workspace::for_each_piece(const StoredArray& array, std::string title,
+                               const std::function<void(const Array&, int64_t)>& visit, size_t axis) const {
+  const ByteProgress progress = step(std::move(title));
+  const int64_t length = array.piece_length(axis);
+  for (int64_t begin = 0, total = array.shape()[axis]; begin < total;) {
+    const int64_t end = begin + std::min(length, total - begin);
+    visit(array.read(begin, end, axis), begin);
+    progress(begin = end, total);
+  }
+}
+
+}  // namespace featcache

@@ -1,0 +1,131 @@
+import gzip
+import io
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+
+EDGES = [[0, 1], [3, 1], [1, 0], [2, 2], [3, 1]]
+CLEAN = "0,1\n3,1\n1,0\n2,2\n3,1\n"
+
+
+def rows(pattern):
+    return "".join(pattern.format(*edge, number) for number, edge in enumerate(EDGES))
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "spaces": rows("  {}   {} \n"),
+    "tabs and CRLF": "# a\r\n# From\tTo\r\n" + rows("{}\t{}\r\n"),
+    "tabs and spaces": "0 1\n3\t1\n1\t0\n2\t2\n3\t1",
+    "semicolons and CR": "sep=;\r" + rows("{};{}\r"),
+    "quotes": '"a","b"\n' + rows('"{}", "{}"\n'),
+    "BOM": "\ufeff" + CLEAN,
+    "UTF-16": ("from\tto\r\n" + rows("{}\t{}\r\n")).encode("utf-16"),
+    "UTF-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "Windows-1252": ("Knoten \xfc;Ziel\n" + rows("{};{}\n")).encode("cp1252"),
+    "gzip in two members": gzip.compress(CLEAN[:6].encode()) + gzip.compress(CLEAN[6:].encode()),
+    "titles": "My graph 2024\nExported,2024\n\nu,v\n" + CLEAN + ",\n\n",
+    "a title above spaces": "Edges of 2024\n" + rows("{} {}\n"),
+    "units": "u,v\n(id),(id)\n" + CLEAN,
+    "comments": rows("{} {} # why\n% so\n#no\n"),
+    "extra columns": "u,v,w,note\n" + rows('{},{},0.5,"a, ""b""\nc"\n'),
+    "named columns": "Weight,Target ,Source\n" + rows("1,{1},{0}\n"),
+    "pandas": ",0,1\n" + rows("{2},{0},{1}\n"),
+    "edge ids": "id,u,v\n" + rows("{2},{0},{1}\n"),
+    "R": '"u" "v"\n' + rows('"{2}" {0} {1}\n'),
+    "trailing separators": "u,v\n" + rows("{},{},\n"),
+    "points": rows("{}.0,+{}\n"),
+    "savetxt": rows("{:.18e} {:.18e}\n"),
+    "MatrixMarket": "%%MatrixMarket matrix coordinate real general\n% a\n4 4 5\n1 2 .5\n4 2 1\n2 1 0\n3 3 1\n4 2 1\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_edges_are_the_same_however_they_are_saved(imported, spelling):
+    assert imported.edges(edges=("e", SPELLINGS[spelling])) == EDGES
+
+
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ("0,x\n" + CLEAN, ["line 1, column 2", '"x"']),
+        ("u,v\nO,1\n" + CLEAN, ["line 2, column 1", '"O"']),
+        ("u,v\n" + CLEAN + "1,\n", ["line 7", 'column 2 ("v")', "empty"]),
+        (CLEAN + "1.5,2\n", ["line 6", '"1.5"']),
+        (CLEAN + "1,2,3\n", ["line 6", "3 columns"]),
+        (CLEAN + "1\n", ["line 6", "1 column"]),
+        ("4\n" + CLEAN, ["line 1", "1 column"]),
+        (CLEAN + "Total,9\n", ["line 6", "Total"]),
+        (CLEAN + "#N/A,1\n", ["line 6", "#N/A"]),
+        (CLEAN + '"1,234",1\n', ["line 6", "1,234"]),
+        (CLEAN + "1.23457E+11,1\n", ["line 6", "lost digits"]),
+        (CLEAN + "-1,2\n", ["line 6", "-1", "--relabel"]),
+        (CLEAN + "1,99999999999999\n", ["line 6", "--relabel", "--num-nodes"]),
+        (CLEAN + "1,9223372036854775807\n", ["line 6", "--relabel"]),
+        (CLEAN + '"1"2,3\n', ["line 6", "after a closing quote"]),
+        (CLEAN + "1,\0\n", ["line 6", "zero byte"]),
+        ("a,b\nb,c\n", ["line 1", "--relabel"]),
+        ("0 1 2 3 4\n1 2 3 4 0\n", ["2 rows", "transpose"]),
+        ("0|1\n1|2\n", ["one column"]),
+        ("source,target\n", ["no edges"]),
+        ("", ["no edges"]),
+        (gzip.compress(CLEAN.encode())[:-6], ["cut short"]),
+        (gzip.compress(CLEAN.encode())[:-8] + bytes(8), ["damaged"]),
+        (CLEAN.encode("utf-16")[:-1], ["UTF-16"]),
+        ("%%MatrixMarket matrix array real general\n1 1\n1\n", ["line 1", "coordinate"]),
+        ("%%MatrixMarket matrix coordinate pattern general\n2 3 1\n1 2\n", ["line 2", "square"]),
+        ("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n0 2\n", ["line 3", "from 1 to 2"]),
+        ("%%MatrixMarket matrix coordinate pattern general\n2 2 999999999999\n1 2\n", ["line 2", "but there are 1"]),
+        ("%%MatrixMarket matrix coordinate pattern general\n99999999999 99999999999 1\n1 2\n", ["--num-nodes"]),
+    ],
+)
+def test_a_faulty_edge_list_is_refused_with_its_line_and_the_cause(imported, text, parts):
+    imported.refuses("e.csv", *parts, edges=("e.csv", text))
+
+
+def test_flags_settle_what_is_ambiguous(imported):
+    assert imported.edges(edges=("e", "0,1\n" + CLEAN), header="edges") == EDGES
+    imported.refuses("line 1", edges=("e", "u,v\n" + CLEAN), no_header="edges")
+    assert imported.edges(edges=("e:3,2", rows("9 {1} {0}\n"))) == EDGES
+    assert imported.edges(edges=("e:1,2", "0 1 {}\n1 2 {'weight': 3}\n")) == [[0, 1], [1, 2]]
+    assert imported.edges(edges=("e:b,a", "a,b\n1,2\n"), one_based=True) == [[1, 0]]
+    imported.refuses('no column "c"', '2 ("b")', edges="e:a,c")
+    assert imported(edges=("e", "0,99999\n"), num_nodes=100_001).graph.num_nodes == 100_001
+    imported.refuses("its disk has", edges="e", num_nodes=10**15)
+
+
+def test_edges_are_added_or_dropped_only_on_request(imported):
+    file = ("e", CLEAN)
+    assert sorted(imported.edges(edges=file, undirected=True)) == sorted([*EDGES, [1, 3], [1, 3]])
+    assert sorted(imported.edges(edges=file, drop_repeats=True, drop_self_loops=True)) == [[0, 1], [1, 0], [3, 1]]
+    data = imported(edges=("m", "%%MatrixMarket matrix coordinate pattern symmetric\r\n5 5 2\r\n2 1\r\n3 3\r\n"))
+    assert (imported.edges_of(data), data.graph.num_nodes) == ([[1, 0], [0, 1], [2, 2]], 5)
+
+
+@pytest.mark.parametrize("dtype", ["<i8", ">i4", "u1", ">u8", "<f8"])
+def test_edges_come_from_arrays_of_any_layout(imported, dtype):
+    edges = np.array(EDGES, dtype)
+    for array in (edges, edges.T, edges.T.copy(), np.asfortranarray(edges)):
+        assert imported.edges(edges=("e.npy", array)) == EDGES
+    np.savez_compressed("e.npz", a=edges.T, b=edges[:3])
+    assert imported.edges(edges="e.npz:a") == EDGES
+    imported.refuses("several arrays", "a, b", edges="e.npz")
+    imported.refuses('no array "c"', edges="e.npz:c")
+
+
+def test_sizes_that_an_archive_only_claims_are_refused(imported):
+    npy = io.BytesIO()
+    np.lib.format.write_array_header_1_0(npy, {"descr": "<i8", "fortran_order": False, "shape": (2, 10**15)})
+    imported.refuses("cut short", edges=("e.npy", npy.getvalue()))
+    with zipfile.ZipFile("e.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("e.npy", npy.getvalue())
+    imported.refuses("e.npz:e", "cut short", edges="e.npz")
+    with open("e.npz", "rb") as file:
+        whole = file.read()
+    entry = whole.rindex(b"PK\1\2")
+    for offset, cause in ((24, "claims"), (16, "CRC")):
+        changed = whole[: entry + offset] + struct.pack("<I", 2**32 - 2) + whole[entry + offset + 4 :]
+        imported.refuses("bad.npz", cause, edges=("bad.npz", changed))
+    imported.refuses("bad.npz", "cut short", edges=("bad.npz", whole[:-30]))

@@ -1,0 +1,148 @@
+#include "cli/import.h"
+
+#include <csignal>
+
+#include "cli/info.h"
+#include "common/progress.h"
+#include "common/text.h"
+#include "core/fail.h"
+#include "core/pages.h"
+#include "dataset/import/import.h"
+#include "dataset/manifest.h"
+#include "featcache/tiers.h"
+#include "io/text/records.h"
+
+namespace featcache::tools {
+namespace {
+
+volatile std::sig_atomic_t stop_signal = 0;
+
+struct ImportArguments {
+  std::filesystem::path folder;
+  ImportOptions options;
+  /// By their flags, without the dashes.
+  std::map<std::string, Source*, std::less<>> sources;
+};
+
+void describe_source(Command& command, ImportArguments& arguments, const std::string& role, Source& source,
+                     const std::string& help) {
+  arguments.sources[role] = &source;
+  command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) {
+    if (text.empty()) fail<ValueError>("the path is empty");
+    const std::optional<bool> header = source.header;
+    source = std::filesystem::path(text);
+    source.header = header;
+  });
+}
+
+void describe_inputs(Command& command, ImportArguments& arguments) {
+  ImportOptions& options = arguments.options;
+  command.option("--from", "FOLDER", "An OGB node dataset, a TU dataset, or a folder with GraphBolt's metadata.yaml",
+                 [&](const std::string& text) { options.from = text; });
+  describe_source(
+      command, arguments, "edges", options.edges,
+      "Sources and destinations: a table, MatrixMarket, or an array of shape (2, E) or (E, 2). Any input may be text, "
+      "gzipped text, .npy, .npz or .pt; KEY is an archive's array or a table's columns");
+  describe_source(command, arguments, "features", options.features,
+                  "A row per node. A plain .npy is used where it lies");
+  describe_source(command, arguments, "labels", options.labels, "A row per node: numbers or text");
+  for (const std::string split : kSplitNames) {
+    describe_source(command, arguments, split, options.splits[split],
+                    split == "train" ? "Node ids or a mask; without it every node is a seed" : "Node ids or a mask");
+  }
+  command.option("--split", "NAME", "Which of several: a mask's number from 0, OGB's split, or GraphBolt's task",
+                 [&](const std::string& text) { options.split_choice = text; });
+  command.flag("--relabel", options.relabel,
+               "Node ids have gaps, or are names; their order is saved in node_names.txt");
+  describe_source(command, arguments, "nodes", options.node_names,
+                  "With --relabel: the names, in the order of the features' rows");
+  command.flag("--one-based", options.one_based, "Node ids start at 1");
+  command.number("--num-nodes", options.num_nodes, 0,
+                 "Default: the rows of the features or labels, or the largest id + 1");
+}
+
+void describe_tables(Command& command, ImportArguments& arguments) {
+  ImportOptions& options = arguments.options;
+  command.option("--id-column", "COLUMN", "The column with each row's node in the tables of nodes, or none",
+                 [&](const std::string& text) { options.id_column = text; });
+  for (const bool header : {true, false}) {
+    const auto mark = [&arguments, header](const std::string& list) {
+      Record roles;
+      RecordReader(list, ',').next(roles);
+      for (const std::string_view role : roles.cells) {
+        const auto source = arguments.sources.find(role);
+        if (source == arguments.sources.end())
+          fail<ValueError>("{:?} is not edges, features, labels, train, valid, test or nodes", role);
+        source->second->header = header;
+      }
+    };
+    command.option(
+        header ? "--header" : "--no-header", "INPUTS",
+        header ? "These tables have a header, as in edges,labels. By default that is worked out" : "These have none",
+        mark);
+  }
+  command.flag("--decimal-comma", options.decimal_comma, "1,234 is a little more than one");
+  command.flag("--text-labels", options.text_labels, "Labels that look like numbers are names of classes too");
+}
+
+void describe_output(Command& command, ImportOptions& options) {
+  command.flag("--undirected", options.undirected, "Add the reverse edges that are missing");
+  command.flag("--drop-repeats", options.drop_repeats, "Keep one of each edge");
+  command.flag("--drop-self-loops", options.drop_self_loops, "Leave out the edges from a node to itself");
+  command.option("--dtype", "TYPE", "Convert the features: float16, bfloat16, float32 or float64",
+                 [&](const std::string& text) {
+                   for (const DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64}) {
+                     if (dtype.name() == text) options.dtype = dtype;
+                   }
+                   if (!options.dtype) fail<ValueError>("{:?} is not float16, bfloat16, float32 or float64", text);
+                 });
+  command.flag("--copy-features", options.copy_features, "Copy them into the dataset, even from a plain .npy");
+  command.number("--random-features", options.random_features, 1,
+                 "Give each node this many random features, for benchmarks");
+  command.option("--memory", "SIZE", "The most to take, from 64MiB. Default: 1GiB",
+                 [&](const std::string& text) { options.memory_bytes = Capacity(text).bytes(host_memory_limit()); });
+  command.flag("--force", options.replace, kForceHelp);
+}
+
+/// The import then ends at its next step, and cleans up. A second signal ends the program at once.
+void defer_stop_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction before = {};
+    if (sigaction(number, nullptr, &before) == 0 && before.sa_handler != SIG_IGN) sigaction(number, &action, nullptr);
+  }
+}
+
+std::vector<std::string> run_import(const std::filesystem::path& folder, ImportOptions options) try {
+  Progress progress;
+  options.progress = [&](std::string_view step, int64_t done, int64_t total) {
+    if (stop_signal != 0) fail<Error>("the import was stopped");
+    progress.show(step, done, total);
+  };
+  defer_stop_signals();
+  return import_dataset(folder, options);
+} catch (...) {
+  if (stop_signal != 0) std::raise(stop_signal);
+  throw;
+}
+
+}  // namespace
+
+void describe_import(Command command) {
+  const auto arguments = std::make_shared<ImportArguments>();
+  command.path("OUT", arguments->folder, "The dataset's folder", Command::Need::kRequired);
+  describe_inputs(command, *arguments);
+  describe_tables(command, *arguments);
+  describe_output(command, arguments->options);
+  command.action([arguments] {
+    if (!arguments->options.edges && arguments->options.from.empty())
+      Command::reject_usage("--edges or --from is required");
+    const std::vector<std::string> notes = run_import(arguments->folder, arguments->options);
+    print_info(arguments->folder, false);
+    for (const std::string& note : notes) fmt::print("{}\n", printable(note));
+  });
+}
+
+}  // namespace featcache::tools
