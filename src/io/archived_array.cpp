@@ -92,6 +92,8 @@ class Archive {
                                  const ByteProgress& progress) const {
     constexpr size_t kMaxListed = 20;
     const std::string path = zip_.path().string();
+    if (key.empty() && std::ranges::count(names_, "format") > 0 && std::ranges::count(names_, "shape") > 0)
+      fail<ValueError>("{} is a sparse matrix of SciPy's; save it with scipy.io.mmwrite, or as a dense array", path);
     const size_t index = key.empty() ? 0 : std::ranges::find(names_, key) - names_.begin();
     if (key.empty() ? names_.size() > 1 : index == names_.size()) {
       fail<ValueError>("{} has {}; choose one as FILE:NAME from: {}", path,

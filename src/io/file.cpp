@@ -173,6 +173,14 @@ bool File::try_lock(bool exclusive) const {
 
 void File::unlock() const noexcept { flock(descriptor_, LOCK_UN); }
 
+void File::discard(int64_t offset, int64_t bytes) const {
+  fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+}
+
+void File::start_writeback(int64_t offset, int64_t bytes) const {
+  sync_file_range(descriptor_, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
 void File::sync() const {
   if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
 }

@@ -48,6 +48,10 @@ class File {
   void write(const void* from, int64_t bytes, int64_t offset) const;
   /// Syncs an unpublished file and gives it its path, which must not exist.
   void publish();
+  /// Frees the range, where the file system can. It must not be read again.
+  void discard(int64_t offset, int64_t bytes) const;
+  /// Starts to write that range to the disk, so that `sync` has less to wait for.
+  void start_writeback(int64_t offset, int64_t bytes) const;
   /// Returns once the contents would survive a power cut.
   void sync() const;
 

@@ -59,6 +59,14 @@ void RowWriter::write(int64_t first_row, const void* rows, int64_t count) {
   rows_ = std::max(rows_, first_row + count);
 }
 
+void RowWriter::append(const void* rows, int64_t count) {
+  constexpr int64_t kWritebackBytes = int64_t{8} << 20;
+  write(rows_, rows, count);
+  const int64_t end = rows_ * row_bytes_ / kWritebackBytes * kWritebackBytes;
+  if (end > written_back_) file_.start_writeback(written_back_, end - written_back_);
+  written_back_ = end;
+}
+
 void RowWriter::finish() const {
   file_.write(npy_header_for(with_rows(rows_, row_shape_), dtype_).data(), kNpyDataOffset, 0);
   file_.sync();

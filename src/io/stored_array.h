@@ -45,7 +45,8 @@ class RowWriter {
   [[nodiscard]] int64_t rows() const { return rows_; }
 
   void write(int64_t first_row, const void* rows, int64_t count);
-  void append(const void* rows, int64_t count) { write(rows_, rows, count); }
+  /// For rows that will not be written again.
+  void append(const void* rows, int64_t count);
   /// Writes the header, and syncs.
   void finish() const;
 
@@ -55,6 +56,7 @@ class RowWriter {
   Shape row_shape_;
   int64_t row_bytes_;
   int64_t rows_ = 0;
+  int64_t written_back_ = 0;
 };
 
 /// The same for int32 or int64 ids that come one by one.

@@ -51,9 +51,11 @@ void try_npy(std::string_view bytes) {
 
 void try_table(std::string_view bytes) {
   if (bytes.empty()) return;
+  RecordReader(bytes, ',').take_number_pairs([](int64_t, int64_t, int64_t) { return true; });
   const auto bit = [&](int number) { return (bytes[0] >> number & 1) != 0; };
   accepts([&] {
-    const TextTable table(file_with(bytes.substr(1)), {bit(0) ? std::optional(bit(1)) : std::nullopt, bit(2), bit(3)});
+    const TextTable table(file_with(bytes.substr(1)),
+                          {bit(0) ? std::optional(bit(1)) : std::nullopt, bit(2), bit(3), bit(4)});
     for (const char* list : {"1-", "id,2"}) {
       accepts([&] { require(table.columns_of(list).back() < table.layout().width, "a column is beyond the width"); });
     }

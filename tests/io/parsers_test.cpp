@@ -75,6 +75,37 @@ TEST_F(Parsers, ATableGivesItsCellsAndLinesHoweverItIsWritten) {
   }
 }
 
+TEST_F(Parsers, NumberPairsAreWhatTheirRecordsHold) {
+  std::string text;
+  const auto number = [&] {
+    std::string digits;
+    for (int64_t count = dice_.between(chance(20) ? 0 : 1, 18); count > 0; --count)
+      digits += static_cast<char>(dice_.between('0', '9'));
+    if (chance(20))
+      digits.insert(dice_.between(0, std::ssize(digits)),
+                    any_of<std::string>({"/", ":", "-", "\xb5", "\xff", ",", " "}));
+    return digits;
+  };
+  for (int row = 0; row < 5000; ++row)
+    text += number() + "," + number() + any_of<std::string>({"\n", "\r\n", "\n", "\r"});
+  RecordReader fast(text, ',');
+  RecordReader plain(text, ',');
+  Record record;
+  Record other;
+  int64_t taken = 0;
+  do {
+    fast.take_number_pairs([&](int64_t first, int64_t second, int64_t line) {
+      EXPECT_TRUE(plain.next(record) && record.cells.size() == 2 && record.line == line);
+      EXPECT_TRUE(whole_number_in(record.cells[0], '.') == first && whole_number_in(record.cells.back(), '.') == second)
+          << record.text;
+      return ++taken > 0;
+    });
+    ASSERT_EQ(plain.next(record), fast.next(other));
+    ASSERT_EQ(std::tie(record.text, record.line), std::tie(other.text, other.line));
+  } while (record.text.data() + record.text.size() + 2 < text.data() + text.size());
+  EXPECT_GT(taken, 2000);
+}
+
 TEST_F(Parsers, AQuotedCellMayHoldSeparatorsAndLineEndsAcrossParts) {
   std::string text;
   for (int row = 0; row < 60'000; ++row) text += std::to_string(row) + ",\"a,\r\n\"\"b\"\"\n#c\"\r\n";

@@ -22,16 +22,29 @@ struct ImportArguments {
   ImportOptions options;
   /// By their flags, without the dashes.
   std::map<std::string, Source*, std::less<>> sources;
+
+  [[nodiscard]] Source& source(std::string_view role) const {
+    const auto found = sources.find(role);
+    if (found == sources.end())
+      fail<ValueError>("{:?} is not edges, features, labels, train, valid, test or nodes", role);
+    return *found->second;
+  }
 };
+
+std::vector<std::string_view> items_of(std::string_view list) {
+  Record items;
+  RecordReader(list, ',').next(items);
+  return items.cells;
+}
 
 void describe_source(Command& command, ImportArguments& arguments, const std::string& role, Source& source,
                      const std::string& help) {
   arguments.sources[role] = &source;
   command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) {
     if (text.empty()) fail<ValueError>("the path is empty");
-    const std::optional<bool> header = source.header;
-    source = std::filesystem::path(text);
-    source.header = header;
+    const Source given{std::filesystem::path(text)};
+    source.path = given.path;
+    source.key = given.key;
   });
 }
 
@@ -65,16 +78,24 @@ void describe_tables(Command& command, ImportArguments& arguments) {
   ImportOptions& options = arguments.options;
   command.option("--id-column", "COLUMN", "The column with each row's node in the tables of nodes, or none",
                  [&](const std::string& text) { options.id_column = text; });
+  const auto separate = [&arguments](const std::string& list) {
+    static const std::map<std::string_view, char> separators{{"comma", ','}, {"semicolon", ';'},
+                                                             {"tab", '\t'},  {"space", kWhiteSpace},
+                                                             {"bar", '|'},   {"none", kNoSeparator}};
+    for (const std::string_view item : items_of(list)) {
+      const size_t sign = item.find('=');
+      const auto separator = separators.find(item.substr(sign + 1));
+      if (sign == std::string_view::npos || separator == separators.end())
+        fail<ValueError>("{:?} is not INPUT=KIND, with comma, semicolon, tab, space, bar or none", item);
+      arguments.source(item.substr(0, sign)).separator = separator->second;
+    }
+  };
+  command.option("--separator", "INPUT=KIND",
+                 "As in edges=bar,labels=none; also comma, semicolon, tab or space. By default that is worked out",
+                 separate);
   for (const bool header : {true, false}) {
     const auto mark = [&arguments, header](const std::string& list) {
-      Record roles;
-      RecordReader(list, ',').next(roles);
-      for (const std::string_view role : roles.cells) {
-        const auto source = arguments.sources.find(role);
-        if (source == arguments.sources.end())
-          fail<ValueError>("{:?} is not edges, features, labels, train, valid, test or nodes", role);
-        source->second->header = header;
-      }
+      for (const std::string_view role : items_of(list)) arguments.source(role).header = header;
     };
     command.option(
         header ? "--header" : "--no-header", "INPUTS",

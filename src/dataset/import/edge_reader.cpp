@@ -24,13 +24,17 @@ class EdgeReader {
       return read_table(*work_.as_table(*array, axis).table(), {0, 1});
     }
     auto& table = std::get<TextTable>(input.contents);
-    if (folded(table.first_line()).starts_with("matrixmarket")) return read_matrix_market(table);
+    if (table.is_matrix_market()) return read_matrix_market(table);
     const std::array<size_t, 2> columns = edge_columns(table, input.chosen);
     read_table(table, columns);
     if (rows_ == 0) fail<ValueError>("{} has no edges", table.name());
-    if (rows_ == 2 && table.layout().width > 3 && table.layout().headers.empty() && input.chosen.empty()) {
-      fail<ValueError>("{} has 2 rows of {} columns, but needs a row for each edge; transpose it, or choose FILE:1,2",
-                       table.name(), table.layout().width);
+    const TableLayout& layout = table.layout();
+    if (layout.width > 2 && layout.headers.empty() && input.chosen.empty() &&
+        ((rows_ == 2 && layout.has_only_integers) ||
+         (rows_ == static_cast<int64_t>(layout.width) && layout.has_only_flags))) {
+      fail<ValueError>(
+          "{} has {} rows of {} columns, like a matrix, but needs a row for each edge; {}, or if it has, give FILE:1,2",
+          table.name(), rows_, layout.width, rows_ == 2 ? "transpose it" : "save its nonzero places");
     }
     return largest_;
   }
@@ -43,7 +47,7 @@ class EdgeReader {
     int64_t line_of_largest = 0;
   };
 
-  void add(Part& part, int64_t source, int64_t destination, int64_t line) const {
+  [[gnu::always_inline]] void add(Part& part, int64_t source, int64_t destination, int64_t line) const {
     part.ends.push_back(source);
     part.ends.push_back(destination);
     if (mirror_ == Mirror::kAll || (mirror_ == Mirror::kOffDiagonal && source != destination))
@@ -101,7 +105,11 @@ class EdgeReader {
     constexpr std::string_view kEdgeIdWords[] = {"id", "edgeid", "eid", "edge"};
     const std::optional<size_t> source = table.find_column(kSourceWords);
     const std::optional<size_t> destination = table.find_column(kDestinationWords);
-    const size_t first = width > 2 && (has_index_column(table) || table.find_column(kEdgeIdWords) == 0) ? 1 : 0;
+    const size_t first = std::min(index_columns(table), width - 2);
+    if (!(source && destination) && width > first + 2 && table.find_column(kEdgeIdWords) == first) {
+      fail<ValueError>("{}: column {} may number the edges or be their sources; choose their ends as FILE:FROM,TO",
+                       table.name(), table.column_text(first));
+    }
     const std::array columns = source && destination ? std::array{*source, *destination} : std::array{first, first + 1};
     if (width > 2 || columns[0] > 0) {
       work_.note("{}: edges go from column {} to column {}; choose others as FILE:FROM,TO.", table.name(),
@@ -110,20 +118,31 @@ class EdgeReader {
     return columns;
   }
 
+  /// With `plain_pairs`, rows that are just the two ids bypass `visit`.
   template <class Visit>
-  void scan(const TextTable& table, bool in_parallel, const Visit& visit) {
+  void scan(const TextTable& table, bool in_parallel, bool plain_pairs, const Visit& visit) {
     std::array<Part, TextTable::kParts> parts;
     table.scan(
         [&](TextTable::Rows& rows, size_t number) {
           Part part = std::move(parts[number]);  // Neighbouring parts share a cache line.
-          while (rows.next()) visit(rows, part);
+          const auto take_pair = [&](int64_t first, int64_t second, int64_t line) {
+            if (!nodes_.has_id(first) || !nodes_.has_id(second)) return false;
+            const auto node = [&](int64_t id) { return nodes_.of_id(id, [] { return std::string(); }); };
+            add(part, node(first), node(second), line);
+            return true;
+          };
+          for (;; visit(rows, part)) {
+            if (plain_pairs) rows.take_number_pairs(take_pair);
+            if (!rows.next()) break;
+          }
           parts[number] = std::move(part);
         },
         [&](size_t number) { take(parts[number], table.name(), "line"); }, work_.step("reading edges"), in_parallel);
   }
 
   LargestNode read_table(const TextTable& table, std::array<size_t, 2> columns) {
-    scan(table, nodes_.is_shareable(), [&](const TextTable::Rows& row, Part& part) {
+    const bool plain_pairs = !nodes_.have_names() && columns[0] == 0 && columns[1] == 1;
+    scan(table, nodes_.is_shareable(), plain_pairs, [&](const TextTable::Rows& row, Part& part) {
       const int64_t source = nodes_.of_cell(row, columns[0]);
       add(part, source, nodes_.of_cell(row, columns[1]), row.line());
     });
@@ -132,10 +151,12 @@ class EdgeReader {
 
   /// Returns whether only one triangle is stored.
   bool read_banner(const TextTable& table) {
+    std::string_view words = table.first_line();
+    while (words.starts_with('%')) words.remove_prefix(1);
     Record banner;
-    RecordReader(std::string_view(table.first_line()).substr(table.first_line().find_first_not_of('%')), kWhiteSpace)
-        .next(banner);
-    if (banner.cells.size() != 5 || folded(banner.cells[2]) != "coordinate") {
+    RecordReader(words, kWhiteSpace).next(banner);
+    if (banner.cells.size() != 5 || folded(banner.cells[0]) != "matrixmarket" ||
+        folded(banner.cells[2]) != "coordinate") {
       fail<ValueError>("{}, line 1: {} is not \"%%MatrixMarket matrix coordinate FIELD SYMMETRY\"", table.name(),
                        excerpt(table.first_line()));
     }
@@ -160,7 +181,7 @@ class EdgeReader {
     };
     LargestNode last;
     int64_t entries = -1;
-    scan(table, false, [&](const TextTable::Rows& row, Part& part) {
+    scan(table, false, false, [&](const TextTable::Rows& row, Part& part) {
       if (row.width() < (entries < 0 ? 3 : 2))
         row.reject(
             0, entries < 0 ? "does not start a size line: rows, columns and entries" : "has no column number after it");
@@ -168,7 +189,7 @@ class EdgeReader {
         const int64_t source = number(row, 0, 1, last.node + 1) - 1;
         return add(part, source, number(row, 1, 1, last.node + 1) - 1, row.line());
       }
-      last = {number(row, 0, 0, INT64_MAX) - 1, fmt::format("{}, line {}", table.name(), row.line())};
+      last = {number(row, 0, 0, INT64_MAX) - 1, fmt::format("{}, line {}", table.name(), row.line()), true};
       if (number(row, 1, 0, INT64_MAX) - 1 != last.node)
         row.reject(1, "is not the number of rows, but a graph's matrix is square");
       entries = number(row, 2, 0, INT64_MAX);
@@ -199,9 +220,9 @@ LargestNode read_edges(Workspace& work, Input input, bool both_ways, Nodes& node
 void require_plausible(const LargestNode& largest, int64_t edges) {
   // Then at least three quarters of the nodes would have no edge.
   if (largest.node < (int64_t{1} << 16) || largest.node / 8 < edges) return;
-  fail<ValueError>(
-      "{}: that makes {} nodes, for only {} edges; if ids have gaps give --relabel, or if it is meant --num-nodes {}",
-      largest.place, largest.node + 1, edges, largest.node + 1);
+  fail<ValueError>("{}: that makes {} nodes, for only {} edges; {}if it is meant, give --num-nodes {}", largest.place,
+                   largest.node + 1, edges, largest.is_stated ? "" : "if ids have gaps, give --relabel; ",
+                   largest.node + 1);
 }
 
 }  // namespace featcache

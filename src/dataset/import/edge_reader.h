@@ -9,6 +9,8 @@ namespace featcache {
 struct LargestNode {
   int64_t node = -1;
   std::string place;
+  /// By a matrix's size.
+  bool is_stated = false;
 };
 
 /// Reads edges from an array, a table or a MatrixMarket file. With `both_ways` each is followed by its reverse.

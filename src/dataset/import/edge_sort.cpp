@@ -59,9 +59,9 @@ class EdgeSorter {
 
   void run(std::shared_ptr<const EdgeSpool> spool, int64_t nodes) {
     total_ = spool->count() * (options_.undirected ? 2 : 1);
-    place(
-        {total_, {0, nodes}, {0, nodes}, [this, edges = std::move(spool)](const Visit& visit) { read(*edges, visit); }},
-        /*first=*/true);
+    Pile all{
+        total_, {0, nodes}, {0, nodes}, [this, edges = std::move(spool)](const Visit& visit) { read(*edges, visit); }};
+    is_large() ? place_large(std::move(all)) : place({&all, 1});
   }
 
  private:
@@ -92,7 +92,7 @@ class EdgeSorter {
     const ByteProgress progress = work_.step("dealing edges");
     std::vector<Edge> edges;
     int64_t done = 0;
-    spool.for_each_block([&](std::span<const int64_t> ends) {
+    const auto read_block = [&](std::span<const int64_t> ends) {
       edges.clear();
       for (size_t at = 0; at < ends.size(); at += 2, ++done) {
         const auto source = static_cast<Id>(ends[at]);
@@ -103,29 +103,63 @@ class EdgeSorter {
       }
       visit(edges);
       progress(done, spool.count());
-    });
+    };
+    spool.for_each_block(read_block, is_large());
   }
 
-  void place(Pile pile, bool first = false) {
-    if (pile.count == 0) return;
-    const bool fits = pile.count * int64_t{sizeof(Placed)} + pile.destinations.size * 8 <= memory_bytes_;
-    if (pile.destinations.size > 1 && (!fits || (first && pile.count > kEdgesInCache)))
-      return deal(std::move(pile), &Pile::destinations, &Edge::destination);
-    if (fits) {
-      sort_in_memory(pile);
-    } else if (changed_ && pile.sources.size > 1) {
-      return deal(std::move(pile), &Pile::sources, &Edge::source);
-    } else {
-      pass_through(pile);
+  /// A pile's edges by destination, and where those of each end.
+  struct Sorted {
+    Array edges;
+    Array ends;
+
+    [[nodiscard]] std::span<Placed> edges_of(int64_t node) const {
+      const int64_t* end = elements<int64_t>(ends) + node;
+      return {elements<Placed>(edges) + (node > 0 ? end[-1] : 0), elements<Placed>(edges) + *end};
     }
-    work_.step("sorting edges")(done_ += pile.count, total_);
+  };
+
+  /// If so, the spool is read only once.
+  [[nodiscard]] bool is_large() const { return total_ > kEdgesInCache; }
+
+  static int64_t bytes_to_sort(const Pile& pile) {
+    return pile.count * int64_t{sizeof(Placed)} + pile.destinations.size * int64_t{sizeof(int64_t)};
+  }
+
+  /// The piles are in order. Those that fit in memory together are sorted on all threads.
+  void place(std::span<Pile> piles) {
+    constexpr int64_t kBytesPerThread = int64_t{32} << 20;
+    while (!piles.empty()) {
+      int64_t count = 0;
+      for (int64_t bytes = 0; count < std::ssize(piles) && bytes < kBytesPerThread * num_threads(); ++count) {
+        // The pool rounds sizes up, and may hand out a block of twice the size.
+        if ((bytes += bytes_to_sort(piles[count])) > memory_bytes_ / 3) break;
+      }
+      count > 0 ? sort_together(piles.first(count)) : place_large(std::move(piles[0]));
+      piles = piles.subspan(std::max<int64_t>(count, 1));
+    }
+  }
+
+  void place_large(Pile pile) {
+    if (pile.count == 0) return;
+    if (pile.destinations.size > 1) return deal(std::move(pile), &Pile::destinations, &Edge::destination);
+    if (changed_ && pile.sources.size > 1) return deal(std::move(pile), &Pile::sources, &Edge::source);
+    pass_through(pile);
+  }
+
+  void sort_together(std::span<const Pile> piles) {
+    std::vector<Sorted> sorted(piles.size());
+    parallel_for(
+        std::ssize(piles), 1, [&](int64_t i, int64_t) { sorted[i] = sort_in_memory(piles[i]); },
+        [&](int64_t i, int64_t) { put_all(std::exchange(sorted[i], {}), piles[i].destinations.begin); });
+    for (const Pile& pile : piles) done_ += pile.count;
+    work_.step("sorting edges")(done_, total_);
   }
 
   void deal(Pile pile, Range Pile::* range, Id Edge::* key) {
     const Range whole = pile.*range;
     const int shift = std::max<int>(std::bit_width(static_cast<uint64_t>(whole.size - 1)), kFanOutBits) - kFanOutBits;
     const int64_t piles = ((whole.size - 1) >> shift) + 1;
-    const int64_t block = std::clamp<int64_t>(memory_bytes_ / 2 / piles / int64_t{sizeof(Edge)}, 1, 4096);
+    const int64_t block = std::clamp<int64_t>(memory_bytes_ / 2 / piles / int64_t{sizeof(Edge)}, 1, 2048);
     const File file = work_.scratch_file();
     // Each pile's blocks, as ranges of the file's edges.
     std::vector<std::vector<Range>> blocks(piles);
@@ -147,6 +181,7 @@ class EdgeSorter {
       });
       for (int64_t part = 0; part < piles; ++part) flush(part);
     }
+    std::vector<Pile> dealt;
     for (int64_t part = 0; part < piles; ++part) {
       pile.count = 0;
       for (const Range& stored : blocks[part]) pile.count += stored.size;
@@ -158,30 +193,33 @@ class EdgeSorter {
           visit(std::span(edges).first(stored.size));
         }
       };
-      place(pile);
+      if (pile.count > 0) dealt.push_back(pile);
     }
+    place(dealt);
   }
 
-  void sort_in_memory(const Pile& pile) {
-    const auto [first_node, nodes] = pile.destinations;
-    std::vector<int64_t> ends(nodes);
-    pile.scan([&, base = first_node](std::span<const Edge> edges) {
+  [[nodiscard]] Sorted sort_in_memory(const Pile& pile) const {
+    const int64_t base = pile.destinations.begin;
+    const int64_t nodes = pile.destinations.size;
+    Sorted sorted{make_records<Placed>(pile.count), Array::empty({nodes}, kInt64)};
+    auto* ends = elements<int64_t>(sorted.ends);
+    std::fill_n(ends, nodes, 0);
+    pile.scan([=](std::span<const Edge> edges) {
       for (const Edge& edge : edges) ++ends[edge.destination - base];
     });
-    std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), int64_t{0});
-    std::vector<Placed> placed(pile.count);
-    pile.scan([&, base = first_node](std::span<const Edge> edges) {
+    std::exclusive_scan(ends, ends + nodes, ends, int64_t{0});
+    pile.scan([=, placed = elements<Placed>(sorted.edges)](std::span<const Edge> edges) {
       for (const Edge& edge : edges) placed[ends[edge.destination - base]++] = {edge.source, edge.number};
     });
-    const auto edges_of = [&](int64_t node) {
-      return std::span(placed.data() + (node > 0 ? ends[node - 1] : 0), placed.data() + ends[node]);
-    };
-    parallel_for(changed_ ? nodes : 0, 256, [&](int64_t begin, int64_t end) {
-      for (int64_t node = begin; node < end; ++node) std::ranges::sort(edges_of(node), {}, &Placed::source);
-    });
-    for (int64_t node = 0; node < nodes; ++node) {
+    for (int64_t node = 0; changed_ && node < nodes; ++node)
+      std::ranges::sort(sorted.edges_of(node), {}, &Placed::source);
+    return sorted;
+  }
+
+  void put_all(const Sorted& sorted, int64_t first_node) {
+    for (int64_t node = 0, nodes = sorted.ends.size(); node < nodes; ++node) {
       out_.move_to(first_node + node);
-      for (const Placed& edge : edges_of(node)) put(edge);
+      for (const Placed& edge : sorted.edges_of(node)) put(edge);
       end_run();
     }
   }
@@ -193,6 +231,7 @@ class EdgeSorter {
       for (const Edge& edge : edges) put({edge.source, edge.number});
     });
     end_run();
+    done_ += pile.count;
   }
 
   void put(const Placed& edge) {

@@ -27,7 +27,9 @@ void EdgeSpool::add(std::span<const int64_t> ends) {
   }
 }
 
-void EdgeSpool::for_each_block(const std::function<void(std::span<const int64_t>)>& visit) const {
+void EdgeSpool::for_each_block(const std::function<void(std::span<const int64_t>)>& visit, bool last_time) const {
+  constexpr int64_t kDiscardBytes = int64_t{64} << 20;
+  int64_t discarded = 0;
   std::vector<uint32_t> narrowed(kEndsPerBlock);
   std::vector<int64_t> ends(kEndsPerBlock);
   int64_t offset = 0;
@@ -36,6 +38,8 @@ void EdgeSpool::for_each_block(const std::function<void(std::span<const int64_t>
     file_.read(block.narrow ? static_cast<void*>(narrowed.data()) : ends.data(), bytes, offset);
     if (block.narrow) std::copy_n(narrowed.begin(), block.ends, ends.begin());
     offset += bytes;
+    if (last_time && offset - discarded >= kDiscardBytes)
+      file_.discard(std::exchange(discarded, discarded + kDiscardBytes), kDiscardBytes);
     visit(std::span(ends).first(block.ends));
   }
 }

@@ -14,7 +14,8 @@ class EdgeSpool {
   explicit EdgeSpool(File file) : file_(std::move(file)) {}
 
   void add(std::span<const int64_t> ends);
-  void for_each_block(const std::function<void(std::span<const int64_t>)>& visit) const;
+  /// The `last_time`, it frees what it has read.
+  void for_each_block(const std::function<void(std::span<const int64_t>)>& visit, bool last_time = false) const;
 
   [[nodiscard]] int64_t count() const { return count_; }
   [[nodiscard]] bool destinations_ascend() const { return destinations_ascend_; }

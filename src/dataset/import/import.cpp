@@ -8,6 +8,7 @@
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
 #include "dataset/import/splits.h"
+#include "io/text/cells.h"
 
 namespace featcache {
 namespace {
@@ -84,6 +85,12 @@ class Importer {
         rows != published_.num_edges.value_or(rows))
       fail<ValueError>("{} has {} edges, but its folder says {}", options_.edges.path.string(), rows,
                        *published_.num_edges);
+    if (!counted_unsurely_.empty() && largest.node + 2 == nodes_.count()) {
+      fail<ValueError>(
+          "{} has one row more than the edges have nodes; say whether its first is a header, with --header or "
+          "--no-header",
+          counted_unsurely_);
+    }
     if (!nodes_.is_fixed()) count_nodes_as_met(largest, spool->count());
     work_.writer.require_space(byte_size({nodes_.count()}, kInt64));
 
@@ -155,6 +162,10 @@ class Importer {
   void declare_names(const TextTable& table, size_t column) {
     table.for_each_row([&](const TextTable::Rows& row) { nodes_.declare(row, column); }, work_.step("reading names"));
     nodes_.fix_names(table.name());
+    if (nodes_.count() == 0) fail<ValueError>("{} has no rows", table.name());
+    if (const std::string last = nodes_.text_of(nodes_.count() - 1);
+        folded(last).ends_with("total") || folded(last) == "sum")
+      work_.note("{}: its last row, {}, was taken as a node; if it is a sum, delete it.", table.name(), last);
   }
 
   /// From all inputs that say how many nodes there are, so that they are compared before the long work.
@@ -185,11 +196,13 @@ class Importer {
           name);
     int64_t rows = 0;
     if (part.table) {
-      part.table->table.for_each_row([&](const TextTable::Rows&) { ++rows; }, work_.step("counting nodes"));
+      rows = part.table->count_rows(work_);
+      if (!nodes_.is_fixed() && part.table->table.layout().header_unsure) counted_unsurely_ = name;
       if (rows == 0) fail<ValueError>("{} has no rows", name);
     } else if (part.array()->shape().empty()) {
       fail<ValueError>("{} is a single value, but needs a row per node", name);
     }
+    if (part.array() != nullptr) counted_unsurely_.clear();
     nodes_.fix(part.table ? rows : part.array()->shape()[0], name);
   }
 
@@ -251,6 +264,8 @@ class Importer {
   NodeInput features_;
   NodeInput labels_;
   std::map<std::string, Input> splits_;
+  /// The table whose rows gave the number of nodes, if the first of them may be a header.
+  std::string counted_unsurely_;
 };
 
 }  // namespace

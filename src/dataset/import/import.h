@@ -26,6 +26,8 @@ struct Source {
   std::string key;
   /// Whether a table has a header. By default that is worked out.
   std::optional<bool> header;
+  /// Likewise; see records.h.
+  std::optional<char> separator;
   /// If set, `path` only names it in messages.
   std::optional<Array> elements;
 };

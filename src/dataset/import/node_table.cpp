@@ -6,10 +6,14 @@
 
 namespace featcache {
 
-bool has_index_column(const TextTable& table) {
+size_t index_columns(const TextTable& table) {
   const TableLayout& layout = table.layout();
-  return layout.width > 1 && !layout.headers.empty() &&
-         (layout.headers[0][0].empty() || folded(layout.headers[0][0]) == "unnamed0");
+  size_t count = 0;
+  for (; !layout.headers.empty() && count + 1 < layout.width; ++count) {
+    const std::string word = folded(layout.headers[0][count]);
+    if (!(word.empty() && count == 0) && !word.starts_with("unnamed") && word != "index" && word != "idx") break;
+  }
+  return count;
 }
 
 std::optional<size_t> find_id_column(Workspace& work, const TextTable& table, std::span<const size_t> values,
@@ -25,13 +29,22 @@ std::optional<size_t> find_id_column(Workspace& work, const TextTable& table, st
     return column;
   };
   if (const std::optional<size_t> named = table.find_column(kIdWords); named && is_free(*named)) return found(*named);
-  // Row numbers are the names only if no column of names follows them.
-  if (has_index_column(table) && layout.starts_with_ids && layout.width > 2 && is_free(1) &&
-      folded(layout.headers[0][1]).ends_with("id"))
-    return found(1);
+  const auto is_named_like_one = [&](size_t column) {
+    return !layout.headers.empty() && folded(layout.headers[0][column]).ends_with("id");
+  };
+  // Row numbers are the ids only if no column of ids follows them.
+  if (const size_t next = index_columns(table);
+      next > 0 && layout.starts_with_integers && next + 1 < layout.width && is_free(next)) {
+    if (is_named_like_one(next)) return found(next);
+    if (guess && !values.empty()) {
+      fail<ValueError>("{}: the nodes may be in column {} or in column {}; choose with --id-column", table.name(),
+                       table.column_text(0), table.column_text(next));
+    }
+  }
   if (!is_free(0)) return std::nullopt;
-  const bool named_like_one = !layout.headers.empty() && folded(layout.headers[0][0]).ends_with("id");
-  if (options.relabel || has_index_column(table) || (layout.starts_with_ids && (guess || named_like_one)))
+  const bool is_pair = layout.width == 2 && layout.starts_with_integers && !layout.has_only_flags;
+  if (options.relabel || index_columns(table) > 0 || (guess && is_pair) ||
+      (layout.starts_with_ids && (guess || is_named_like_one(0))))
     return found(0);
   if (layout.starts_with_ids && values.empty())
     work.note("{}: column {} was taken as values; if it has node ids, give --id-column 1.", table.name(),
@@ -43,10 +56,26 @@ std::vector<size_t> NodeTable::other_columns(std::span<const size_t> taken) cons
   std::vector<bool> is_taken(table.layout().width);
   for (const size_t column : taken) is_taken[column] = true;
   std::vector<size_t> others;
-  for (size_t column = has_index_column(table) ? 1 : 0; column < is_taken.size(); ++column) {
+  for (size_t column = index_columns(table); column < is_taken.size(); ++column) {
     if (column != id_column && !is_taken[column]) others.push_back(column);
   }
   return others;
+}
+
+int64_t NodeTable::count_rows(const Workspace& work) const {
+  int64_t rows = 0;
+  int64_t bare_line = 0;
+  const auto count = [&](TextTable::Rows& row, size_t) {
+    for (bool more = true; more; rows += more ? 1 : 0) {
+      more = row.next();
+      if (bare_line == 0) bare_line = row.first_bare_line();
+      if (more && bare_line > 0 && !id_column)
+        fail<ValueError>("{}, line {}: the row is empty, and may be a node's; fill it in, or delete it", table.name(),
+                         bare_line);
+    }
+  };
+  table.scan(count, [](size_t) {}, work.step("counting nodes"), false);
+  return rows;
 }
 
 int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,
@@ -78,7 +107,8 @@ int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& enco
     for (int64_t i = 0, first = 0; i < std::ssize(places); ++i) {
       const auto [node, line] = places[i];
       if (has_row[node])
-        fail<ValueError>("{}, line {}: node {} has an earlier row too", table.name(), line, nodes.text_of(node));
+        fail<ValueError>("{}, line {}: node {} has an earlier row too; if column {} has no ids, give --id-column",
+                         table.name(), line, nodes.text_of(node), table.column_text(*id_column));
       has_row[node] = true;
       if (i + 1 < std::ssize(places) && places[i + 1].node == node + 1) continue;
       out.write(places[first].node, rows.data() + first * row_bytes, i + 1 - first);

@@ -5,8 +5,8 @@
 
 namespace featcache {
 
-/// Whether the first column is the row numbers that pandas or R add.
-bool has_index_column(const TextTable& table);
+/// How many leading columns are the row numbers that pandas or R add.
+size_t index_columns(const TextTable& table);
 
 /// Works out which column has the rows' node ids, if any has. `values` are those that are known to hold something else.
 /// With `guess`, different whole numbers in the first column are enough.
@@ -19,6 +19,8 @@ struct NodeTable {
 
   /// Those that are neither ids, nor row numbers, nor `taken`.
   [[nodiscard]] std::vector<size_t> other_columns(std::span<const size_t> taken = {}) const;
+  /// Throws for an empty row among those that go by position, as leaving it out would shift the others.
+  [[nodiscard]] int64_t count_rows(const Workspace& work) const;
   /// Puts each row in its node's place. Nodes without one get the element `filler`, or without that are an error.
   /// Returns their number.
   int64_t write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,

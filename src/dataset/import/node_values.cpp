@@ -63,8 +63,9 @@ struct LabelSurvey {
 
 NameTable sorted_classes(const Workspace& work, const NodeTable& input) {
   if (input.columns.size() > 1)
-    fail<ValueError>("{} has text in its {} columns of labels; choose one as FILE:COLUMN", input.table.name(),
-                     input.columns.size());
+    fail<ValueError>(
+        "{} has text in its {} columns of labels; choose one as FILE:COLUMN, or give --separator labels=none",
+        input.table.name(), input.columns.size());
   constexpr int64_t kMaxClassBytes = int64_t{1} << 30;
   const int64_t room = std::min(work.spare_bytes() / 4, kMaxClassBytes);
   NameTable found(room);

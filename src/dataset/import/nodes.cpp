@@ -3,10 +3,21 @@
 #include "io/text/cells.h"
 
 namespace featcache {
+namespace {
+
+/// Semicolons are what spreadsheets write where the point separates thousands.
+void refuse_thousands_point(const TextTable::Rows& row, size_t column) {
+  const std::string_view cell = row[column];
+  if (row.separator() == ';' && cell.ends_with(".000") && cell.size() <= 7 && number_in(cell, '.'))
+    row.reject(column, "may have a thousands separator; save ids without one");
+}
+
+}  // namespace
 
 std::string name_in(const TextTable::Rows& row, size_t column) {
   const std::string_view cell = row[column];
   if (cell.empty()) row.reject(column, "names nothing");
+  refuse_thousands_point(row, column);
   if (cell.find_first_of("\r\n") != std::string_view::npos) row.reject(column, "is a name with a line end in it");
   if (has_lost_digits(cell, row.decimal_mark()))
     row.reject(column, "has lost digits, as in a spreadsheet; export that column as text");
@@ -42,6 +53,7 @@ int64_t Nodes::of_cell(const TextTable::Rows& row, size_t column) {
     if (node == NameTable::kAbsent) row.reject(column, fmt::format("is not one of the nodes in {}", origin_));
     return node;
   }
+  refuse_thousands_point(row, column);
   const std::optional<int64_t> id = whole_number_in(row[column], row.decimal_mark());
   if (!id) {
     row.reject(column, has_lost_digits(row[column], row.decimal_mark())

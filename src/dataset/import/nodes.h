@@ -18,8 +18,13 @@ class Nodes {
   [[nodiscard]] int64_t count() const { return count_; }
   /// `origin` is what says so. Throws if the count is fixed at another.
   void fix(int64_t count, const std::string& origin);
-  /// At the names that were met.
-  void fix_names(const std::string& origin) { fix(names_ ? names_->size() : 0, origin); }
+  /// At the names that were declared.
+  void fix_names(const std::string& origin) {
+    fix(names_ ? names_->size() : 0, origin);
+    declared_ = true;
+  }
+  /// Whether the user can know the nodes' order, and so give rows by position.
+  [[nodiscard]] bool have_known_order() const { return !names_ || declared_; }
   /// Makes the next node, for a row of a list of all. Throws if the name is not new.
   void declare(const TextTable::Rows& row, size_t column);
 
@@ -29,9 +34,10 @@ class Nodes {
   /// For nodes without names. `place` gives the text that says where the id stands.
   template <class Place>
   [[nodiscard]] int64_t of_id(int64_t id, const Place& place) const {
-    if (id < first_id_ || id - first_id_ >= count_) reject(id, place());
+    if (!has_id(id)) reject(id, place());
     return id - first_id_;
   }
+  [[nodiscard]] bool has_id(int64_t id) const { return id >= first_id_ && id - first_id_ < count_; }
   /// As the inputs call it, for messages.
   [[nodiscard]] std::string text_of(int64_t node) const;
 
@@ -45,6 +51,7 @@ class Nodes {
   int64_t count_ = INT64_MAX;
   std::string origin_;
   std::optional<NameTable> names_;
+  bool declared_ = false;
 };
 
 }  // namespace featcache

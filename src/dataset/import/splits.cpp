@@ -35,6 +35,10 @@ class SplitWriter {
   [[nodiscard]] bool could_be_mask(int64_t rows) const { return rows == nodes_.count() && rows > 2; }
 
   void require_mask_length(const std::string& name, int64_t rows) const {
+    if (!nodes_.have_known_order())
+      fail<ValueError>(
+          "the mask {} has no ids, so it cannot be matched to named nodes; list their names in order, in --nodes FILE",
+          name);
     if (rows != nodes_.count())
       fail<ValueError>("the mask {} has {} entries, but there are {} nodes", name, rows, nodes_.count());
   }
@@ -89,12 +93,13 @@ class SplitWriter {
     input.columns = chosen.empty() ? input.other_columns() : chosen;
     if (input.columns.empty() && input.id_column) input.columns = {*std::exchange(input.id_column, {})};
     if (input.columns.size() != 1)
-      fail<ValueError>("{} has {} columns, but a split is one; choose it as FILE:COLUMN", table.name(),
-                       input.columns.size());
+      fail<ValueError>("{} has {} columns, but a split is one; choose it as FILE:COLUMN, or give --separator",
+                       table.name(), input.columns.size());
     const size_t column = input.columns[0];
 
     int64_t rows = 0;
     int64_t flags = 0;
+    int64_t ones = 0;
     int64_t words = 0;
     int64_t blanks = 0;
     bool has_bools = false;
@@ -103,14 +108,17 @@ class SplitWriter {
           const double value = number_in(row[column], row.decimal_mark()).value_or(-1);
           ++rows;
           flags += value == 0 || value == 1 ? 1 : 0;
+          ones += value == 1 ? 1 : 0;
           has_bools |= (value == 0 || value == 1) && !whole_number_in(row[column], row.decimal_mark());
           words += split_named(row[column]).empty() ? 0 : 1;
           blanks += is_missing(row[column]) ? 1 : 0;
         },
         work_.step("reading " + role_));
-    const bool has_own_ids = input.id_column && !(input.id_column == 0 && has_index_column(table));
+    const bool has_own_ids = input.id_column && *input.id_column >= index_columns(table);
+    // Ids would not repeat.
+    const bool repeats = input.id_column && (ones > 1 || flags - ones > 1);
     const bool by_word = words > 0 && 2 * (words + blanks) > rows;
-    const bool by_flag = !by_word && (has_bools || (flags == rows && (has_own_ids || could_be_mask(rows))));
+    const bool by_flag = !by_word && (has_bools || (flags == rows && (has_own_ids || repeats || could_be_mask(rows))));
     if (!by_word && !by_flag && has_own_ids && chosen.empty())
       fail<ValueError>("{} has two columns that could be ids; choose one as FILE:COLUMN", table.name());
     if ((by_word || by_flag) && !input.id_column) require_mask_length(table.name(), rows);

@@ -55,14 +55,17 @@ Input Workspace::open(const Source& source, std::string_view role) {
     return {.contents = StoredArray::from_npy(std::move(file)), .is_npy_file = true};
   }
   TextTable table(std::move(file),
-                  {start.starts_with("%%M") ? false : source.header, options.relabel, options.decimal_comma});
+                  {source.header, options.relabel, options.decimal_comma, role == "edges", source.separator});
+  if (table.is_matrix_market() && role != "edges")
+    fail<ValueError>("{} is MatrixMarket, which can only give the edges; save it with numpy.save", name);
+  if (table.is_matrix_market()) return {std::move(table)};
   const TableLayout& layout = table.layout();
   if (const int64_t first = layout.first_skipped_line; first == layout.data_line) {
     note("{}: line {} was taken as a {}.", name, first, layout.headers.empty() ? "title" : "header");
   } else if (first > 0) {
     note("{}: lines {} to {} were taken as titles and headers.", name, first, layout.data_line);
   }
-  if (layout.header_unsure && role == "edges")
+  if (layout.header_unsure)
     note("{}: its first row was taken as data; if it is a header, give --header {}.", name, role);
   std::vector<size_t> chosen = source.key.empty() ? std::vector<size_t>() : table.columns_of(source.key);
   return {std::move(table), std::move(chosen)};
@@ -91,7 +94,7 @@ Input Workspace::as_table(const StoredArray& array, size_t axis) const {
     file.append(text.data(), std::ssize(text));
   };
   for_each_piece(array, "reading names", write_piece, axis);
-  return {TextTable(std::move(file), {.header = false})};
+  return {TextTable(std::move(file), {.header = false, .separator = '\t'})};
 }
 
 File Workspace::scratch_file() const {

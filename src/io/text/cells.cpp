@@ -83,6 +83,13 @@ std::string folded(std::string_view cell) {
   return result;
 }
 
+std::string column_word(std::string_view cell) {
+  for (const std::string_view role : {":START_ID", ":END_ID", ":ID", ":LABEL"}) {
+    if (cell.substr(0, cell.find('(')).ends_with(role)) return folded(role);
+  }
+  return folded(cell);
+}
+
 std::string excerpt(std::string_view cell) {
   size_t most = 60;
   while (most < cell.size() && most > 56 && (static_cast<uint8_t>(cell[most]) & 0xc0) == 0x80) --most;

@@ -19,6 +19,8 @@ bool is_missing(std::string_view cell);
 
 /// In lower case, and with only its letters and digits, so that "Node ID" is "nodeid".
 std::string folded(std::string_view cell);
+/// A column's name, `folded`. Of Neo4j's "name:START_ID(space)" it is the part in capitals.
+std::string column_word(std::string_view cell);
 /// Quoted, and cut short if it is long: for messages.
 std::string excerpt(std::string_view cell);
 

@@ -21,11 +21,15 @@ inline bool RecordReader::at_comment() const {
   // What spreadsheets write for a failed formula is a bad value, and no comment.
   constexpr std::string_view kErrors[] = {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"};
   if (at_ == end_ || (*at_ != '#' && *at_ != '%')) return false;
+  // A column of row numbers may be called "#".
+  if (end_ - at_ > 1 && at_[1] == separator_ && (separator_ == ',' || separator_ == ';')) return false;
   return std::ranges::none_of(kErrors, [&](auto error) { return std::string_view(at_, end_).starts_with(error); });
 }
 
 inline std::string_view RecordReader::plain_cell() {
   const char* begin = at_;
+  // networkx writes an edge's attributes as a dict, with spaces.
+  if (separator_ == kWhiteSpace && at_ != end_ && *at_ == '{') skip_line();
   const char* at = at_;
   const char other = separator_ == kWhiteSpace ? '\t' : separator_;
   while (at != end_ && *at != separator_ && *at != other && *at != '\n' && *at != '\r') ++at;
@@ -80,14 +84,23 @@ bool RecordReader::next(Record& record) {
     record.is_comment ? skip_line() : read_record(record);
     record.text = {begin, at_};
     if (at_ != end_) at_ += end_ - at_ > 1 && at_[0] == '\r' && at_[1] == '\n' ? 2 : 1;
+    // That is how pandas writes a missing value in a single column.
+    if (record.text == "\"\"") record.filled = 1;
     if (record.filled > 0 || record.is_comment || record.fault != Record::Fault::kNone) return true;
+    if (record.cells.size() > 1 && first_bare_line_ == 0) first_bare_line_ = record.line;
   }
   return false;
 }
 
 int64_t count_line_ends(std::string_view text) {
   int64_t count = 0;
-  for (const char letter : text) count += letter == '\n' ? 1 : 0;
+  // Counting in bytes lets the compiler use whole vectors.
+  constexpr size_t kRun = 240;
+  for (size_t at = 0; at < text.size(); at += kRun) {
+    uint8_t in_run = 0;
+    for (const char letter : text.substr(at, kRun)) in_run += letter == '\n' ? 1 : 0;
+    count += in_run;
+  }
   for (size_t at = text.find('\r'); at != std::string_view::npos; at = text.find('\r', at + 1))
     count += at + 1 < text.size() && text[at + 1] == '\n' ? 0 : 1;
   return count;

@@ -11,6 +11,9 @@ namespace {
 
 using Records = std::span<const Record>;
 
+/// Of titles and headers. More are data with a fault.
+constexpr size_t kMaxRowsAbove = 8;
+
 std::vector<Record> sample_of(std::string_view head, char separator) {
   constexpr size_t kMaxRows = 400;
   std::vector<Record> rows;
@@ -28,21 +31,43 @@ Records body_of(Records rows) { return rows.subspan(rows.size() / 2); }
 
 bool is_number(std::string_view cell) { return number_in(cell, '.') || number_in(cell, ','); }
 
-char find_separator(std::string_view head) {
+/// Whether the rows show that the character, though it is in most of them, is part of their cells.
+bool is_within_cells(char separator, Records rows, const TableHints& hints) {
+  const Records body = body_of(rows);
+  const auto is_whole_line = [](const Record& row) { return row.cells.size() == 1; };
+  if (separator == '\t') {
+    return std::ranges::any_of(rows, [&](const Record& row) {
+      const std::vector<Record> words = sample_of(row.text, kWhiteSpace);
+      return is_whole_line(row) && !words.empty() && words[0].cells.size() > 1 && is_number(words[0].cells[0]) &&
+             is_number(words[0].cells[1]);
+    });
+  }
+  if (separator == kWhiteSpace) {
+    return !is_number(body[0].cells[0]) &&
+           (std::ranges::any_of(body, is_whole_line) ||
+            (!hints.edges && !is_number(body[0].cells.back()) && std::ranges::any_of(rows, is_whole_line)));
+  }
+  // A header without it, and as many commas in every row as in that.
+  const auto commas = [](const Record& row) { return std::ranges::count(row.text, ','); };
+  if (separator == ';' && is_whole_line(rows[0]) && commas(rows[0]) > 0 &&
+      std::ranges::all_of(
+          body, [&](const Record& row) { return commas(row) == commas(rows[0]) && !is_number(row.cells[0]); }))
+    return true;
+  const bool decimal = separator == ',' && hints.decimal_comma && !hints.edges;
+  return std::ranges::all_of(body, [&](const Record& row) {
+    const bool quoted = row.text.starts_with('"');
+    return is_whole_line(row) || (decimal && is_number(row.text)) ||
+           (!quoted &&
+            (row.cells[0].find(" {") != std::string_view::npos || std::ranges::count(row.cells[0], ',') > 1));
+  });
+}
+
+char find_separator(std::string_view head, const TableHints& hints) {
   for (const char separator : {'\t', ';', ',', kWhiteSpace}) {
     const std::vector<Record> rows = sample_of(head, separator);
     const Records body = body_of(rows);
     const auto split = std::ranges::count_if(body, [](const Record& row) { return row.cells.size() > 1; });
-    if (split == 0 || 2 * split < std::ssize(body)) continue;
-    const auto starts_with_two_numbers = [](const Record& row) {
-      const std::vector<Record> words = sample_of(row.text, kWhiteSpace);
-      return row.cells.size() == 1 && !words.empty() && words[0].cells.size() > 1 && is_number(words[0].cells[0]) &&
-             is_number(words[0].cells[1]);
-    };
-    if (separator == '\t' && std::ranges::any_of(rows, starts_with_two_numbers)) continue;
-    // A single column of text may have spaces in some rows.
-    if (separator == kWhiteSpace && split < std::ssize(body) && !is_number(body[0].cells[0])) continue;
-    return separator;
+    if (split > 0 && 2 * split >= std::ssize(body) && !is_within_cells(separator, rows, hints)) return separator;
   }
   return kNoSeparator;
 }
@@ -67,26 +92,43 @@ std::vector<size_t> numeric_columns(Records body, size_t width, bool names) {
   return columns;
 }
 
-/// As pandas names columns that have no name: ",0,1,2" or "id,0,1,2".
-bool numbers_its_columns(const Record& row) {
-  if (row.filled < 2 || is_number(row.cells[0]) || (!row.cells[0].empty() && folded(row.cells[0]) != "id"))
-    return false;
-  for (size_t column = 1; column < row.filled; ++column) {
-    if (row.cells[column] != std::to_string(column - 1)) return false;
+/// Whether the cells from `first` on are 0, 1, 2, ..., as pandas names columns that have no name.
+bool counts_columns(const Record& row, size_t first) {
+  for (size_t column = first; column < row.filled; ++column) {
+    if (row.cells[column] != std::to_string(column - first)) return false;
   }
-  return true;
+  return row.filled > first;
 }
 
-bool has_usual_names(const Record& row) {
+bool is_pandas_header(Records rows, const TableHints& hints) {
+  if (counts_columns(rows[0], 1) && (rows[0].cells[0].empty() || folded(rows[0].cells[0]) == "id")) return true;
+  const auto has_point = [](std::string_view cell) { return cell.find('.') != std::string_view::npos; };
+  return !hints.edges && rows.size() > 1 && rows[0].filled > 2 && counts_columns(rows[0], 0) &&
+         std::ranges::all_of(rows[1].cells, has_point);
+}
+
+bool has_usual_names(const Record& row, const TableHints& hints) {
   const auto has = [&](std::span<const std::string_view> words) {
-    return std::ranges::any_of(row.cells, [&](auto cell) { return std::ranges::count(words, folded(cell)) > 0; });
+    return std::ranges::any_of(row.cells, [&](auto cell) { return std::ranges::count(words, column_word(cell)) > 0; });
   };
-  return (has(kSourceWords) && has(kDestinationWords)) || has(kIdWords) || has(kLabelWords);
+  return hints.edges ? has(kSourceWords) && has(kDestinationWords) : has(kIdWords) || has(kLabelWords);
+}
+
+/// Whether a word in the row's first two cells is in those of a later row too, as no column's name would be.
+bool comes_again(Records rows, size_t at) {
+  const auto start_of = [](const Record& row) {
+    return std::span(row.cells).first(std::min<size_t>(row.cells.size(), 2));
+  };
+  return std::ranges::any_of(start_of(rows[at]), [&](std::string_view cell) {
+    return !cell.empty() && !is_number(cell) && std::ranges::any_of(rows.subspan(at + 1), [&](const Record& row) {
+      return std::ranges::count(start_of(row), cell) > 0;
+    });
+  });
 }
 
 /// How many rows come before the first that has numbers where the body has them. A row that is half like that is data
 /// with a fault, which must not be dropped.
-size_t rows_above_numbers(Records rows, size_t width, std::span<const size_t> numeric) {
+size_t rows_above_numbers(Records rows, size_t width, std::span<const size_t> numeric, const TableHints& hints) {
   const auto count_in = [&](const Record& row, bool (*test)(std::string_view)) {
     return std::ranges::count_if(numeric, [&](size_t at) { return at < row.cells.size() && test(row.cells[at]); });
   };
@@ -98,7 +140,10 @@ size_t rows_above_numbers(Records rows, size_t width, std::span<const size_t> nu
     const bool has_number = count_in(row, is_number) > 0;
     const bool has_word = count_in(row, is_word) > 0;
     const bool is_title = !is_number(row.cells[0]) && (row.cells.size() != width || (row.filled == 1 && width > 2));
-    if ((i == 0 && numbers_its_columns(row)) || (!has_number && has_word) || (is_title && (has_word || !has_number))) {
+    if (hints.edges && hints.names && row.cells.size() > 1 && comes_again(rows, i)) return above;
+    if ((i == 0 && is_pandas_header(rows, hints)) || (!has_number && has_word) ||
+        (is_title && (has_word || !has_number))) {
+      if (i >= kMaxRowsAbove) return 0;
       above = i + 1;
     } else if (full && has_number && !has_word) {
       return above;
@@ -115,26 +160,22 @@ size_t rows_above_data(Records rows, size_t width, const TableHints& hints, bool
       std::ranges::find_if(
           rows, [&](const Record& row) { return row.cells.size() == width && (row.filled > 1 || !all_filled); }) -
       rows.begin();
-  if (titles == rows.size()) return 0;
+  if (titles == rows.size() || titles > kMaxRowsAbove) return 0;
   if (hints.header == true) return titles + 1;
-  if (const std::vector<size_t> numeric = numeric_columns(body, width, hints.names); !numeric.empty())
-    return rows_above_numbers(rows, width, numeric);
-  // Among words, a header shows only by its names, and by their not coming again.
-  const auto comes_again = [&](size_t at) {
-    return std::ranges::any_of(rows.subspan(at + 1), [&](const Record& row) {
-      return std::ranges::any_of(rows[at].cells,
-                                 [&](auto cell) { return !cell.empty() && std::ranges::count(row.cells, cell) > 0; });
-    });
-  };
-  constexpr size_t kMaxTitles = 8;
-  constexpr size_t kMaxCompared = 64;
-  if (std::ranges::any_of(rows, [](const Record& row) { return row.cells.size() > kMaxCompared; })) return titles;
-  for (size_t at = 0; at < std::min(rows.size(), titles + kMaxTitles); ++at) {
-    if (rows[at].cells.size() != width) continue;
-    if (comes_again(at)) break;
-    if (has_usual_names(rows[at])) return at + 1;
+  if (const std::vector<size_t> numeric = numeric_columns(body, width, hints.names); !numeric.empty()) {
+    const size_t above = rows_above_numbers(rows, width, numeric, hints);
+    unsure = above == 0 && counts_columns(rows[0], 0) && (width == 1 || rows[0].text.starts_with("0,"));
+    return above;
   }
-  unsure = !comes_again(titles);
+  // Among words, a header shows only by its names, and by their not coming again.
+  for (size_t at = 0; at < std::min(rows.size(), kMaxRowsAbove); ++at) {
+    if (rows[at].cells.size() == width && has_usual_names(rows[at], hints) && (hints.edges || !comes_again(rows, at)))
+      return at + 1;
+    if (!comes_again(rows, at)) continue;
+    if (at > titles) break;
+    return at;
+  }
+  unsure = true;
   return titles;
 }
 
@@ -163,11 +204,26 @@ std::vector<int64_t> leading_numbers(Records data) {
   return numbers;
 }
 
+void describe_rows(Records data, const std::vector<int64_t>& ids, TableLayout& layout) {
+  layout.starts_with_integers = !ids.empty();
+  layout.starts_with_ids = ids.size() > 2 && std::set(ids.begin(), ids.end()).size() == ids.size();
+  layout.starts_with_words =
+      2 * std::ranges::count_if(data, [](const Record& row) { return !is_number(row.cells[0]); }) > std::ssize(data);
+  layout.has_only_integers = layout.has_only_flags = true;
+  for (const Record& row : data) {
+    for (const std::string_view cell : std::span(row.cells).first(row.filled)) {
+      const std::optional<int64_t> number = whole_number_in(cell, '.');
+      layout.has_only_integers &= number.has_value();
+      layout.has_only_flags &= number == 0 || number == 1;
+    }
+  }
+}
+
 }  // namespace
 
 TableLayout find_layout(std::string_view head, const TableHints& hints) {
   TableLayout layout;
-  layout.separator = find_separator(head);
+  layout.separator = hints.separator ? *hints.separator : find_separator(head, hints);
   const std::vector<Record> rows = sample_of(head, layout.separator);
   if (rows.empty()) return layout;
   const size_t width = usual_width(body_of(rows));
@@ -180,11 +236,14 @@ TableLayout find_layout(std::string_view head, const TableHints& hints) {
     layout.data_line = last.line + count_line_ends(last.text);
   }
   const std::vector<int64_t> ids = leading_numbers(data);
-  layout.starts_with_ids = ids.size() > 2 && std::set(ids.begin(), ids.end()).size() == ids.size();
+  describe_rows(data, ids, layout);
+  const bool counts_rows =
+      layout.starts_with_ids && std::ranges::is_sorted(ids) && ids[0] == 1 && ids.back() == std::ssize(ids);
   for (size_t at = above; at-- > 0;) {
     std::vector<std::string> names(rows[at].cells.begin(), rows[at].cells.end());
     // R leaves out the cell above its row numbers.
-    if (at + 1 == above && names.size() + 1 == width && width > 2 && rows[at].text.starts_with('"') && !ids.empty())
+    if (at + 1 == above && names.size() + 1 == width && width > 2 &&
+        (counts_rows || (rows[at].text.starts_with('"') && !ids.empty())))
       names.insert(names.begin(), "");
     // Rows may end with a separator where the header does not.
     if (names.size() != width && (names.size() + 1 != width || data.empty() || data[0].filled == width)) break;

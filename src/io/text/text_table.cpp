@@ -38,10 +38,10 @@ bool TextTable::Rows::next() {
   return false;
 }
 
-/// Where nodes have names, such a line may be a row whose first name is a hashtag.
+/// Where rows start with words, such a line may be one that starts with a hashtag.
 void TextTable::Rows::check_comment() const {
   const std::string_view rest = row_.text.substr(row_.text.find_first_of("#%") + 1);
-  if (!table_.names_ || rest.empty() || folded(rest.substr(0, 1)).empty()) return;
+  if ((!table_.names_ && !table_.layout_.starts_with_words) || rest.find_first_not_of(" \t#%-=*") != 0) return;
   Record as_row;
   RecordReader(rest, table_.layout_.separator).next(as_row);
   if (as_row.filled != table_.layout_.width) return;
@@ -84,9 +84,15 @@ TextTable::TextTable(File file, const TableHints& hints) : file_(std::move(file)
   if (more && stream.append_to(head, 2)) head.resize(head.find_last_of("\r\n") + 1);
   require_text(head, 1);
   if (more && head.empty()) reject_long_line(1);
-  first_line_ = head.substr(0, std::min<size_t>(head.find_first_of("\r\n"), 1024));
+  const size_t start = std::min(head.find_first_not_of(" \t\r\n"), head.size());
+  first_line_ = head.substr(start, std::min<size_t>(head.find_first_of("\r\n", start) - start, 1024));
   layout_ = find_layout(head, hints);
   least_width_ = most_width_ = layout_.width;
+}
+
+bool TextTable::is_matrix_market() const {
+  return (first_line_.starts_with('%') && folded(first_line_).starts_with("matrixmarket")) ||
+         name().ends_with(".mtx") || name().ends_with(".mtx.gz");
 }
 
 void TextTable::require_text(std::string_view text, int64_t first_line) const {
@@ -103,10 +109,10 @@ void TextTable::reject_long_line(int64_t line) const {
 
 std::optional<size_t> TextTable::column_named(std::string_view name) const {
   for (const bool exact : {true, false}) {
-    const std::string wanted = exact ? std::string(name) : folded(name);
+    const std::string wanted = exact ? std::string(name) : column_word(name);
     for (const std::vector<std::string>& header : layout_.headers) {
       for (size_t column = 0; column < layout_.width && !wanted.empty(); ++column) {
-        if ((exact ? header[column] : folded(header[column])) == wanted) return column;
+        if ((exact ? header[column] : column_word(header[column])) == wanted) return column;
       }
     }
   }
@@ -155,6 +161,7 @@ void TextTable::allow_ragged_rows(size_t least_width) {
 }
 
 void TextTable::read_as_words() {
+  names_ = false;
   layout_ = {.separator = kWhiteSpace};
   allow_ragged_rows(1);
 }
@@ -188,13 +195,15 @@ void TextTable::scan(const std::function<void(Rows&, size_t)>& parse, const std:
     const std::exception_ptr read_error = error_of([&] {
       for (; parts < kParts && (more || parts == 0); ++parts) read_part(parts);
     });
-    parallel_for(static_cast<int64_t>(parts), in_parallel ? 1 : kParts, [&](int64_t begin, int64_t end) {
+    const auto parse_parts = [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) {
         Rows rows(*this, texts[part], first_lines[part]);
         parse(rows, part);
       }
+    };
+    parallel_for(static_cast<int64_t>(parts), in_parallel ? 1 : kParts, parse_parts, [&](int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) take(part);
     });
-    for (size_t part = 0; part < parts; ++part) take(part);
     if (read_error) std::rethrow_exception(read_error);
     if (progress) progress(stream.position(), file_.size());
   } while (more);

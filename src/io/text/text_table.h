@@ -25,8 +25,15 @@ class TextTable {
 
     /// Returns false at the end. Throws for a row that is malformed, or has another width.
     bool next();
+    /// As `RecordReader`'s, for a table of two columns. It leaves no current row.
+    template <class Visit>
+    void take_number_pairs(const Visit& visit) {
+      if (table_.layout_.width == 2) reader_.take_number_pairs(visit);
+    }
     [[nodiscard]] std::string_view operator[](size_t column) const { return row_.cells[column]; }
     [[nodiscard]] size_t width() const { return row_.cells.size(); }
+    [[nodiscard]] int64_t first_bare_line() const { return reader_.first_bare_line(); }
+    [[nodiscard]] char separator() const { return table_.layout_.separator; }
     [[nodiscard]] int64_t line() const { return row_.line; }
     [[nodiscard]] char decimal_mark() const { return table_.layout_.decimal_mark; }
 
@@ -52,7 +59,9 @@ class TextTable {
 
   [[nodiscard]] std::string name() const { return file_.path().string(); }
   [[nodiscard]] const TableLayout& layout() const { return layout_; }
+  /// That is not blank.
   [[nodiscard]] const std::string& first_line() const { return first_line_; }
+  [[nodiscard]] bool is_matrix_market() const;
 
   /// The first of these words that a header has, as `folded` gives them.
   [[nodiscard]] std::optional<size_t> find_column(std::span<const std::string_view> words) const;
@@ -65,7 +74,7 @@ class TextTable {
   /// From now on every line is a row of words, however many.
   void read_as_words();
 
-  /// Calls `parse` with up to kParts parts on several threads, then `take` for each in order, and so on to the end.
+  /// Calls `parse` with up to kParts parts on several threads, and `take` for each in order, one at a time; and so on.
   void scan(const std::function<void(Rows&, size_t part)>& parse, const std::function<void(size_t part)>& take,
             const ByteProgress& progress, bool in_parallel = true) const;
   /// On this thread.

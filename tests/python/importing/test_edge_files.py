@@ -35,6 +35,12 @@ SPELLINGS = {
     "pandas": ",0,1\n" + rows("{2},{0},{1}\n"),
     "edge ids": "id,u,v\n" + rows("{2},{0},{1}\n"),
     "R": '"u" "v"\n' + rows('"{2}" {0} {1}\n'),
+    "R without quotes": "from to\n" + "".join(f"{n + 1} {u} {v}\n" for n, (u, v) in enumerate(EDGES)),
+    "pandas twice": ",Unnamed: 0,a,b\n" + rows("{2},{2},{0},{1}\n"),
+    "row numbers": "#,a,b\n" + rows("{2},{0},{1}\n"),
+    "networkx": rows("{} {} {{'weight': 1, 'c': 'r'}}\n"),
+    "Neo4j": ":START_ID(P),role,:END_ID(M)\n" + rows("{},a;b,{}\n"),
+    "lists in a column": rows("{},{},a;b\n"),
     "trailing separators": "u,v\n" + rows("{},{},\n"),
     "points": rows("{}.0,+{}\n"),
     "savetxt": rows("{:.18e} {:.18e}\n"),
@@ -69,6 +75,12 @@ def test_edges_are_the_same_however_they_are_saved(imported, spelling):
         ("a,b\nb,c\n", ["line 1", "--relabel"]),
         ("0 1 2 3 4\n1 2 3 4 0\n", ["2 rows", "transpose"]),
         ("0|1\n1|2\n", ["one column"]),
+        ("0 1 2\n1 2 0\n", ["2 rows", "transpose"]),
+        ("0,1,0\n0,0,1\n1,0,0\n", ["matrix"]),
+        ("id,friend,weight\n0,1,1\n", ["FILE:FROM,TO"]),
+        ("1.000;2.000\n3;4\n", ["line 1", "thousands"]),
+        ("tag,src,dst\n#ml,0,1\nai,1,2\nx,3,0\n", ["line 2", "comment or a row"]),
+        ("a,b\n" * 20 + CLEAN * 20, ["line 1"]),
         ("source,target\n", ["no edges"]),
         ("", ["no edges"]),
         (gzip.compress(CLEAN.encode())[:-6], ["cut short"]),
@@ -85,8 +97,19 @@ def test_a_faulty_edge_list_is_refused_with_its_line_and_the_cause(imported, tex
     imported.refuses("e.csv", *parts, edges=("e.csv", text))
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_long_file_keeps_its_order_and_its_line_numbers(imported, line_end):
+    edges = np.random.default_rng(0).integers(1, 1001, size=(400_000, 2))
+    lines = [f"{source}\t{destination}" for source, destination in edges]
+    lines[300_000] += " "
+    assert imported.edges(edges=("e", line_end.join(lines)), one_based=True) == (edges - 1).tolist()
+    lines[333_332] = "5\t1001"
+    imported.refuses("line 333333, column 2", edges=("e", line_end.join(lines)), one_based=True, num_nodes=1000)
+
+
 def test_flags_settle_what_is_ambiguous(imported):
     assert imported.edges(edges=("e", "0,1\n" + CLEAN), header="edges") == EDGES
+    assert imported.edges(edges=("e", CLEAN.replace(",", "|")), separator="edges=bar") == EDGES
     imported.refuses("line 1", edges=("e", "u,v\n" + CLEAN), no_header="edges")
     assert imported.edges(edges=("e:3,2", rows("9 {1} {0}\n"))) == EDGES
     assert imported.edges(edges=("e:1,2", "0 1 {}\n1 2 {'weight': 3}\n")) == [[0, 1], [1, 2]]

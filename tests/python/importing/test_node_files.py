@@ -46,6 +46,9 @@ def test_features_are_the_same_however_they_are_saved(imported, text):
         ('0.5,2\n3,"1,234.5"\n5,6\n', ["line 2, column 2"]),
         ("0,5;2\n3;1.234,5\n5;6\n", ["line 2, column 2"]),
         ("0,5;2\n3;1.234\n5;6\n", ["line 1, column 1"]),
+        ("1,2\n,\n3,4\n5,6\n", ["line 2", "row is empty"]),
+        ("0,1\n1,2\n3,4\n5,6\n", ["one row more", "--header"]),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 1\n2 2 2\n", ["MatrixMarket"]),
         ("1,2\n3,1e39\n5,6\n", ["line 2", "too large for float32"]),
         ("1,2\n3,4\n", ["e, line 2", "2 nodes", "--one-based"]),
         ("id,a\n0,1\n1,1\n1,2\n", ["line 4", "node 1", "earlier row"]),
@@ -104,6 +107,9 @@ def test_half_types_round_once_to_nearest(imported):
         ("2,7\n0,5\n1,6\n", [5, 6, 7], None),
         ("id,note,label\n2,a,7\n0,b,\n", [-1, -1, 7], None),
         ("id,label\n2,-1\n0,1\n", [1, np.nan, -1], None),
+        ('label\n1\n""\n0\n', [1, -1, 0], None),
+        ("1,5\n0,7\n", [7, 5, -1], None),
+        ("label\nRule Learning\nCase Based\nCase Based\n", [1, 0, 0], ["Case Based", "Rule Learning"]),
         ("TRUE\nFALSE\nTRUE\n", [1, 0, 1], None),
         ('Label\n"b ""c"""\nNeural Networks\nNA\n', [1, 0, -1], ["Neural Networks", 'b "c"']),
         (np.array(["\xe9\u4e2d", "b", "\xe9\u4e2d"], ">U2"), [1, 0, 1], ["b", "\xe9\u4e2d"]),
@@ -115,6 +121,22 @@ def test_labels_are_numbers_or_classes(imported, contents, labels, classes):
     assert np.array_equal(data.labels, labels, equal_nan=True)
     assert data.labels.dtype == ("int64" if np.array(labels).dtype.kind == "i" else "float32")
     assert classes is None or lines_of("class_names.txt") == classes
+
+
+def test_labels_that_could_be_read_two_ways_are_refused(imported):
+    imported.refuses("one row more", edges=EDGES, labels=("l", '"x"\n"cat"\n"dog"\n"cat"\n'))
+    assert imported(edges=EDGES, labels="l", header="labels").labels.tolist() == [0, 1, 0]
+    imported.refuses("line 3", "earlier row", edges=EDGES, labels=("l", "0,1\n1,0\n1,0\n2,1\n"))
+    imported.refuses("--id-column", edges=EDGES, labels=("l", ",user,label\n0,2,1\n1,0,0\n2,1,5\n"))
+    assert imported(edges=EDGES, labels=("l", "0,5\n2\n1,5\n"), decimal_comma=True).labels.tolist() == [0.5, 2, 1.5]
+    data = imported(edges=EDGES, features=("f", "0,1,2\n" + "0.5,1.0,2.0\n" * 3))
+    assert features_of(data) == [[0.5, 1, 2]] * 3
+
+
+def test_no_edge_between_names_passes_for_a_header(imported):
+    for text in ("cat,dog\nclass,school\nx,y\n", "a b None\nb c 1\nc d 2\n", "a b {}\nb c {}\nc d {'weight': 2}\n"):
+        assert len(imported.edges(edges=("e", text), relabel=True)) == 3
+    imported.refuses("mask", "--nodes", edges=NAMED, relabel=True, train=("s.npy", [True, False, False]))
 
 
 def test_labels_that_are_half_text_need_a_flag(imported):
@@ -134,6 +156,7 @@ def test_labels_that_are_half_text_need_a_flag(imported):
         ("s", ",0\n0,0\n1,2\n"),
         ("s", "id,split\n0,train\n1,val\n2,Train\n"),
         ("s:b", "id,a,b\n1,1,0\n0,0,1\n2,0,1\n"),
+        ("s", ",train\n0,1\n2,1\n"),
         ("s.npy", np.array([0, 2], "u2")),
         ("s.npy", np.array([1, 0, 1], "u1")),
         ("s.npy", np.array([[True], [False], [True]])),
