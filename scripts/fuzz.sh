@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./dev fuzz [SECONDS [PARSERS]]: libFuzzer, with ASan and UBSan. What it finds, and its corpora, stay in build-fuzz/.
+# ./dev fuzz [SECONDS [PARSERS]]: libFuzzer on all at once, with ASan and UBSan. Its files stay in build-fuzz/.
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "$0")")")
 # shellcheck source=scripts/setup.sh
@@ -30,8 +30,15 @@ printf "\x93NUMPY\2\0\x40\0\0\0%-64s0123456789ab" "{'descr': '>i2', 'fortran_ord
 printf '0Title\r\n# note\nid;"a ""b""";c\n1;0,5;NA\n2.0;1E+12;"x\ny"\n3;4;5\n' >table/seed
 echo '{"format": "featcache-dataset", "version": 1, "num_nodes": 1, "num_edges": 0, "files": {"indptr": "a", "indices": "b"}}' >manifest/seed
 printf '\x80\2}q\0(X\1\0\0\0acm\nf\nK\1\x85Rq\1(K\1h\0tbu.' >pickle/seed
+runs=()
 for parser in "${parsers[@]}"; do
   FEATCACHE_FUZZ=$parser ./fuzzer "$parser" "-max_total_time=$seconds" -timeout=10 -malloc_limit_mb=256 \
-    "-artifact_prefix=$parser-" 2>"$parser.log" || die "$(tail -40 "$parser.log")"
-  say "$parser: $(tail -1 "$parser.log")"
+    "-artifact_prefix=$parser-" 2>"$parser.log" &
+  runs+=($!)
 done
+status=0
+for index in "${!runs[@]}"; do
+  wait "${runs[index]}" && lines=1 || lines=40 status=1
+  say "${parsers[index]}: $(tail -$lines "${parsers[index]}.log")"
+done
+exit $status

@@ -4,13 +4,14 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "core/fail.h"
 
 namespace featcache {
 
-TextStream::TextStream(const File& file) : file_(file), input_(nullptr, gzclose) {
+TextStream::TextStream(const File& file) : file_(file), most_at_once_(4 * file.size() + 64), input_(nullptr, gzclose) {
   const int descriptor = lseek(file.descriptor(), 0, SEEK_SET) == 0 ? fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0) : -1;
   input_.reset(gzdopen(descriptor, "rb"));
   if (!input_) {
@@ -18,7 +19,7 @@ TextStream::TextStream(const File& file) : file_(file), input_(nullptr, gzclose)
     if (descriptor >= 0) close(descriptor);
     fail<IoError>("cannot read {}: {}", file.path().string(), errno_text(code));
   }
-  gzbuffer(input_.get(), 128 << 10);
+  gzbuffer(input_.get(), std::min<size_t>(most_at_once_, 128 << 10));
   read_more(pending_, 4);
   if (pending_.starts_with("\xef\xbb\xbf")) pending_.erase(0, 3);
   if (!pending_.starts_with("\xff\xfe") && !pending_.starts_with("\xfe\xff")) return;
@@ -29,6 +30,7 @@ TextStream::TextStream(const File& file) : file_(file), input_(nullptr, gzclose)
 }
 
 bool TextStream::read_more(std::string& bytes, size_t count) {
+  count = std::min(count, most_at_once_);
   const size_t before = bytes.size();
   bytes.resize(before + count);
   const int received = gzread(input_.get(), bytes.data() + before, count);
