@@ -36,7 +36,7 @@ def hit_rates(work: Workload) -> list[str]:
     """Of the second whole epoch. Without sweeps the disk plays no part, so a table of zeros takes its place."""
     data = fc.Dataset.open(work.dataset)
     assert data.features is not None
-    zeros = np.zeros((data.features.num_rows, *data.features.row_shape), data.features.dtype)
+    zeros = np.zeros((data.graph.num_nodes, *data.features.row_shape), data.features.dtype)
     cache = fc.HostCache(fc.MemoryFeature(zeros), "10%", pinned=False, sweeps=False)
     loader = fc.Loader(data.graph, cache, data.train, [10, 10], work.batch_size)
     first = [batch.input_nodes.copy() for batch in loader]

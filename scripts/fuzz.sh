@@ -39,6 +39,6 @@ done
 status=0
 for index in "${!runs[@]}"; do
   wait "${runs[index]}" && lines=1 || lines=40 status=1
-  say "${parsers[index]}: $(tail -$lines "${parsers[index]}.log")"
+  say "${parsers[index]}: $(tail -n "$lines" "${parsers[index]}.log")"
 done
 exit $status

@@ -3,6 +3,7 @@ rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: '
 test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system'), rapidcheck]
 # Tests spend their time in the library, and compile much faster like this.
 quick = ['optimization=0']
+unchecked = get_option('b_sanitize').contains('undefined') ? ['-fno-sanitize=undefined'] : []
 test_settings = {'protocol': 'gtest', 'timeout': 900}
 
 test_support = static_library('test_support',
@@ -19,7 +20,7 @@ on_every_device = static_library('on_every_device',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
   'loader/refresh_test.cpp',
-  include_directories: test_headers, dependencies: test_deps, override_options: quick)
+  include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',
   'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp',
@@ -29,7 +30,7 @@ host_tests = executable('host_tests',
   'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'io/parsers_test.cpp', 'fuzz/parsers.cpp',
   'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
-  include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick)
+  include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick, cpp_args: unchecked)
 test('host', host_tests, kwargs: test_settings)
 test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)

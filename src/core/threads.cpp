@@ -62,7 +62,7 @@ class Loop {
         }
       }
     }
-    if ((finished_ += finished) < ranges_) return;
+    if (finished_.fetch_add(finished) + finished < ranges_) return;
     const std::lock_guard lock(mutex_);
     done_.notify_one();
   }

@@ -29,7 +29,7 @@ Array StoredArray::read(int64_t begin, int64_t end, size_t axis) const {
     return Array::copy_of(relaid(*elements_, begin * elements_->strides()[axis], dtype(), part, elements_->strides()));
 
   const bool fortran = header_.fortran_order;
-  const Array stored = Array::empty(fortran ? Shape(part.rbegin(), part.rend()) : part, dtype());
+  Array stored = Array::empty(fortran ? Shape(part.rbegin(), part.rend()) : part, dtype());
   const int64_t step = stored.strides()[fortran ? part.size() - 1 - axis : axis];
   const int64_t run = step * (end - begin);
   for (int64_t i = 0, runs = byte_size(part, dtype()) / run; i < runs; ++i)

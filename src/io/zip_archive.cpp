@@ -43,7 +43,8 @@ void ZipArchive::read_pieces(const std::string& member, const std::function<void
   // Only the read that finds the end checks the checksum.
   while (const int64_t bytes = zip_fread(input.get(), piece.data(), piece.size())) {
     if (bytes < 0) reject(member, zip_file_strerror(input.get()));
-    if ((left -= bytes) < 0) break;
+    left -= bytes;
+    if (left < 0) break;
     take({piece.data(), static_cast<size_t>(bytes)});
   }
   if (left != 0) reject(member, "it has another size than it claims");
@@ -57,7 +58,8 @@ File ZipArchive::unpack(const std::string& member, const std::filesystem::path& 
   int64_t done = 0;
   read_pieces(member, [&](std::string_view piece) {
     file.append(piece.data(), std::ssize(piece));
-    if (progress) progress(done += std::ssize(piece), total);
+    done += std::ssize(piece);
+    if (progress) progress(done, total);
   });
   return file;
 }

@@ -53,7 +53,7 @@ TEST_F(Parsers, ATableGivesItsCellsAndLinesHoweverItIsWritten) {
     const auto add_line = [&](const std::string& contents) { text += contents + line_end, ++line; };
     const auto add_row = [&](const std::vector<std::string>& row) {
       std::string contents;
-      for (const std::string& cell : row) contents += (quoted ? '"' + cell + '"' : cell) + separator;
+      for (const std::string& cell : row) contents += fmt::format("{0}{1}{0}{2}", quoted ? "\"" : "", cell, separator);
       add_line(contents.substr(0, contents.size() - (trailing ? 0 : separator.size())));
     };
     if (chance(3)) add_line("# a \"comment, with; all\tsorts");

@@ -28,11 +28,11 @@ def import_data(
     split: int | None = None,
     force: bool = False,
 ) -> Dataset:
-    """Writes a `Data`'s edge_index, x, y and masks as a dataset, and opens that. The options are `featcache import`'s."""
+    """Writes a `Data`'s edge_index, x, y and masks as a dataset, and opens it. Options are `featcache import`'s."""
     if isinstance(data, HeteroData):
         raise errors.ValueError(
-            f"the graph is heterogeneous ({data.node_types}, {data.edge_types}), but a dataset has one type of node and "
-            "of edge"
+            f"the graph is heterogeneous ({data.node_types}, {data.edge_types}), but a dataset has one type of node "
+            "and of edge"
         )
     if not isinstance(data, Data):
         raise TypeError(f"expected a torch_geometric.data.Data, not {type(data).__name__}")

@@ -131,8 +131,9 @@ class EdgeSorter {
     while (!piles.empty()) {
       int64_t count = 0;
       for (int64_t bytes = 0; count < std::ssize(piles) && bytes < kBytesPerThread * num_threads(); ++count) {
+        bytes += bytes_to_sort(piles[count]);
         // The pool rounds sizes up, and may hand out a block of twice the size.
-        if ((bytes += bytes_to_sort(piles[count])) > memory_bytes_ / 3) break;
+        if (bytes > memory_bytes_ / 3) break;
       }
       count > 0 ? sort_together(piles.first(count)) : place_large(std::move(piles[0]));
       piles = piles.subspan(std::max<int64_t>(count, 1));

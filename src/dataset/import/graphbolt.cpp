@@ -124,6 +124,7 @@ class Metadata {
     const std::vector<YAML::Node> tasks = list_at(root_, "tasks");
     if (tasks.empty()) return;
     std::vector<std::string> names;
+    names.reserve(tasks.size());
     for (const YAML::Node& task : tasks)
       names.push_back(text_at(task, "name").empty() ? std::to_string(names.size()) : text_at(task, "name"));
     const std::string& choice = options_.split_choice;

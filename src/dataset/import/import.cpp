@@ -84,7 +84,7 @@ class Importer {
     if (const int64_t rows = spool->count() / (published_.both_ways ? 2 : 1);
         rows != published_.num_edges.value_or(rows))
       fail<ValueError>("{} has {} edges, but its folder says {}", options_.edges.path.string(), rows,
-                       *published_.num_edges);
+                       published_.num_edges.value_or(0));
     if (!counted_unsurely_.empty() && largest.node + 2 == nodes_.count()) {
       fail<ValueError>(
           "{} has one row more than the edges have nodes; say whether its first is a header, with --header or "
@@ -270,9 +270,8 @@ class Importer {
 
 }  // namespace
 
-std::vector<std::string> import_dataset(const std::filesystem::path& folder, const ImportOptions& given) {
-  check_options(given);
-  ImportOptions options = given;
+std::vector<std::string> import_dataset(const std::filesystem::path& folder, ImportOptions options) {
+  check_options(options);
   DatasetWriter writer(folder, options.replace, files_of(options));
   Workspace work(options, writer);
   Importer(work, find_published(work, options)).run();

@@ -73,6 +73,6 @@ struct ImportOptions {
 };
 
 /// Returns what the user should know of how the inputs were taken.
-std::vector<std::string> import_dataset(const std::filesystem::path& folder, const ImportOptions& options);
+std::vector<std::string> import_dataset(const std::filesystem::path& folder, ImportOptions options);
 
 }  // namespace featcache

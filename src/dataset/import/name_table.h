@@ -20,13 +20,13 @@ class NameTable {
   [[nodiscard]] std::string_view name(int64_t number) const;
   [[nodiscard]] int64_t find(std::string_view name) const { return slots_[slot_of(name)]; }
   /// Its number, whether it is new or not. It has no line end.
-  int64_t add(std::string_view name);
+  int64_t add(std::string_view added);
 
   /// A new text file, in which line i + 1 is name i.
   void save(const std::filesystem::path& path) const;
 
  private:
-  [[nodiscard]] size_t slot_of(std::string_view name) const;
+  [[nodiscard]] size_t slot_of(std::string_view wanted) const;
   void require_room(size_t more_bytes) const;
 
   int64_t most_bytes_;

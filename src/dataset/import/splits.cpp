@@ -91,7 +91,10 @@ class SplitWriter {
     if (table.layout().width == 0) return;
     NodeTable input{table, find_id_column(work_, table, chosen, /*guess=*/true)};
     input.columns = chosen.empty() ? input.other_columns() : chosen;
-    if (input.columns.empty() && input.id_column) input.columns = {*std::exchange(input.id_column, {})};
+    if (input.columns.empty() && input.id_column) {
+      input.columns = {*input.id_column};
+      input.id_column.reset();
+    }
     if (input.columns.size() != 1)
       fail<ValueError>("{} has {} columns, but a split is one; choose it as FILE:COLUMN, or give --separator",
                        table.name(), input.columns.size());

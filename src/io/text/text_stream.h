@@ -1,13 +1,12 @@
 #pragma once
 
 #include <iconv.h>
+#include <zlib.h>
 
 #include <memory>
 #include <string>
 
 #include "io/file.h"
-
-struct gzFile_s;
 
 namespace featcache {
 
