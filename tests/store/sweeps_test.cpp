@@ -58,14 +58,14 @@ struct Workload {
   const char* cache;
 };
 constexpr int64_t kTableRows = 40'000;
-enum class Reads { kUnmerged, kMerged, kSwept };
+enum class Merging { kUnmerged, kMerged, kSwept };
 
 /// The disk's time for a loader with four batches in flight.
-double disk_seconds(const DiskSpeed& speed, const Workload& work, const std::vector<Ids>& trace, Reads reads) {
+double disk_seconds(const DiskSpeed& speed, const Workload& work, const std::vector<Ids>& trace, Merging reads) {
   const auto disk = make_tier<SimulatedDisk>(IfInherited::kDestroy,
                                              TableShape{kTableRows, {work.row_bytes}, kUInt8, "it is simulated"}, speed,
-                                             reads != Reads::kUnmerged);
-  const auto cache = HostCache::create(disk, work.cache, {.pinned = false, .sweeps = reads == Reads::kSwept});
+                                             reads != Merging::kUnmerged);
+  const auto cache = HostCache::create(disk, work.cache, {.pinned = false, .sweeps = reads == Merging::kSwept});
   const int64_t window = cache->stats().tiers[0].lookahead_ids / work.batch_size + 1;
   std::vector<Announcement> announced;
   std::deque<Future<RowLease>> in_flight;
@@ -98,9 +98,9 @@ TEST(Sweeps, NeverLoseFivePercentToUnmergedReadsOnAnyDisk) {
     for (const DiskSpeed& speed : {kIopsBound, kBandwidthBound, kFastNvme, kSata}) {
       SCOPED_TRACE(testing::Message() << speed.reads_per_second << " IOPS, " << work.batch_size << " rows of "
                                       << work.row_bytes << ", " << work.cache);
-      const double swept = disk_seconds(speed, work, trace, Reads::kSwept);
-      EXPECT_LE(swept, 1.05 * disk_seconds(speed, work, trace, Reads::kUnmerged));
-      EXPECT_LE(swept, 1.05 * disk_seconds(speed, work, trace, Reads::kMerged));
+      const double swept = disk_seconds(speed, work, trace, Merging::kSwept);
+      EXPECT_LE(swept, 1.05 * disk_seconds(speed, work, trace, Merging::kUnmerged));
+      EXPECT_LE(swept, 1.05 * disk_seconds(speed, work, trace, Merging::kMerged));
     }
   }
 }
@@ -108,8 +108,8 @@ TEST(Sweeps, NeverLoseFivePercentToUnmergedReadsOnAnyDisk) {
 TEST(Sweeps, PayWhereReadsAreDear) {
   const Workload work{512, 200, "10%"};
   const std::vector<Ids> trace = skewed_trace(kTableRows, 200, work.batch_size, 1);
-  EXPECT_LT(disk_seconds(kIopsBound, work, trace, Reads::kSwept),
-            0.6 * disk_seconds(kIopsBound, work, trace, Reads::kMerged));
+  EXPECT_LT(disk_seconds(kIopsBound, work, trace, Merging::kSwept),
+            0.6 * disk_seconds(kIopsBound, work, trace, Merging::kMerged));
 }
 
 /// A real disk, and a cache that has seen one announced batch and so knows that sweeps pay.
