@@ -30,7 +30,7 @@ struct LoaderOptions {
   /// Deliver a packed copy of the rows in place of a lease.
   bool gather = false;
   bool shuffle = true;
-  /// Leave out a last batch that is smaller than `batch_size`.
+  /// Leave out a last batch that is smaller than `batch_size`, on this rank or another.
   bool drop_last = false;
   /// End each epoch after this many batches.
   std::optional<int64_t> max_batches = std::nullopt;
@@ -44,6 +44,10 @@ struct LoaderOptions {
   /// At most this many batches are sampled further ahead, and announced to the caches. By default it is as many as
   /// those have room for.
   std::optional<int64_t> lookahead = std::nullopt;
+  /// For data-parallel training. Loaders that differ only in their rank share out each epoch's seeds, and have the same
+  /// number of batches. A seed is repeated only where a rank's batch would otherwise be empty.
+  int64_t rank = 0;
+  int64_t world_size = 1;
 };
 
 /// Since the loader was made. The first two times are spent in the background.
@@ -71,8 +75,11 @@ class Loader {
 
   /// Starts the next epoch, and abandons what is left of the current one.
   void start_epoch();
-  /// The epoch's next batch, ready in the order of `stream`, or nothing at its end. Starts the first epoch if none was
-  /// started. A batch that failed throws here, and the following call goes on with the batch after it.
+  /// Makes the next epoch that starts this one, from this batch on; both count from 0. Its batches, and those of the
+  /// epochs after it, are the ones that a loader which had come so far would give. Abandons the current epoch.
+  void resume(int64_t epoch, int64_t batch = 0);
+  /// The epoch's next batch, ready in the order of `stream`, or nothing at its end. Starts an epoch if there is
+  /// no current one. A batch that failed throws here, and the following call goes on with the batch after it.
   ///
   /// The batch shows every update issued before this call: those of its rows that were updated after it was prefetched
   /// are read again.

@@ -11,6 +11,8 @@ from featcache._features import Feature, RowLease, native_feature
 from featcache._graphs import Graph
 from featcache._loans import require_standing
 
+ABANDONED = "this iterator's epoch was abandoned, as the loader has gone on to another"
+
 
 @dataclass(frozen=True, eq=False)
 class Sampling:
@@ -130,7 +132,8 @@ class Loader:
     """Samples and reads batches in the background. Each iteration is an epoch, with new samples.
 
     Batches lie where `features` puts its results, and show every update issued before they are taken. `labels` has a
-    row per node or, if the seeds are edges, per seed.
+    row per node or, if the seeds are edges, per seed. Loaders that differ only in their `rank` share out each epoch's
+    seeds, and have the same number of batches.
     """
 
     def __init__(
@@ -150,6 +153,8 @@ class Loader:
         seed: int = 0,
         sampling: Sampling | None = None,
         lookahead: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
         stream: StreamLike = None,
     ) -> None:
         rows = native_feature(features)
@@ -169,6 +174,8 @@ class Loader:
             random_seed(seed),
             _native_sampling(call, sampling),
             lookahead,
+            rank,
+            world_size,
         )
         kept = call.loans  # The seeds are copied.
         self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
@@ -187,9 +194,14 @@ class Loader:
         # Unlike a generator, this keeps no batch alive, and goes on after one that failed.
         return iter(lambda: self._next(epoch), None)
 
+    def resume(self, epoch: int, batch: int = 0) -> None:
+        """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
+        self._native.resume(epoch, batch)
+        self._epoch += 1
+
     def _next(self, epoch: int) -> Batch | None:
         if epoch != self._epoch:
-            raise errors.ValueError("this iterator's epoch was abandoned, as the loader has started another")
+            raise errors.ValueError(ABANDONED)
         require_standing(self._loans)
         call = Call(self._stream, kind=self._kind, device=self._device)
         native = self._native.next(call.stream)

@@ -125,6 +125,8 @@ std::optional<DType> dtype_named(const std::optional<std::string>& name) {
 void bind_arrays(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def_static("borrow", from_foreign)
+      .def_static("empty",
+                  [](const Shape& shape, const std::string& dtype) { return Array::empty(shape, dtype_named(dtype)); })
       .def_prop_ro("shape", [](const Array& array) { return array.shape(); })
       .def_prop_ro("strides", [](const Array& array) { return array.strides(); })
       .def_prop_ro("dtype", [](const Array& array) { return array.dtype().name(); })

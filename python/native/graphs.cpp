@@ -122,7 +122,7 @@ void import_arrays(const std::filesystem::path& folder, const std::vector<std::t
 void bind_loader(nb::module_& module) {
   nb::class_<LoaderOptions>(module, "LoaderOptions")
       .def(nb::init<std::vector<int64_t>, int64_t, std::optional<Array>, bool, bool, bool, Count, int64_t, uint64_t,
-                    Sampling, Count>());
+                    Sampling, Count, int64_t, int64_t>());
   nb::class_<LoaderStats>(module, "LoaderStats")
       .def_ro("sample_seconds", &LoaderStats::sample_seconds)
       .def_ro("request_seconds", &LoaderStats::request_seconds)
@@ -135,6 +135,7 @@ void bind_loader(nb::module_& module) {
              Stream stream) { return Loader(graph, rows.feature, seeds, options, stream); },
           Working())
       .def("start_epoch", &Loader::start_epoch, Working())
+      .def("resume", &Loader::resume, Working())
       .def("next", &Loader::next, Waiting())
       .def_prop_ro("num_batches", &Loader::num_batches)
       .def("stats", &Loader::stats);

@@ -6,6 +6,7 @@
 #include "core/completion.h"
 #include "core/fail.h"
 #include "core/ids.h"
+#include "core/mapped_rows.h"
 #include "core/stopwatch.h"
 #include "core/trace.h"
 #include "featcache/tiers.h"
@@ -30,6 +31,11 @@ int64_t bytes_of(const Sample& sample) {
   return bytes;
 }
 
+/// Ranks draw the same neighbours for a node, as one larger batch would. Negatives go by position, and must differ.
+uint64_t sampling_seed(const LoaderOptions& options) {
+  return options.sampling.negatives > 0 && options.rank > 0 ? random_word(options.seed, options.rank) : options.seed;
+}
+
 /// Whether it is the library's, and not an interruption.
 bool is_own(const std::exception_ptr& error) {
   try {
@@ -47,7 +53,7 @@ BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const Arr
                        const LoaderOptions& options, Stream stream)
     : graph_(std::move(graph)),
       features_(std::move(features)),
-      sampling_{options.fanouts, options.seed, options.sampling},
+      sampling_{options.fanouts, sampling_seed(options), options.sampling},
       gather_(options.gather) {
   if (!features_) fail<ValueError>("the loader's features are null");
   destination_ = result_placement(features_->placement());
@@ -76,6 +82,15 @@ BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const Arr
     cuda::Event(stream).precede(stream_.emplace(device_));
   }
   take_seeds(seeds, stream);
+  if (options.labels && !has_seed_edges()) keep_only_seed_labels(*options.labels);
+}
+
+void BatchMaker::keep_only_seed_labels(const Array& labels) {
+  const int64_t row_bytes = byte_size(labels_->row_shape(), labels.dtype());
+  const int64_t kept_bytes = items_.size() * (row_bytes + int64_t{sizeof(int64_t)});
+  if (kept_bytes > labels.shape()[0] * row_bytes / 2 || !is_mapped_file(labels)) return;
+  labels_ = MemoryFeature::create(copy_mapped_rows(labels, items_));
+  seed_ends_ = {std::exchange(items_, all_ids(items_.size(), kInt64))};
 }
 
 void BatchMaker::take_seeds(const ArrayView& seeds, Stream stream) {
@@ -92,12 +107,12 @@ void BatchMaker::take_seeds(const ArrayView& seeds, Stream stream) {
 
 Array BatchMaker::seeds_of(const Array& items) const {
   if (seed_ends_.empty()) return items;
-  Array edges = Array::empty({2, items.size()}, kInt64);
-  auto* next = elements<int64_t>(edges);
+  Array seeds = Array::empty(has_seed_edges() ? Shape{2, items.size()} : items.shape(), kInt64);
+  auto* next = elements<int64_t>(seeds);
   for (const Array& ends : seed_ends_) {
     for (const int64_t item : items.values<int64_t>()) *next++ = elements<int64_t>(ends)[item];
   }
-  return edges;
+  return seeds;
 }
 
 int64_t BatchMaker::room_for_announcements(int64_t own) const noexcept {
@@ -154,7 +169,7 @@ void BatchMaker::fill(PendingBatch& pending, const Array& items, const Sample& d
   batch.input_nodes = drawn.input_nodes.to(destination_, stream);
   for (const Graph& block : drawn.blocks) batch.blocks.push_back(block.to(destination_, stream));
   for (const Array& ids : drawn.edge_ids) batch.edge_ids.push_back(ids.to(destination_, stream));
-  if (!seed_ends_.empty()) batch.pairs = drawn.pairs.to(destination_, stream);
+  if (has_seed_edges()) batch.pairs = drawn.pairs.to(destination_, stream);
   if (labels_) batch.labels = labels_->read(items, stream).to(destination_, stream);
   if (destination_.on_device()) pending.sampled = cuda::Event(stream);
   sample_seconds_ += clock.lap();

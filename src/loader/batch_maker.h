@@ -64,7 +64,7 @@ class BatchMaker {
   BatchMaker(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, const LoaderOptions& options,
              Stream stream);
 
-  /// What batches are made of, as int64 on the host: the seed nodes, or the numbers of the seed edges.
+  /// What batches are made of, as int64 on the host: the seed nodes, or the seeds' numbers. They index the labels.
   [[nodiscard]] const Array& items() const { return items_; }
 
   /// How many more ids the caches would have announced, by a loader that has `own` announced.
@@ -88,6 +88,9 @@ class BatchMaker {
 
  private:
   void take_seeds(const ArrayView& seeds, Stream stream);
+  /// A mapped file would become resident as a whole, even if few of its nodes are seeds.
+  void keep_only_seed_labels(const Array& labels);
+  [[nodiscard]] bool has_seed_edges() const { return seed_ends_.size() == 2; }
   [[nodiscard]] Array seeds_of(const Array& items) const;
   [[nodiscard]] Stream own_stream() const { return stream_ ? Stream(*stream_) : Stream(); }
   [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number);
@@ -99,7 +102,7 @@ class BatchMaker {
   std::shared_ptr<Feature> features_;
   std::shared_ptr<Feature> labels_;
   Array items_;
-  /// The sources and the destinations of seed edges. Empty for seed nodes.
+  /// If the items are numbers: the seed nodes, or the sources and the destinations of the seed edges.
   std::vector<Array> seed_ends_;
   SampleOptions sampling_;
   bool gather_;

@@ -13,8 +13,8 @@
 #include "core/process.h"
 #include "core/stopwatch.h"
 #include "core/trace.h"
-#include "graph/shuffle.h"
 #include "loader/batch_maker.h"
+#include "loader/schedule.h"
 #include "store/cache_layout.h"
 
 namespace featcache {
@@ -32,18 +32,10 @@ LoaderOptions checked(LoaderOptions options) {
     fail<ValueError>("max_batches is {}, but must not be negative", most);
   if (const int64_t ahead = options.lookahead.value_or(0); ahead < 0)
     fail<ValueError>("lookahead is {}, but must not be negative", ahead);
+  if (options.world_size < 1) fail<ValueError>("world_size is {}, but must be at least 1", options.world_size);
+  if (!in_range(options.rank, options.world_size))
+    fail<ValueError>("the rank is {}, but must be from 0 to {}", options.rank, options.world_size - 1);
   return options;
-}
-
-int64_t count_batches(int64_t seeds, const LoaderOptions& options) {
-  const int64_t all = options.drop_last ? seeds / options.batch_size : ceil_div(seeds, options.batch_size);
-  return std::min(all, options.max_batches.value_or(all));
-}
-
-Array shuffled(const Array& seeds, uint64_t key) {
-  Array order = Array::copy_of(seeds);
-  shuffle(std::span(elements<int64_t>(order), order.size()), key);
-  return order;
 }
 
 }  // namespace
@@ -55,7 +47,8 @@ class Loader::Pipeline {
   Pipeline(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options, Stream stream)
       : options_(checked(std::move(options))),
         maker_(std::move(graph), std::move(features), seeds, options_, stream),
-        num_batches_(count_batches(maker_.items().size(), options_)),
+        schedule_(maker_.items(), options_),
+        num_batches_(schedule_.num_batches()),
         producer_([this] { produce(); }) {}
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -75,13 +68,24 @@ class Loader::Pipeline {
     advance_epoch();
   }
 
+  void resume(int64_t epoch, int64_t batch) {
+    mark_.require_own("Loader");
+    if (epoch < 0) fail<ValueError>("the epoch is {}, but must not be negative", epoch);
+    if (batch < 0 || batch > num_batches_)
+      fail<ValueError>("cannot resume at batch {} of an epoch of {} batches", batch, num_batches_);
+    const std::lock_guard lock(mutex_);
+    abandon_epoch();
+    next_epoch_ = epoch;
+    next_first_batch_ = batch;
+  }
+
   std::optional<Batch> next(Stream stream) {
     mark_.require_own("Loader");
     const TraceSpan span("wait for a batch");
     const Stopwatch clock;
     std::unique_lock lock(mutex_);
-    if (epoch_ < 0) advance_epoch();
-    wait_interruptibly(changed_, lock, [this] { return !queue_.empty() || taken_ == num_batches_; });
+    if (!in_epoch_) advance_epoch();
+    wait_interruptibly(changed_, lock, [this] { return !queue_.empty() || taken_ == num_batches_ || !in_epoch_; });
     if (queue_.empty()) return std::nullopt;
     PendingBatch pending = std::move(queue_.front());
     queue_.pop_front();
@@ -106,11 +110,15 @@ class Loader::Pipeline {
 
  private:
   void advance_epoch() {
-    const uint64_t key = random_word(mix(options_.seed), epoch_ + 1);
-    order_ = options_.shuffle ? shuffled(maker_.items(), random_word(key, 0)) : maker_.items();
-    ++epoch_;
-    started_ = 0;
-    taken_ = 0;
+    abandon_epoch();
+    schedule_.start(epoch_ = next_epoch_++);
+    started_ = taken_ = std::exchange(next_first_batch_, 0);
+    in_epoch_ = true;
+  }
+
+  void abandon_epoch() {
+    in_epoch_ = false;
+    ++abandoned_epochs_;
     std::ranges::move(queue_, std::back_inserter(abandoned_));
     queue_.clear();
     foreseen_.clear();
@@ -123,7 +131,7 @@ class Loader::Pipeline {
     std::unique_lock lock(mutex_);
     while (!closing_) {
       in_flight_ -= std::erase_if(abandoned_, [](const PendingBatch& pending) { return pending.ready(); });
-      const bool may_start = epoch_ >= 0 && started_ < num_batches_ && in_flight_ < max_in_flight_;
+      const bool may_start = in_epoch_ && started_ < num_batches_ && in_flight_ < max_in_flight_;
       // A window fills over the first batches of an epoch, so that the first of them does not wait for it.
       if ((!may_start || foreseen_in_a_row_ < kMaxForeseenInARow) && may_foresee()) {
         foresee_batch(lock);
@@ -137,39 +145,37 @@ class Loader::Pipeline {
     }
   }
 
-  [[nodiscard]] Array items_of(int64_t batch) const {
-    const int64_t begin = batch * options_.batch_size;
-    return slice(order_, begin, begin + std::min(options_.batch_size, order_.size() - begin));
-  }
+  [[nodiscard]] uint64_t number_of(int64_t batch) const { return epoch_ * num_batches_ + batch; }
 
   [[nodiscard]] bool may_foresee() const {
     const int64_t ahead = std::ssize(foreseen_);
     // The first of them is the next to start, and so no lookahead.
     const int64_t most =
         options_.lookahead == 0 ? 0 : std::min<int64_t>(options_.lookahead.value_or(kMaxWindow), kMaxWindow - 1) + 1;
-    return epoch_ >= 0 && started_ + ahead < num_batches_ && ahead < most &&
+    return in_epoch_ && started_ + ahead < num_batches_ && ahead < most &&
            maker_.room_for_announcements(foreseen_ids_) > 0;
   }
 
   void foresee_batch(std::unique_lock<std::mutex>& lock) {
-    const int64_t epoch = epoch_;
+    const int64_t abandoned_before = abandoned_epochs_;
     const int64_t batch = started_ + std::ssize(foreseen_);
-    const Array items = items_of(batch);
+    const Array items = schedule_.items_of(batch);
+    const uint64_t batch_number = number_of(batch);
     const int64_t spare_bytes = kMaxKeptSampleBytes - kept_bytes_;
     ++foreseen_in_a_row_;
     lock.unlock();
-    ForeseenBatch foreseen = maker_.foresee(items, epoch * num_batches_ + batch, spare_bytes);
+    ForeseenBatch foreseen = maker_.foresee(items, batch_number, spare_bytes);
     lock.lock();
-    if (epoch != epoch_) return;
+    if (abandoned_before != abandoned_epochs_) return;
     foreseen_ids_ += foreseen.ids;
     kept_bytes_ += foreseen.sample_bytes;
     foreseen_.push_back(std::move(foreseen));
   }
 
   void start_batch(std::unique_lock<std::mutex>& lock) {
-    const int64_t epoch = epoch_;
-    const Array items = items_of(started_);
-    const uint64_t batch_number = epoch * num_batches_ + started_++;
+    const int64_t abandoned_before = abandoned_epochs_;
+    const Array items = schedule_.items_of(started_);
+    const uint64_t batch_number = number_of(started_++);
     ForeseenBatch foreseen;
     if (!foreseen_.empty()) {
       foreseen = std::move(foreseen_.front());
@@ -183,20 +189,24 @@ class Loader::Pipeline {
     PendingBatch pending = maker_.start(items, batch_number, std::move(foreseen));
     lock.lock();
     max_in_flight_ = std::min(max_in_flight_, maker_.affordable_in_flight(pending.batch, options_.batches_in_flight));
-    (epoch == epoch_ ? queue_ : abandoned_).push_back(std::move(pending));
+    (abandoned_before == abandoned_epochs_ ? queue_ : abandoned_).push_back(std::move(pending));
     changed_.notify_all();
   }
 
   ProcessMark mark_;
   LoaderOptions options_;
   BatchMaker maker_;
+  Schedule schedule_;
   int64_t num_batches_;
   std::atomic<double> wait_seconds_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  int64_t epoch_ = -1;
-  Array order_;
+  bool in_epoch_ = false;
+  uint64_t epoch_ = 0;
+  uint64_t next_epoch_ = 0;
+  int64_t next_first_batch_ = 0;
+  int64_t abandoned_epochs_ = 0;
   int64_t started_ = 0;
   int64_t taken_ = 0;
   int64_t in_flight_ = 0;
@@ -219,6 +229,8 @@ Loader::Loader(Graph graph, std::shared_ptr<Feature> features, const ArrayView& 
           make_process_bound<Pipeline>(std::move(graph), std::move(features), seeds, std::move(options), stream)) {}
 
 void Loader::start_epoch() { pipeline_->start_epoch(); }
+
+void Loader::resume(int64_t epoch, int64_t batch) { pipeline_->resume(epoch, batch); }
 
 std::optional<Batch> Loader::next(Stream stream) { return pipeline_->next(stream); }
 

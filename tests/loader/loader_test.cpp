@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cerrno>
+#include <fstream>
 #include <thread>
 
+#include "core/arrays.h"
+#include "io/npy.h"
 #include "support/graphs.h"
 #include "support/readers.h"
 #include "support/target.h"
@@ -17,6 +20,23 @@ class Loading : public testing::Test {
     std::vector<std::vector<Ids>> batches;
     for (const Batch& batch : loader) batches.push_back(flatten(batch));
     return batches;
+  }
+
+  static Ids distinct(Ids ids) {
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
+
+  /// Of the file's mapping.
+  static int64_t resident_kilobytes(const std::filesystem::path& file) {
+    std::ifstream maps("/proc/self/smaps");
+    std::string word;
+    while (maps >> word && !word.ends_with("/" + file.filename().string())) continue;
+    while (maps >> word && word != "Rss:") continue;
+    int64_t kilobytes = -1;
+    maps >> kilobytes;
+    return kilobytes;
   }
 
   [[nodiscard]] int64_t ids_requested() const {
@@ -77,6 +97,98 @@ TEST_F(Loading, CountsItsBatches) {
   EXPECT_EQ(count({.fanouts = {}, .batch_size = 50, .max_batches = 1}), 1);
   EXPECT_EQ(count({.fanouts = {}, .batch_size = INT64_MAX}), 1);
   EXPECT_FALSE(Loader(graph_, cache_, Ids{}, {.fanouts = {2}}).next());
+}
+
+TEST_F(Loading, RanksShareTheSeedsInEqualNumbersOfBatchesThatAreNeverEmpty) {
+  for (const int64_t count : {0, 2, 12, 13, 14, 19}) {
+    for (const int64_t batch_size : {1, 2, 5}) {
+      SCOPED_TRACE(testing::Message() << count << " seeds in batches of " << batch_size);
+      Ids seen;
+      for (int64_t rank = 0; rank < 3; ++rank) {
+        Loader loader(graph_, cache_, ids_from(0, count),
+                      {.fanouts = {}, .batch_size = batch_size, .rank = rank, .world_size = 3});
+        int64_t batches = 0;
+        for (const Batch& batch : loader) {
+          EXPECT_THAT(batch.seeds.size(), testing::AllOf(testing::Ge(1), testing::Le(batch_size)));
+          std::ranges::copy(ids_of(batch.seeds), std::back_inserter(seen));
+          ++batches;
+        }
+        EXPECT_EQ(batches, (count + 3 * batch_size - 1) / (3 * batch_size));
+        EXPECT_EQ(batches, loader.num_batches());
+      }
+      EXPECT_EQ(std::ssize(seen), batch_size == 1 || count < 3 ? (count + 2) / 3 * 3 : count);
+      EXPECT_EQ(distinct(seen), ids_from(0, count));
+    }
+  }
+}
+
+TEST_F(Loading, TheRanksBatchesTogetherAreTheBatchOfOneLoader) {
+  const auto ranked = [&](int64_t rank) {
+    return make({.fanouts = {3, 2}, .batch_size = 15, .drop_last = true, .seed = 4, .rank = rank, .world_size = 2});
+  };
+  std::array ranks{ranked(0), ranked(1)};
+  Loader whole = make({.fanouts = {3, 2}, .batch_size = 30, .drop_last = true, .seed = 4});
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    for (Loader& loader : ranks) loader.start_epoch();
+    for (const Batch& expected : whole) {
+      Ids seeds;
+      Ids nodes;
+      for (Loader& loader : ranks) {
+        const Batch batch = *loader.next();
+        std::ranges::copy(ids_of(batch.seeds), std::back_inserter(seeds));
+        std::ranges::copy(ids_of(batch.input_nodes), std::back_inserter(nodes));
+      }
+      EXPECT_THAT(seeds, testing::UnorderedElementsAreArray(ids_of(expected.seeds)));
+      EXPECT_EQ(distinct(nodes), distinct(ids_of(expected.input_nodes)));
+    }
+    for (Loader& loader : ranks) EXPECT_FALSE(loader.next());
+  }
+}
+
+TEST_F(Loading, RanksDrawNegativesOfTheirOwn) {
+  const Array same_edge = relaid(Ids(8, 1), 0, kInt64, {2, 4}, {});
+  const auto nodes = [&](int64_t rank) {
+    const LoaderOptions options{.fanouts = {}, .sampling = {.negatives = 5}, .rank = rank, .world_size = 2};
+    return ids_of(Loader(graph_, cache_, same_edge, options).next()->seeds);
+  };
+  EXPECT_NE(nodes(0), nodes(1));
+}
+
+TEST_F(Loading, ResumesWithTheBatchesThatItWouldHaveGiven) {
+  const LoaderOptions options{.fanouts = {2}, .batch_size = 10, .seed = 3, .rank = 1, .world_size = 2};
+  Loader loader = make(options);
+  const std::array epochs{epoch_of(loader), epoch_of(loader), epoch_of(loader)};
+  Loader fresh = make(options);
+  fresh.resume(1, 4);
+  EXPECT_EQ(epoch_of(fresh), std::vector(epochs[1].begin() + 4, epochs[1].end()));
+  EXPECT_EQ(epoch_of(fresh), epochs[2]);
+  for (const int64_t batch : {3, 1, 1}) {  // Within one epoch, while its later batches are in flight.
+    loader.resume(0, batch);
+    EXPECT_EQ(flatten(*loader.next()), epochs[0][batch]);
+  }
+  loader.resume(0, loader.num_batches());
+  EXPECT_TRUE(epoch_of(loader).empty());
+  EXPECT_RAISES(ValueError, loader.resume(-1), "epoch is -1");
+  EXPECT_RAISES(ValueError, loader.resume(0, 7), "batch 7", "6 batches");
+  EXPECT_EQ(epoch_of(loader), epochs[1]);
+}
+
+TEST_F(Loading, MappedLabelsDoNotStayResident) {
+  constexpr int64_t kWidth = 1024;
+  const Array labels = make_table({600, kWidth}, kInt64);
+  const std::filesystem::path file = folder_.save(labels);
+  const Array mapped = load_npy(file);
+  Ids seeds = seeds_;
+  seeds.insert(seeds.end(), {599, 0, 60});
+  Loader loader(graph_, cache_, seeds, {.fanouts = {2}, .batch_size = 20, .labels = mapped});
+  Loader in_memory(graph_, cache_, seeds, {.fanouts = {2}, .batch_size = 20, .labels = labels});
+  for (const Batch& batch : loader) {
+    EXPECT_EQ(flatten(batch), flatten(*in_memory.next()));
+    EXPECT_TRUE(are_rows(batch.labels, labels, ids_of(batch.seeds)));
+  }
+  EXPECT_EQ(resident_kilobytes(file), 0);
+  EXPECT_TRUE(bytes_of(mapped) == bytes_of(labels));
+  EXPECT_GT(resident_kilobytes(file), 0);
 }
 
 TEST_F(Loading, ReadsAheadOfTheConsumerButNoFurtherThanItsLimit) {
@@ -145,6 +257,8 @@ TEST_F(Loading, SeveralConsumersShareAnEpoch) {
 TEST_F(Loading, RejectsBadArgumentsAtOnce) {
   EXPECT_RAISES(ValueError, make({.fanouts = {2}, .batch_size = 0}), "batch size");
   EXPECT_RAISES(ValueError, make({.fanouts = {2}, .batches_in_flight = 0}), "batches_in_flight");
+  EXPECT_RAISES(ValueError, make({.fanouts = {2}, .world_size = 0}), "world_size is 0");
+  EXPECT_RAISES(ValueError, make({.fanouts = {2}, .rank = 2, .world_size = 2}), "rank is 2", "0 to 1");
   EXPECT_RAISES(ValueError, make({.fanouts = {-3}}), "-3");
   EXPECT_RAISES(ValueError, make({.fanouts = {2}, .labels = make_table({599})}), "600 nodes", "599 rows");
   EXPECT_RAISES(ValueError, Loader(graph_, MemoryFeature::create(make_table({10, 2})), seeds_, {}), "features",

@@ -18,16 +18,6 @@ std::optional<Placement> parse_device(const std::string& text) {
   return Placement(text);
 }
 
-std::vector<int64_t> parse_fanouts(std::string_view text) {
-  std::vector<int64_t> fanouts;
-  for (size_t begin = 0; begin <= text.size();) {
-    const size_t end = std::min(text.find(',', begin), text.size());
-    fanouts.push_back(Command::parse_number(text.substr(begin, end - begin), -1));
-    begin = end + 1;
-  }
-  return fanouts;
-}
-
 double parse_fraction(const std::string& text) {
   double fraction = -1;
   const char* end = text.data() + text.size();
@@ -73,7 +63,7 @@ void describe(Command& command, JobOptions& job, Output& output) {
   command.option("--device", "auto|cpu|cuda:N", "Default: auto, a GPU if one works and otherwise the CPU",
                  [&job](Text text) { job.device = parse_device(text); });
   command.option("--fanouts", "N,N,...", "Neighbours per hop, starting at the seeds; -1 takes all. Default: 10,10",
-                 [&job](Text text) { job.fanouts = parse_fanouts(text); });
+                 [&job](Text text) { job.fanouts = Command::parse_numbers(text, -1); });
   command.option(
       "--labor", "N", "Sample by LABOR, with this batch dependency; 1 for none. Default: no LABOR",
       [&job](Text text) { job.sampling = {.labor = true, .batch_dependency = Command::parse_number(text, 1)}; });

@@ -4,6 +4,7 @@
 #include "cli/doctor.h"
 #include "cli/import.h"
 #include "cli/info.h"
+#include "cli/shard.h"
 #include "common/command_line.h"
 #include "dataset/generate.h"
 
@@ -68,12 +69,13 @@ int main(int argc, char** argv) {
   using namespace featcache::tools;
   Arguments arguments;
   return Command::run(
-      "featcache", "Makes and inspects datasets, merges updates, and examines the machine.", argc, argv,
-      [&](Command& program) {
+      "featcache", "Makes and inspects datasets, merges updates, shards features, and examines the machine.", argc,
+      argv, [&](Command& program) {
         describe_import(program.subcommand("import", "Make a dataset from your files, or from a published one"));
         describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
         describe_info(program.subcommand("info", "Describe or check a dataset"), arguments);
         describe_compact(program.subcommand("compact", "Merge a .npy file and its updates into a new file"), arguments);
+        describe_shard(program.subcommand("shard", "Split a feature file among the ranks of a distributed job"));
         describe_doctor(program.subcommand("doctor", "Examine the GPUs, the memory and a disk"), arguments);
       });
 }

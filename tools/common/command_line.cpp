@@ -71,6 +71,16 @@ int64_t Command::parse_number(std::string_view text, int64_t least) {
   return value;
 }
 
+std::vector<int64_t> Command::parse_numbers(std::string_view text, int64_t least) {
+  std::vector<int64_t> numbers;
+  for (size_t begin = 0; begin <= text.size();) {
+    const size_t end = std::min(text.find(',', begin), text.size());
+    numbers.push_back(parse_number(text.substr(begin, end - begin), least));
+    begin = end + 1;
+  }
+  return numbers;
+}
+
 int Command::run(const char* name, const char* summary, int argc, char** argv,
                  const std::function<void(Command&)>& describe) noexcept {
   std::signal(SIGXFSZ, SIG_IGN);  // A file-size limit is then an error like any other.

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace CLI {
 class App;
@@ -40,6 +41,8 @@ class Command {
   [[noreturn]] static void reject_usage(const std::string& message);
   /// A decimal integer. Throws a ValueError for anything else, and for one below `least`.
   static int64_t parse_number(std::string_view text, int64_t least);
+  /// One or more of those, with commas between them.
+  static std::vector<int64_t> parse_numbers(std::string_view text, int64_t least);
 
   /// Lets `describe` set the program up, then runs it. Returns the exit status: 2 for bad usage and 1 for any other
   /// error, each after one message on standard error.

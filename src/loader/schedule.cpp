@@ -1,0 +1,50 @@
+#include "loader/schedule.h"
+
+#include <algorithm>
+
+#include "core/arrays.h"
+#include "graph/shuffle.h"
+
+namespace featcache {
+namespace {
+
+int64_t count_batches(int64_t items, const LoaderOptions& options) {
+  return options.drop_last ? items / options.world_size / options.batch_size
+                           : ceil_div(ceil_div(items, options.world_size), options.batch_size);
+}
+
+}  // namespace
+
+Schedule::Schedule(Array items, const LoaderOptions& options)
+    : items_(std::move(items)),
+      order_(options.shuffle ? Array::empty(items_.shape(), kInt64) : items_),
+      shuffle_(options.shuffle),
+      seed_(options.seed),
+      rank_(options.rank),
+      world_size_(options.world_size),
+      batch_size_(options.batch_size),
+      all_batches_(count_batches(items_.size(), options)),
+      num_batches_(std::min(all_batches_, options.max_batches.value_or(all_batches_))),
+      share_(std::max(items_.size() / world_size_ + (rank_ < items_.size() % world_size_ ? 1 : 0), all_batches_)) {}
+
+void Schedule::start(uint64_t epoch) {
+  if (!shuffle_) return;
+  const std::span order(elements<int64_t>(order_), items_.size());
+  std::ranges::copy(items_.values<int64_t>(), order.begin());
+  shuffle(order, random_word(random_word(mix(seed_), epoch), 0));
+}
+
+int64_t Schedule::begin_of(int64_t batch) const {
+  // A rank that is an item short leaves one for its last batch.
+  return std::min(batch * batch_size_, share_ - (all_batches_ - batch));
+}
+
+Array Schedule::items_of(int64_t batch) const {
+  const int64_t begin = begin_of(batch);
+  Array items = Array::empty({begin_of(batch + 1) - begin}, kInt64);
+  for (int64_t i = 0; i < items.size(); ++i)
+    elements<int64_t>(items)[i] = elements<int64_t>(order_)[((begin + i) * world_size_ + rank_) % order_.size()];
+  return items;
+}
+
+}  // namespace featcache

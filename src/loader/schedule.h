@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "featcache/loader.h"
+
+namespace featcache {
+
+/// Which of a loader's items make up each of its batches. The ranks take the items of an epoch's order in turn, so that
+/// their batches of one number together are the batch that a single loader of their total batch size would make.
+class Schedule {
+ public:
+  /// The items are packed int64 on the host.
+  Schedule(Array items, const LoaderOptions& options);
+
+  [[nodiscard]] int64_t num_batches() const { return num_batches_; }
+  void start(uint64_t epoch);
+  /// Of the epoch that was started last. Never empty.
+  [[nodiscard]] Array items_of(int64_t batch) const;
+
+ private:
+  /// Where the batch starts among the rank's items.
+  [[nodiscard]] int64_t begin_of(int64_t batch) const;
+
+  Array items_;
+  Array order_;
+  bool shuffle_;
+  uint64_t seed_;
+  int64_t rank_;
+  int64_t world_size_;
+  int64_t batch_size_;
+  /// Batches before `max_batches` applies.
+  int64_t all_batches_;
+  int64_t num_batches_;
+  /// The rank's items. Only where it would otherwise have an empty batch does that include one of another rank's.
+  int64_t share_;
+};
+
+}  // namespace featcache

@@ -1,0 +1,52 @@
+#include "cli/shard.h"
+
+#include <fmt/core.h>
+
+#include "common/progress.h"
+#include "common/text.h"
+#include "core/fail.h"
+#include "dataset/manifest.h"
+#include "dataset/shard.h"
+
+namespace featcache::tools {
+namespace {
+
+struct ShardArguments {
+  std::filesystem::path source;
+  std::filesystem::path folder;
+  ShardOptions options;
+};
+
+std::filesystem::path features_of(const std::filesystem::path& source) {
+  if (std::error_code ignored; !std::filesystem::is_directory(source, ignored)) return source;
+  const Manifest manifest = Manifest::read(source);
+  if (!manifest.files.contains("features")) fail<ValueError>("the dataset {} has no features", source.string());
+  return source / manifest.files.at("features");
+}
+
+std::vector<std::filesystem::path> write_with_progress(ShardArguments arguments) {
+  Progress progress;
+  arguments.options.progress = [&](int64_t done, int64_t rows) { progress.show("sharding", done, rows); };
+  return shard_file(features_of(arguments.source), arguments.folder, arguments.options);
+}
+
+}  // namespace
+
+void describe_shard(Command command) {
+  constexpr auto kNeeded = Command::Need::kRequired;
+  const auto arguments = std::make_shared<ShardArguments>();
+  ShardOptions& options = arguments->options;
+  command.path("FEATURES", arguments->source, "A .npy file, or a dataset's folder", kNeeded);
+  command.path("OUT", arguments->folder, "The folder for the files shard-R-of-N.npy", kNeeded);
+  command.option(
+      "--world-size", "N", "How many ranks there are. Row i goes to rank i % N",
+      [&options](const std::string& text) { options.world_size = Command::parse_number(text, 1); }, kNeeded);
+  command.option("--ranks", "R,R,...", "Write only the shards of these ranks. Default: all",
+                 [&options](const std::string& text) { options.ranks = Command::parse_numbers(text, 0); });
+  command.action([arguments] {
+    for (const std::filesystem::path& path : write_with_progress(*arguments))
+      fmt::print("Wrote {}\n", printable(path.string()));
+  });
+}
+
+}  // namespace featcache::tools

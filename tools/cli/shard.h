@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/command_line.h"
+
+namespace featcache::tools {
+
+/// `featcache shard`.
+void describe_shard(Command command);
+
+}  // namespace featcache::tools
