@@ -7,7 +7,7 @@ native_module = python.extension_module('_native',
 modules = [
   '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
   '_graphs.py', '_loans.py', '_native.pyi', '_operations.py', '_programs.py', '_runtime.py', '_sampling.py',
-  '_store.py', 'errors.py', 'graphbolt.py', 'py.typed',
+  '_store.py', 'distributed.py', 'errors.py', 'graphbolt.py', 'py.typed',
 ]
 python.install_sources(modules, subdir: 'featcache')
 # Beside the module, so that the build folder holds the whole package.

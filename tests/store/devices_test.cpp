@@ -1,6 +1,8 @@
 // Machines that the tests cannot count on having: several GPUs, old drivers, little memory. They are always simulated.
 #include <fmt/format.h>
 
+#include <thread>
+
 #include "core/arrays.h"
 #include "core/buffer.h"
 #include "support/gpu.h"
@@ -18,6 +20,9 @@ int current_device() {
   check_cuda(cudaGetDevice(&device));
   return device;
 }
+
+/// The second runs the build's PTX.
+std::string two_capabilities() { return fmt::format("PTXSIM_DEVICES={},{}", kBuiltArchs[0], kBuiltArchs.back() + 10); }
 
 class Devices : public testing::Test {
  protected:
@@ -182,7 +187,7 @@ TEST_F(Devices, RunningOutOfMemoryAtAnyStepLeavesEverythingUsable) {
 }
 
 TEST_F(Devices, CachesOnTwoOfThemStayCoherentAndTheCurrentOneStays) {
-  if (!enter_simulation({"PTXSIM_DEVICES=80,90"})) return;
+  if (!enter_simulation({two_capabilities()})) return;
   const Ids all = ids_from(0, 50);
   const auto table = MemoryFeature::create(make_table({50, 8}).to("pinned"));
   const std::array caches{GpuCache::create(table, "1MiB", {.device = 0}),
@@ -199,6 +204,41 @@ TEST_F(Devices, CachesOnTwoOfThemStayCoherentAndTheCurrentOneStays) {
   const Array elsewhere = make_table({50, 8}).to("cuda:1");
   EXPECT_RAISES(PlacementError, caches[0]->update(all, elsewhere), "the values are on cuda:1");
   EXPECT_RAISES(PlacementError, table->update(Array(all).to("cuda:0"), elsewhere), "cuda:0", "cuda:1");
+}
+
+TEST_F(Devices, TwoOfDifferentCapabilityShareAHostCacheWhileRowsAreUpdated) {
+  if (!enter_simulation({two_capabilities()})) return;
+  // Every element is the number of the update that wrote it.
+  const auto version = [](int64_t number) { return relaid(Ids(size_t{400} * 4, number), 0, kInt64, {400, 4}, {}); };
+  TempFolder folder;
+  const auto host = HostCache::create(DiskFeature::open(folder.save(version(0)), {.updates = folder / "new"}), "1MiB");
+  const std::array caches{GpuCache::create(host, "50%", {.device = 0}), GpuCache::create(host, "50%", {.device = 1})};
+  const Ids all = ids_from(0, 400);
+  static_cast<void>(caches[0]->read(all));
+  const int64_t disk_reads = host->stats().tiers[1].disk_reads;
+  EXPECT_TRUE(are_rows(caches[1]->read(all), version(0), all));
+  EXPECT_EQ(host->stats().tiers[1].disk_reads, disk_reads);
+
+  std::atomic<int64_t> written = 0;
+  const auto train = [&](int device) {
+    const UserStream stream(device);
+    Loader loader(graph_, caches[device], all, {.fanouts = {3}, .batch_size = 20, .rank = device, .world_size = 2},
+                  stream);
+    for (int64_t step = 0; step < loader.num_batches(); ++step) {
+      const int64_t seen = written;
+      const Array rows = loader.next(stream)->lease.gather(stream).to("cpu", stream);
+      const std::span values = rows.values<int64_t>();
+      for (size_t i = 0; i < values.size(); ++i) ASSERT_TRUE(values[i] >= seen && values[i] == values[i / 4 * 4]) << i;
+    }
+  };
+  std::atomic<int> running = 2;
+  std::vector<std::jthread> trainers;
+  for (const int device : {0, 1}) trainers.emplace_back([&, device] { train(device), --running; });
+  for (int64_t number = 1; running > 0; written = number++) {
+    const int device = static_cast<int>(number % 2);
+    caches[device]->update(all, version(number).to(Placement::cuda(device)));
+  }
+  for (const auto& cache : caches) EXPECT_TRUE(are_rows(cache->read(all), version(written), all));
 }
 
 TEST_F(Devices, ACacheThatHasNoMemoryToFollowAnUpdateForgetsItsRows) {

@@ -1,18 +1,43 @@
+import operator
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from featcache import _native, _sampling, errors
 from featcache._arguments import DeviceLike, choice, device_name
 from featcache._exchange import ArrayLike, Kind
-from featcache._features import Feature
+from featcache._features import Feature, MemoryFeature
 from featcache._graphs import Graph
 from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
+from featcache.torch._sharded_batches import ShardedBatches
+from featcache.torch._sharded_table import ShardedTable
 from featcache.torch._tensors import as_tensor, draw_seed, for_torch, mask_ids
+
+#: The ranks must agree on it, so it cannot follow from each one's cache.
+_SHARDED_LOOKAHEAD = 16
+_Sample = TypeVar("_Sample", bound=_sampling.Sample)
+
+
+def _moved(batch: _Sample, device: str, non_blocking: bool = False) -> _Sample:
+    def moved(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(device, non_blocking=non_blocking)
+        return [*map(moved, value)] if isinstance(value, list) else value and value.to(device)
+
+    return type(batch)(*(moved(getattr(batch, field.name)) for field in fields(batch)))
+
+
+def _without_columns(num_rows: int) -> Feature:
+    """With it, a loader only samples."""
+    table = np.empty((num_rows, 0), np.uint8)
+    table.flags.writeable = False
+    return MemoryFeature(table)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +56,7 @@ class Batch(_sampling.Sample):
         where = torch.device(device)
         if where.type == "cuda" and where.index is None:
             where = torch.device("cuda", torch.cuda.current_device())
-        name = device_name(where)
-
-        def moved(value: Any) -> Any:
-            if isinstance(value, Tensor):
-                return value.to(name, non_blocking=non_blocking)
-            return [*map(moved, value)] if isinstance(value, list) else value and value.to(name)
-
-        return Batch(*(moved(getattr(self, field.name)) for field in fields(self)))
+        return _moved(self, device_name(where), non_blocking)
 
 
 class Loader:
@@ -46,13 +64,15 @@ class Loader:
 
     With `aggregate` ("sum", "mean", "max" or "min") the first layer's reduction is made straight from the cache's
     slots, and the rows of its sources are never copied. Rows of an `Embedding` carry gradients. Without a `seed`, one
-    is drawn from torch's generator.
+    is drawn from torch's generator; among several ranks, which must agree on it, it is 0.
+
+    With a `ShardedTable`, `rank` and `world_size` are the table's by default, and taking a batch is collective.
     """
 
     def __init__(
         self,
         graph: Graph,
-        features: Feature | Embedding,
+        features: Feature | Embedding | ShardedTable,
         seeds: ArrayLike,
         fanouts: Sequence[int],
         batch_size: int = 1024,
@@ -72,7 +92,16 @@ class Loader:
             raise TypeError("this loader has no option gather: it gathers, unless it is to aggregate")
         self._aggregate = aggregate
         self._embedding = features if isinstance(features, Embedding) else None
-        self._leases = aggregate is not None and self._embedding is None
+        self._leases = aggregate is not None and isinstance(features, Feature)
+        self._table = features if isinstance(features, ShardedTable) else None
+        self._epochs: weakref.WeakSet[ShardedBatches] = weakref.WeakSet()
+        if isinstance(features, ShardedTable):
+            options = {"rank": features.rank, "world_size": features.world_size} | options
+            self._in_flight = options.get("batches_in_flight", 4)
+            self._lookahead = _SHARDED_LOOKAHEAD if options.get("lookahead") is None else options["lookahead"]
+            features = _without_columns(features.num_rows)
+        if seed is None:
+            seed = draw_seed() if operator.index(options.get("world_size", 1)) == 1 else 0
         self._loader = _sampling.Loader(
             graph,
             features.feature if isinstance(features, Embedding) else features,
@@ -81,7 +110,7 @@ class Loader:
             batch_size,
             labels=labels,
             gather=not self._leases,
-            seed=draw_seed() if seed is None else seed,
+            seed=seed,
             **options,
         )
         self._loader._kind = Kind.TORCH
@@ -92,11 +121,27 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Starts the next epoch, and abandons what is left of the current one."""
-        return map(self._finished, self._loader)
+        self._abandon()
+        if self._table is None:
+            return map(self._finished, self._loader)
+        epoch = ShardedBatches(iter(self._loader), self._table, self._in_flight, self._lookahead)
+        self._epochs.add(epoch)
+        return map(self._finished, epoch)
+
+    def resume(self, epoch: int, batch: int = 0) -> None:
+        """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
+        self._loader.resume(epoch, batch)
+        self._abandon()
+
+    def _abandon(self) -> None:
+        for epoch in self._epochs:
+            epoch.abandon()
 
     def _finished(self, batch: _sampling.Batch) -> Batch:
-        nodes = batch.input_nodes.long()
         rows: Any = batch.features
+        if self._table is not None and rows.is_cuda:
+            batch = _moved(batch, str(rows.device))
+        nodes = batch.input_nodes.long()
         if self._embedding is not None:
             rows = self._embedding._trainable(nodes, rows)
         aggregated = None

@@ -1,0 +1,74 @@
+"""Real ranks on loopback, started by torchrun."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rank_scenarios
+
+import featcache as fc
+from featcache.distributed import ShardedTable
+
+EXAMPLE = Path(__file__).parents[3] / "examples/python/ddp_graphsage.py"
+#: Far below the table's own timeout, so that a rank which waits for that fails the test.
+SECONDS = 150
+
+
+def torchrun(ranks, *arguments):
+    launch = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    command = [sys.executable, *launch, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *map(str, arguments)]
+    # On its timeout, torchrun is asked to end, and so ends its ranks.
+    return subprocess.run(
+        ["timeout", str(SECONDS), *command],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+
+def featcache(*arguments):
+    subprocess.run([os.environ["FEATCACHE_PROGRAM"], *map(str, arguments)], check=True, capture_output=True)
+
+
+# NCCL refuses two ranks on one GPU.
+@pytest.fixture(scope="module", params=[1] if os.environ.get("FEATCACHE_TEST_BACKEND") == "nccl" else [2, 3])
+def job(request, tmp_path_factory):
+    folder, ranks = tmp_path_factory.mktemp("job"), request.param
+    featcache("generate", folder / "dataset", "--nodes", 500, "--width", 12)
+    featcache("shard", folder / "dataset", folder / "shards", "--world-size", ranks)
+    log = torchrun(ranks, rank_scenarios.__file__, folder).stderr
+    files = [folder / f"rank{rank}.json" for rank in range(ranks)]
+    return [json.loads(file.read_text()) if file.exists() else {} for file in files], log
+
+
+@pytest.mark.parametrize("name", [scenario.__name__ for scenario in rank_scenarios.SCENARIOS])
+def test_on_every_rank(name, job):
+    outcomes, log = job
+    for rank, outcome in enumerate(outcomes):
+        assert outcome.get(name) == "passed", f"rank {rank}: {outcome.get(name, log)}"
+
+
+def test_a_table_needs_a_process_group(table):
+    with pytest.raises(ValueError, match="init_process_group"):
+        ShardedTable(fc.MemoryFeature(table), 500)
+
+
+def test_ddp_reaches_the_accuracy_of_one_process_on_cora(cora, tmp_path):
+    parts = ("edges", "features", "labels", "train", "test")
+    featcache("import", tmp_path / "cora", *(f"--{part}={cora / part}.npy" for part in parts))
+    featcache("shard", tmp_path / "cora", tmp_path, "--world-size", 2)
+
+    def accuracy(ranks, *options):
+        result = torchrun(ranks, EXAMPLE, tmp_path / "cora", "--runs", 3, "--epochs", 10, *options)
+        assert result.returncode == 0, result.stderr
+        return float(re.search(r"accuracy: ([\d.]+)%", result.stdout)[1])
+
+    alone = accuracy(1)
+    assert alone > 75
+    assert np.isclose(accuracy(2, "--shards", tmp_path), alone, rtol=0, atol=2)
