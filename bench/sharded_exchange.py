@@ -68,8 +68,8 @@ def run(data: fc.Dataset, shard: Path) -> None:
     def loader(rows: fc.Feature | ShardedTable, batch_size: int = 1024, **options: int) -> fct.Loader:
         return fct.Loader(data.graph, rows, data.train, [10, 10], batch_size, rank=rank, world_size=world, **options)
 
-    def epoch(rows: fc.Feature | ShardedTable, **options: int) -> Callable[[], int]:
-        batches = loader(rows, **options)
+    def epoch(rows: fc.Feature | ShardedTable, batch_size: int, **options: int) -> Callable[[], int]:
+        batches = loader(rows, batch_size, **options)
         return lambda: sum(len(batch.x) for batch in batches)
 
     local = fc.MemoryFeature(np.load(shard))
@@ -91,10 +91,12 @@ def run(data: fc.Dataset, shard: Path) -> None:
     measure_cost("Scattered rows from the disk, no cache", lambda: sum(len(disk.read(ids)) for ids in cold))
     # The same memory for each rank: a tenth of the whole table.
     budget = shard.stat().st_size * world // 10
-    measure_cost("Loader, every rank reading the one file", epoch(fc.HostCache(data.features, budget)))
-    sharded = ShardedTable(fc.HostCache(fc.DiskFeature(shard), budget), nodes)
-    measure_cost("Loader over shards", epoch(sharded))
-    measure_cost("The same with `lookahead=0`", epoch(sharded, lookahead=0))
+    for size in (1024, 128):
+        one_file = fc.HostCache(data.features, budget)
+        measure_cost(f"Loader, batches of {size:,}: every rank reads the one file", epoch(one_file, size))
+        sharded = ShardedTable(fc.HostCache(fc.DiskFeature(shard), budget), nodes)
+        measure_cost("The same over shards", epoch(sharded, size))
+        measure_cost("The same over shards, `lookahead=0`", epoch(sharded, size, lookahead=0))
 
 
 def main() -> None:
