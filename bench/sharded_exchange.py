@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def report(line: str) -> None:
 
 
 def measure_bytes(name: str, table: ShardedTable, batches: list[torch.Tensor]) -> None:
-    remote = summed(sum(int((ids.unique() % table.world_size != table.rank).sum()) for ids in batches))
+    remote = summed(sum(int(np.count_nonzero(np.unique(ids) % table.world_size != table.rank)) for ids in batches))
     needed = remote * (int(np.prod(table.row_shape)) * np.dtype(table.dtype).itemsize + ID_BYTES)
     before = loopback_bytes()
     for ids in batches:
@@ -65,7 +66,7 @@ def run(data: fc.Dataset, shard: Path) -> None:
     rank, world, nodes = dist.get_rank(), dist.get_world_size(), data.graph.num_nodes
     assert data.features is not None
 
-    def loader(rows: fc.Feature | ShardedTable, batch_size: int = 1024, **options: int) -> fct.Loader:
+    def loader(rows: fc.Feature | ShardedTable, batch_size: int = 1024, **options: Any) -> fct.Loader:
         return fct.Loader(data.graph, rows, data.train, [10, 10], batch_size, rank=rank, world_size=world, **options)
 
     def epoch(rows: fc.Feature | ShardedTable, batch_size: int, **options: int) -> Callable[[], int]:

@@ -1,3 +1,4 @@
+import pathlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ class Dataset:
 
     graph: Graph
     features: DiskFeature | None
+    features_path: pathlib.Path | None
     labels: NDArray[Any] | None
     #: Node ids. A missing training split holds every node; a missing other one is empty.
     train: NDArray[Any]
@@ -49,5 +51,13 @@ class Dataset:
         )
         train, valid, test = (Array(ids, ready).numpy() for ids in (native.train, native.valid, native.test))
         return Dataset(
-            Graph(native.graph, Kind.NUMPY, ready), features, labels, train, valid, test, graph_ids, graph_labels
+            Graph(native.graph, Kind.NUMPY, ready),
+            features,
+            None if features is None else native.features_path,
+            labels,
+            train,
+            valid,
+            test,
+            graph_ids,
+            graph_labels,
         )

@@ -33,8 +33,16 @@ class RowLease(Held[_native.RowLease]):
     """The addresses of rows, which stay unchanged until the lease is dropped. Kernels take it in place of an array."""
 
     @property
+    def num_rows(self) -> int:
+        return self._native.num_rows
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(self._native.row_shape)
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return (self._native.num_rows, *self._native.row_shape)
+        return (self.num_rows, *self.row_shape)
 
     @property
     def dtype(self) -> str:
@@ -128,7 +136,8 @@ class Announcement:
 class Table:
     """What all tiers of a table share."""
 
-    def __init__(self, folder: Path | None = None, loans: Loans = ()) -> None:
+    def __init__(self, folder: Path | None = None, loans: Loans = (), file: Path | None = None) -> None:
+        self.file = os.path.abspath(file) if file else None
         #: Where its updates are stored, if they are.
         self.folder = os.path.abspath(folder) if folder else None
         self.loans = loans
@@ -328,9 +337,9 @@ class DiskFeature(Feature):
         self._adopt(_native.disk_feature(file, settings.native()), file, settings)
 
     def _adopt(self, native: _native.Feature, file: Path, settings: DiskSettings) -> None:
-        Feature.__init__(self, native, Table(settings.updates))
+        Feature.__init__(self, native, Table(settings.updates, file=file))
         self._arguments = vars(settings) | {
-            "file": os.path.abspath(file),
+            "file": self._table.file,
             "updates": self._table.folder,
         }
 

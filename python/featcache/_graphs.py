@@ -121,6 +121,10 @@ class Segments(Held[_native.Segments]):
         return self._native.count
 
     @property
+    def num_rows(self) -> int:
+        return self._native.ids.shape[0]
+
+    @property
     def offsets(self) -> ArrayLike:
         """Group g has the rows offsets[g]:offsets[g + 1]."""
         return self._part(self._native.offsets)

@@ -1,61 +1,83 @@
 """Collectives in which every rank learns of another's failure, in place of waiting for it."""
 
 import contextlib
-import math
-from collections import Counter
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.distributed_c10d import _get_default_store
 
 from featcache import errors
+from featcache.torch._connections import Connections
 
 #: A torch.distributed process group, or None for the whole job.
 Group: TypeAlias = Any
-#: By their members, who all count alike.
-_groups_made: Counter[str] = Counter()
+#: gloo's clock overflows not far beyond it.
+_LONGEST_TIMEOUT = 1e6
 
 
 class RankError(errors.Error, ConnectionError):
-    """Another rank has ended, has not come in time, or is making a different call. The table is then unusable."""
+    """A rank has ended, has not come in time, was interrupted or is making a different call.
+
+    The table is then unusable.
+    """
 
 
 class Ranks:
-    """The members of a group, with a gloo group of their own: that has a timeout, and never waits for a device."""
+    """The members of a group. Their own connections have a timeout, and never wait for a device."""
 
     def __init__(self, group: Group, timeout: float) -> None:
         if not dist.is_available() or not dist.is_initialized():
             raise errors.ValueError("a ShardedTable needs torch.distributed; call init_process_group first")
-        if not (math.isfinite(timeout) and timeout >= 1e-3):
+        if not timeout >= 1e-3:
             raise errors.ValueError(f"the timeout is {timeout}, but must be a positive number of seconds")
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise errors.ValueError("this process is not a member of the group")
         self._given = dist.group.WORLD if group is None else group
-        self._timeout = timeout
+        self._timeout = min(timeout, _LONGEST_TIMEOUT)
         self._lost: str | None = None
-        self.has_nccl = "nccl" in dist.get_backend(self._given)
-        # `new_group` would need the processes outside the group too, and its groups last as long as the job.
-        members = ",".join(map(str, dist.get_process_group_ranks(self._given)))
-        _groups_made[members] += 1
-        store = dist.PrefixStore(f"featcache/{members}/{_groups_made[members]}", _get_default_store())
+        self._shared_failure: Exception | None = None
+        self._close: Callable[[], object] = lambda: None
+        self.has_nccl = "nccl" in dist.get_backend_config(self._given)
         with self._watched():
-            self._own: Any = dist.ProcessGroupGloo(store, self.rank, self.size, timedelta(seconds=timeout))
+            self._own = Connections(dist.get_process_group_ranks(self._given), self.rank, self._timeout)
+        self._close = weakref.finalize(self, self._own.close)
+
+    def _give_up(self, reason: str) -> None:
+        """Closing tells the other ranks."""
+        self._lost = self._lost or reason
+        self._close()
+
+    def _raise_lost(self, reason: str) -> NoReturn:
+        self._give_up(reason)
+        raise RankError(reason)
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
-        if self._lost is None:
-            try:
-                yield
-            except RuntimeError as error:
-                self._lost = f"a rank has ended, or has not come within {self._timeout:g} s: {error}"
-                raise RankError(self._lost) from error
-        else:
+        if self._lost is not None:
             raise RankError(self._lost)
+        try:
+            yield
+        except RuntimeError as error:
+            late = "timed out" in str(error).lower() or "timeout" in str(error).lower()
+            why = f"has not come within {self._timeout:g} s, or waits elsewhere" if late else "has ended, or given up"
+            self._raise_lost(f"a rank {why}: {error}")
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Around an agreement and the exchanges that it announces. A rank that left halfway, as on Ctrl-C, would have
+        its next message taken for their data."""
+        try:
+            yield
+        except BaseException as error:
+            if error is not self._shared_failure:
+                self._give_up(f"a call of this rank was cut short by {type(error).__name__}")
+            raise
+        finally:
+            self._shared_failure = None
 
     def _swap(self, entries: Sequence[tuple[int, int, int]]) -> list[list[int]]:
         """Hands each rank its entry, and returns the columns of those for this one. Every such message has one size,
@@ -72,7 +94,7 @@ class Ranks:
         lengths, _, _ = self._swap([(len(text), 0, 0)] * self.size)
         received = text.new_empty(sum(lengths))
         self.exchange(text.repeat(self.size), [len(text)] * self.size, received, lengths)()
-        return [bytes(part.tolist()).decode() for part in received.split(lengths)]
+        return [bytes(part.tolist()).decode() for part in torch.split(received, lengths)]
 
     def agree(self, step: int, failure: Exception | None, numbers: Sequence[int] = ()) -> list[int]:
         """Checks that all ranks are at this step, and hands each its entry of `numbers`. Returns those for this rank.
@@ -82,12 +104,13 @@ class Ranks:
         steps, failed, theirs = self._swap([(step, int(failure is not None), n) for n in numbers or [0] * self.size])
         if len(set(steps)) > 1:
             other = next(rank for rank, their_step in enumerate(steps) if their_step != step)
-            self._lost = f"ranks {self.rank} and {other} are out of step: all must read, and take batches, in one order"
-            raise RankError(self._lost)
+            self._raise_lost(f"ranks {self.rank} and {other} are out of step: all must make their calls in one order")
         if any(failed):
             reports = self.gather(f"{type(failure).__name__} {failure}")
             name, message = reports[failed.index(1)].split(" ", 1)
-            raise failure or getattr(errors, name, errors.Error)(f"on rank {failed.index(1)}: {message}")
+            shared: Exception = failure or getattr(errors, name, errors.Error)(f"on rank {failed.index(1)}: {message}")
+            self._shared_failure = shared
+            raise shared
         return theirs
 
     def exchange(self, sent: Tensor, sent_counts: list[int], received: Tensor, counts: list[int]) -> Callable[[], None]:
@@ -98,10 +121,10 @@ class Ranks:
                 dist.all_to_all_single(received, sent, counts, sent_counts, self._given)
             return lambda: None
         with self._watched():
-            work = self._own.alltoall_base(received, sent, counts, sent_counts)
+            number = self._own.start(sent, sent_counts, received, counts)
 
         def wait() -> None:
             with self._watched():
-                work.wait()
+                self._own.wait(number)
 
         return wait

@@ -49,10 +49,20 @@ class ShardedBatches(Iterator[_sampling.Batch]):
     def __next__(self) -> _sampling.Batch:
         if self._abandoned:
             raise errors.ValueError(_sampling.ABANDONED)
+        with self._table._ranks.together():
+            batch = self._advance()
+        if batch is None:
+            raise StopIteration
+        if batch.failure is not None:
+            raise batch.failure
+        assert batch.sample is not None and batch.request is not None
+        return replace(batch.sample, features=batch.request.receive())
+
+    def _advance(self) -> _Upcoming | None:
         while self._samples is not None and len(self._upcoming) < self._in_flight + self._lookahead:
             self._ask(self._samples)
         if not self._upcoming:
-            raise StopIteration
+            return None
         for batch in itertools.islice(self._upcoming, self._in_flight):
             if batch.request is not None and not batch.sent:
                 with contextlib.suppress(errors.Error):  # Sending meets it again, and tells the other ranks.
@@ -61,11 +71,7 @@ class ShardedBatches(Iterator[_sampling.Batch]):
             if batch.request is not None and not batch.sent:
                 batch.sent = True
                 batch.attempt(batch.request.send)
-        batch = self._upcoming.popleft()
-        if batch.failure is not None:
-            raise batch.failure
-        assert batch.sample is not None and batch.request is not None
-        return replace(batch.sample, features=batch.request.receive())
+        return self._upcoming.popleft()
 
     def _ask(self, samples: Iterator[_sampling.Batch]) -> None:
         batch = _Upcoming()

@@ -1,5 +1,7 @@
 import math
 import operator
+import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,17 +35,22 @@ class ShardedTable:
             self._check_shard()
         except Exception as error:
             failure = error
-        self._ranks.agree(0, failure)
-        layouts = self._ranks.gather(f"{self.num_rows} rows of shape {self.row_shape} and dtype {self.dtype}")
+        with self._ranks.together():
+            self._ranks.agree(0, failure)
+            layouts = self._ranks.gather(f"{self.num_rows} rows of shape {self.row_shape} and dtype {self.dtype}")
+            self._by_nccl = all(map(is_cuda, self._ranks.gather(self.device))) and self._ranks.has_nccl
         for rank, layout in enumerate(layouts):
             if layout != layouts[0]:
                 raise errors.ValueError(f"the table has {layouts[0]} on rank 0, but {layout} on rank {rank}")
-        self._by_nccl = all(map(is_cuda, self._ranks.gather(self.device))) and self._ranks.has_nccl
 
     def _check_shard(self) -> None:
         native_feature(self._local)
         if self.num_rows < 0:
             raise errors.ValueError(f"num_rows is {self.num_rows}, but must not be negative")
+        # Shards of one size could not be told apart later.
+        file, own = self._local._table.file or "", f"shard-{self.rank}-of-{self.world_size}.npy"
+        if re.fullmatch(r"shard-\d+-of-\d+\.npy", name := os.path.basename(file)) and name != own:
+            raise errors.ValueError(f"rank {self.rank} has opened {file}, but its rows are in {own}")
         expected = len(range(self.rank, self.num_rows, self.world_size))
         if self._local.num_rows not in (expected, None):
             raise errors.ValueError(
@@ -104,9 +111,10 @@ class Request:
             positions = self._route(ids())
         except Exception as error:
             failure = error
-        self._asked_counts = self._ranks.agree(2 * self._number, failure, self._counts)
-        self._asked = positions.new_empty(sum(self._asked_counts))
-        self._ranks.exchange(positions, self._counts, self._asked, self._asked_counts)()
+        with self._ranks.together():
+            self._asked_counts = self._ranks.agree(2 * self._number, failure, self._counts)
+            self._asked = positions.new_empty(sum(self._asked_counts))
+            self._ranks.exchange(positions, self._counts, self._asked, self._asked_counts)()
         self._announcement: Announcement | None = None
         self._reading: Future[Tensor] | None = None
         self._wait: Callable[[], None] | None = None
@@ -146,8 +154,9 @@ class Request:
         except Exception as error:
             failure = error
         self._announcement = self._reading = None
-        self._ranks.agree(2 * self._number + 1, failure)
-        self._wait = self._ranks.exchange(sent, self._asked_counts, received, self._counts)
+        with self._ranks.together():
+            self._ranks.agree(2 * self._number + 1, failure)
+            self._wait = self._ranks.exchange(sent, self._asked_counts, received, self._counts)
 
     def receive(self) -> Tensor:
         """After `send`: the rows of the ids."""

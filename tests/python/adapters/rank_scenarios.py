@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 import traceback
 from pathlib import Path
@@ -126,6 +127,8 @@ def shards_that_do_not_fit_are_refused_on_all_ranks(job):
     if job.world > 1:
         with pytest.raises(ValueError, match="float64"):
             ShardedTable(fc.MemoryFeature(own.astype(float) if job.last else own), 500)
+        with pytest.raises(ValueError, match=f"rank {max(job.rank, 1)} has opened .*shard-0-of"):
+            job.open(fc.DiskFeature(job.shard.with_name(f"shard-0-of-{job.world}.npy")))
 
 
 @scenario
@@ -217,11 +220,43 @@ def ranks_that_are_out_of_step_are_told_so(job):
 
 
 @scenario
+def a_rank_that_is_interrupted_gives_errors_and_no_wrong_rows(job):
+    table = job.open(timeout=float("inf"))
+    job.check_read(table, [1])
+    agree = table._ranks.agree
+
+    def interrupted_before_the_rows(step, *arguments):
+        numbers = agree(step, *arguments)
+        if job.last and step % 2 == 1:
+            raise KeyboardInterrupt
+        return numbers
+
+    with (
+        mock.patch.object(table._ranks, "agree", interrupted_before_the_rows),
+        pytest.raises(KeyboardInterrupt if job.last else RankError),
+    ):
+        table.read(range(500))
+    with pytest.raises(RankError):
+        table.read([1])
+
+
+@scenario
+def ctrl_c_ends_the_wait_for_another_rank(job):
+    table = job.open()
+    if job.rank == 0 and not job.last:
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            table.read([1])
+    dist.barrier()
+
+
+@scenario
 def a_rank_that_does_not_come_is_an_error_after_the_timeout(job):
     dist.barrier()
     table = job.open(timeout=3)
     if not job.last:
-        with pytest.raises(RankError, match="within 3 s"):
+        # The second to notice may instead hear that the first has given up.
+        with pytest.raises(RankError, match="within 3 s" if job.world == 2 else "within 3 s|given up"):
             table.read([1])
     dist.barrier()
 
@@ -233,7 +268,7 @@ def a_rank_that_is_killed_is_an_error_without_waiting_for_the_timeout(job):
     next(batches)
     dist.barrier()
     if not job.last:
-        with pytest.raises(RankError, match="a rank has ended"):
+        with pytest.raises(RankError, match="has ended"):
             list(batches)
     return batches
 

@@ -54,6 +54,21 @@ def test_on_every_rank(name, job):
         assert outcome.get(name) == "passed", f"rank {rank}: {outcome.get(name, log)}"
 
 
+def test_ranks_exit_cleanly_in_the_middle_of_an_epoch(tmp_path):
+    (tmp_path / "leave.py").write_text(
+        """
+import numpy as np, torch.distributed as dist, featcache as fc, featcache.torch as fct, featcache.distributed
+dist.init_process_group("gloo")
+graph = fc.Graph.from_pairs(np.random.default_rng(0).integers(20_000, size=(2, 400_000)))
+table = fc.distributed.ShardedTable(fc.MemoryFeature(np.ones((10_000, 256), np.float32)), 20_000)
+for batch in fct.Loader(graph, table, range(20_000), [10, 10], 512):
+    break
+"""
+    )
+    result = torchrun(2, tmp_path / "leave.py")
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_table_needs_a_process_group(table):
     with pytest.raises(ValueError, match="init_process_group"):
         ShardedTable(fc.MemoryFeature(table), 500)
