@@ -16,19 +16,21 @@ endif
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
 rocksdb = dependency('rocksdb', version: '>=7.8', include_type: 'system')
+fs = import('fs')
 cudart = []
+cuda_libraries = ''
 archs = []
 cuda_args = []
 cuda_code = []
 if have_cuda
   nvcc = meson.get_compiler('cuda')
-  fs = import('fs')
   nvcc_path = run_command('realpath', find_program(nvcc.cmd_array()[-1]).full_path(), check: true).stdout().strip()
   toolkit = fs.parent(fs.parent(nvcc_path))
+  cuda_libraries = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib')
   # Linked shared, so that tests can preload another runtime. Not every toolkit tells the loader where it is.
   cudart = declare_dependency(
     dependencies: dependency('cuda', modules: ['cudart'], include_type: 'system'),
-    link_args: '-Wl,-rpath,' + toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib'),
+    link_args: '-Wl,-rpath,' + cuda_libraries,
   )
   foreach arch : get_option('gpu_archs')
     if arch.to_int() >= 100 and nvcc.version().version_compare('<12.8')
@@ -54,16 +56,27 @@ endif
 
 python = import('python').find_installation(get_option('interpreter'), pure: false, modules: 'nanobind',
   required: get_option('wheel') ? true : get_option('python'))
-# In a wheel the library and the programs lie in the package, and find each other there.
-installation = {'install': true}
-if get_option('wheel')
-  installation += {'install_dir': python.get_install_dir() / 'featcache', 'install_rpath': '$ORIGIN'}
-endif
+# The programs and the Python module find the internal library from their own place. In a wheel all lie in the package.
+prefix = get_option('prefix')
+package_folder = python.found() ? python.get_install_dir() / 'featcache' : ''
+private_folder = get_option('wheel') ? package_folder : get_option('libdir') / 'featcache'
+installation = {}
+foreach what, folder : {'programs': get_option('wheel') ? package_folder : get_option('bindir'), 'module': package_folder}
+  installation += {what: {
+    'install': true,
+    'install_dir': folder,
+    'install_rpath': '$ORIGIN/' + fs.relative_to(prefix / private_folder, prefix / folder),
+  }}
+endforeach
 
 subdir('src')
 subdir('tools')
 subdir('python')
 if get_option('wheel')
+  subdir_done()
+endif
+subdir('packaging')
+if meson.is_subproject()
   subdir_done()
 endif
 subdir('examples')

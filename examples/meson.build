@@ -5,7 +5,8 @@ if have_cuda
     cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_dep, cudart])
 endif
 
-tu_dataset = static_library('tu_dataset', 'training/tu_dataset.cpp', dependencies: featcache_dep,
+# The tests link it too, with the internal library.
+tu_dataset = static_library('tu_dataset', 'training/tu_dataset.cpp', dependencies: public_headers,
   override_options: ['optimization=1'])
 trainers = []
 eigen = dependency('eigen3', required: get_option('tests'), include_type: 'system')

@@ -26,6 +26,7 @@ configure_sanitised() {
 }
 
 if [[ ${1:-} != --asan ]]; then
+  need_packages cmake
   configure_python
   need_python "${frameworks[@]}" pandas
   # Only its writer and readers are used. With its dependencies it would ask PyPI for news at each import.
@@ -45,6 +46,7 @@ else
     run_tests "$release" --no-suite full
     "$root/scripts/test_bundle.sh" || ((++scripts_failed))
   fi
+  "$root/scripts/test_install.sh" --subproject || ((++scripts_failed))
   rm -f "$root"/build-wheel/*.junit.xml
   "$root/scripts/test_packages.sh" || ((++scripts_failed))
   for sanitiser in address,undefined thread; do

@@ -8,13 +8,13 @@ sources = files(
   'core/ids.cpp',
   'core/layout.cpp',
   'core/lease.cpp',
+  'core/mapped_rows.cpp',
   'core/operation.cpp',
   'core/pages.cpp',
   'core/process.cpp',
   'core/rows_cpu.cpp',
   'core/serial_queue.cpp',
   'core/sorted_ids.cpp',
-  'core/mapped_rows.cpp',
   'core/threads.cpp',
   'core/trace.cpp',
   'io/archived_array.cpp',
@@ -148,37 +148,34 @@ configure_file(output: 'build_config.h', configuration: {
 # code, as each further copy costs build time.
 highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
 
-public_headers = include_directories('../include')
+public_headers = declare_dependency(include_directories: '../include', dependencies: dependency('threads'))
 internal_headers = include_directories('.')
-threads = dependency('threads')
 meson.get_compiler('cpp').has_header('fast_float/fast_float.h', required: true)
 highway = dependency('libhwy', include_type: 'system')
 
-featcache_lib = library('featcache', sources,
-  include_directories: [public_headers, internal_headers],
+library_deps = [
+  cudart, fmt, highway, json, rocksdb, dependency('threads'),
+  dependency('liburing', version: '>=2.2', include_type: 'system'),
+  dependency('libzip', include_type: 'system'),
+  dependency('yaml-cpp', version: '>=0.7', include_type: 'system'),
+  dependency('zlib', include_type: 'system'),
+  dependency('nanoflann', include_type: 'system'),
+  dependency('libhwy-contrib', include_type: 'system'),
+]
+# Bound lazily, calls would go to a CUDA runtime that is loaded later, such as torch's, which lacks our kernels.
+library_link_args = ['-Wl,-z,now']
+
+# For this project's own programs, Python module and tests. It has the objects of libfeatcache, but hides nothing.
+internal_lib = shared_library('featcache-internal', sources,
+  include_directories: internal_headers,
   # Samples and distances must have the same bits everywhere, so multiply-adds are fused only where the code says so.
   cpp_args: [highway_targets, '-fno-semantic-interposition', '-ffp-contract=off'],
   cuda_args: [cuda_args, '--fmad=false'],
   # nvcc would link its static runtime, and knows no sanitisers.
   link_language: 'cpp',
-  dependencies: [
-    cudart, fmt, highway, json, rocksdb, threads,
-    dependency('liburing', version: '>=2.2', include_type: 'system'),
-    dependency('libzip', include_type: 'system'),
-    dependency('yaml-cpp', version: '>=0.7', include_type: 'system'),
-    dependency('zlib', include_type: 'system'),
-    dependency('nanoflann', include_type: 'system'),
-    dependency('libhwy-contrib', include_type: 'system'),
-  ],
-  # Bound lazily, calls would go to a CUDA runtime that is loaded later, such as torch's, which lacks our kernels.
-  link_args: '-Wl,-z,now',
-  kwargs: installation,
+  dependencies: [public_headers, library_deps],
+  link_args: library_link_args,
+  install: true, install_dir: private_folder, install_rpath: cuda_libraries,
 )
-if not get_option('wheel')
-  install_subdir('../include/featcache', install_dir: get_option('includedir'))
-endif
-
-featcache_dep = declare_dependency(link_with: featcache_lib, include_directories: public_headers, dependencies: threads)
-meson.override_dependency('featcache', featcache_dep)
-# For this project's own programs and tests.
-featcache_internal = declare_dependency(include_directories: internal_headers, dependencies: [featcache_dep, fmt])
+featcache_internal = declare_dependency(link_with: internal_lib, include_directories: internal_headers,
+  dependencies: [public_headers, fmt])

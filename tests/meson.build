@@ -15,7 +15,7 @@ test_support = static_library('test_support',
 on_every_device = static_library('on_every_device',
   'support/stacks.cpp', 'store/cache_test.cpp', 'store/coherence_test.cpp', 'store/conformance_test.cpp',
   'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/lookahead_test.cpp', 'store/model_test.cpp',
-  'store/update_test.cpp',
+  'store/soak_test.cpp', 'store/update_test.cpp',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp', 'graph/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
@@ -72,6 +72,10 @@ test('accuracy', program_tests, args: '--gtest_filter=Slow*', suite: 'full', kwa
 small_kernel_bench = ['--small', '--benchmark_min_time=0']
 test('kernel_bench_runs', kernel_bench, args: small_kernel_bench, timeout: 300)
 test('update_bench_runs', update_bench, args: ['--rows', '2000', '--repeats', '1'], timeout: 300)
+if get_option('b_sanitize') == 'none'
+  test('install', find_program('../scripts/test_install.sh'), args: meson.project_build_root(), timeout: 300,
+    depends: [featcache_lib, featcache_cli, featcache_bench, python.found() ? python_package : []])
+endif
 
 if have_cuda
   gpu_tests = executable('gpu_tests',

@@ -7,9 +7,11 @@ tools_common = static_library('tools_common',
 
 featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/import.cpp',
   'cli/info.cpp', 'cli/shard.cpp',
-  include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps, kwargs: installation)
+  include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps,
+  kwargs: installation['programs'])
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)
 featcache_bench = executable('featcache-bench',
   'bench/job.cpp', 'bench/main.cpp', 'bench/report.cpp', 'bench/trace_file.cpp',
-  include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps, kwargs: installation)
+  include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps,
+  kwargs: installation['programs'])

@@ -2,7 +2,7 @@ native_module = python.extension_module('_native',
   '../native/arrays.cpp', '../native/bridge.cpp', '../native/features.cpp', '../native/graphs.cpp',
   '../native/module.cpp', '../native/operations.cpp',
   link_with: nanobind, dependencies: [featcache_internal, nanobind_headers],
-  kwargs: binding_settings + installation + {'install_dir': python.get_install_dir() / 'featcache'})
+  kwargs: binding_settings + installation['module'])
 
 modules = [
   '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',

@@ -15,8 +15,8 @@ int64_t count_batches(int64_t items, const LoaderOptions& options) {
 
 }  // namespace
 
-Schedule::Schedule(Array items, const LoaderOptions& options)
-    : items_(std::move(items)),
+Schedule::Schedule(const Array& items, const LoaderOptions& options)
+    : items_(items),
       order_(options.shuffle ? Array::empty(items_.shape(), kInt64) : items_),
       shuffle_(options.shuffle),
       seed_(options.seed),

@@ -11,7 +11,7 @@ namespace featcache {
 class Schedule {
  public:
   /// The items are packed int64 on the host.
-  Schedule(Array items, const LoaderOptions& options);
+  Schedule(const Array& items, const LoaderOptions& options);
 
   [[nodiscard]] int64_t num_batches() const { return num_batches_; }
   void start(uint64_t epoch);

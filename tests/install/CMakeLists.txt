@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.16)
+project(trainer CXX)
+find_package(featcache 0.1 REQUIRED)
+add_executable(trainer trainer.cpp)
+target_link_libraries(trainer PRIVATE featcache::featcache)

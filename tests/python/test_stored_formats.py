@@ -1,0 +1,50 @@
+"""What released versions stored must open in every later one. Never change or remake the files in tests/stored."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import featcache as fc
+
+FEATURES = np.arange(24, dtype=np.float32).reshape(6, 4)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "stored/version1", tmp_path / "stored")
+
+
+def test_a_dataset(stored):
+    data = fc.Dataset.open(stored / "dataset")
+    assert data.graph.indptr.tolist() == [0, 2, 3, 4, 5, 6, 7]
+    assert data.graph.indices.tolist() == [5, 2, 0, 1, 2, 3, 4]
+    assert data.graph.edge_ids.tolist() == [5, 6, 0, 1, 2, 3, 4]
+    assert np.array_equal(data.features.read(np.arange(6)), FEATURES)
+    assert data.labels.tolist() == [0, 1, 0, 1, 1, 0]
+    assert [split.tolist() for split in (data.train, data.valid, data.test)] == [[0, 1, 2], [3], [4, 5]]
+    subprocess.run([os.environ["FEATCACHE_PROGRAM"], "info", "--check", stored / "dataset"], check=True)
+
+
+@pytest.mark.parametrize("read_only", [True, False])
+def test_an_update_folder_with_rows_in_a_table_file_and_in_its_log(stored, read_only):
+    expected = FEATURES.copy()
+    expected[[1, 4, 5]] = [[-1], [-3], [-4]]
+    with fc.Dataset.open(stored / "dataset", stored / "updates", read_only=read_only).features as rows:
+        assert np.array_equal(rows.read(np.arange(6)), expected)
+        assert rows.stats().tiers[0].updated_rows == 3
+        if not read_only:
+            rows.update([0], expected[5:])
+            expected[0] = -4
+    compact = ["compact", stored / "dataset/features.npy", stored / "updates", stored / "merged.npy"]
+    subprocess.run([os.environ["FEATCACHE_PROGRAM"], *compact], check=True)
+    assert np.array_equal(np.load(stored / "merged.npy"), expected)
+
+
+def test_a_table_of_keys(stored):
+    with fc.KvFeature(stored / "keys") as rows:
+        assert (rows.row_shape, rows.dtype) == ((2,), "float16")
+        assert rows.read(np.array([-1, 7, 2**40])).tolist() == [[1, 2], [5, 6], [3, 4]]
