@@ -5,15 +5,12 @@ if have_cuda
     cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_dep, cudart])
 endif
 
-# The tests link it too, with the internal library.
-tu_dataset = static_library('tu_dataset', 'training/tu_dataset.cpp', dependencies: public_headers,
-  override_options: ['optimization=1'])
 trainers = []
 eigen = dependency('eigen3', required: get_option('tests'), include_type: 'system')
 if eigen.found()
   training_settings = {'dependencies': [featcache_dep, eigen], 'override_options': ['optimization=2']}
   training = static_library('training', 'training/dense.cpp', 'training/experiment.cpp', kwargs: training_settings)
   foreach name : ['gcn', 'graphsage', 'classify_graphs']
-    trainers += executable(name, f'training/@name@.cpp', link_with: [training, tu_dataset], kwargs: training_settings)
+    trainers += executable(name, f'training/@name@.cpp', link_with: training, kwargs: training_settings)
   endforeach
 endif

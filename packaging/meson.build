@@ -8,6 +8,7 @@ featcache_lib = shared_library('featcache', objects: internal_lib.extract_all_ob
   version: meson.project_version(), soversion: soversion, link_language: 'cpp', dependencies: library_deps,
   link_args: [library_link_args, '-Wl,--version-script=' + exports], link_depends: 'exports.map',
   install: true, install_rpath: cuda_libraries)
+alias_target('library', featcache_lib)
 featcache_dep = declare_dependency(link_with: featcache_lib, dependencies: public_headers)
 meson.override_dependency('featcache', featcache_dep)
 

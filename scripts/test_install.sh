@@ -13,6 +13,7 @@ source "$root/scripts/setup.sh"
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 export LC_ALL=C
+unset LD_LIBRARY_PATH # Meson points it at the build.
 cd "$work"
 cp "$root"/tests/install/{CMakeLists.txt,meson.build} .
 cp "$root/examples/aggregate.cpp" trainer.cpp

@@ -8,6 +8,7 @@ sources = files(
   'core/ids.cpp',
   'core/layout.cpp',
   'core/lease.cpp',
+  'core/limits.cpp',
   'core/mapped_rows.cpp',
   'core/operation.cpp',
   'core/pages.cpp',
@@ -52,6 +53,7 @@ sources = files(
   'store/rocks/description.cpp',
   'store/rocks/folder.cpp',
   'store/rocks/key_reader.cpp',
+  'store/rocks/log_guard.cpp',
   'store/rocks/progress.cpp',
   'store/rocks/settings.cpp',
   'store/row_pool.cpp',
@@ -144,8 +146,8 @@ configure_file(output: 'build_config.h', configuration: {
   'FEATCACHE_CUDA_CODE': '"@0@"'.format(', '.join(cuda_code)),
 })
 
-# The kernels keep vectors in arrays, which needs a size that is known when compiling. x86 without AVX2 gets scalar
-# code, as each further copy costs build time.
+# The kernels keep vectors in arrays, which needs a size that is known when compiling. x86 without AVX2 gets
+# Highway's baseline, as each further copy costs build time.
 highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)'
 
 public_headers = declare_dependency(include_directories: '../include', dependencies: dependency('threads'))

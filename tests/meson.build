@@ -1,4 +1,4 @@
-test_headers = include_directories('.', '../tools', '../examples/training')
+test_headers = include_directories('.', '../tools')
 rapidcheck = meson.get_compiler('cpp').find_library('rapidcheck', has_headers: 'rapidcheck.h')
 test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'system'), rapidcheck]
 # Tests spend their time in the library, and compile much faster like this.
@@ -9,7 +9,7 @@ test_settings = {'protocol': 'gtest', 'timeout': 900}
 test_support = static_library('test_support',
   'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp',
   'support/reference.cpp', 'support/tables.cpp', 'support/traces.cpp',
-  link_with: tu_dataset, include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
+  include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
@@ -23,14 +23,14 @@ on_every_device = static_library('on_every_device',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',
-  'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/threads_test.cpp', 'io/npy_test.cpp',
-  'io/sweep_test.cpp',
+  'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/limits_test.cpp', 'core/threads_test.cpp',
+  'io/npy_test.cpp', 'io/sweep_test.cpp',
   'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
-  'store/sweeps_test.cpp', 'store/update_folder_test.cpp', 'store/update_queue_test.cpp',
+  'store/log_guard_test.cpp', 'store/sweeps_test.cpp', 'store/update_folder_test.cpp', 'store/update_queue_test.cpp',
   'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'io/parsers_test.cpp', 'fuzz/parsers.cpp',
   'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
-  include_directories: test_headers, dependencies: [test_deps, highway], override_options: quick, cpp_args: unchecked)
+  include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
 test('host', host_tests, kwargs: test_settings)
 test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)

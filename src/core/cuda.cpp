@@ -6,6 +6,7 @@
 
 #include "core/cuda_error.h"
 #include "core/fail.h"
+#include "core/limits.h"
 #include "core/pages.h"
 #include "core/process.h"
 

@@ -5,30 +5,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <fstream>
 
 #include "core/fail.h"
 #include "core/portable.h"
 #include "core/process.h"
 
 namespace featcache {
-
-int64_t host_memory_limit() {
-  int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (int64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
-  }
-  return limit;
-}
-
-void require_host_memory(int64_t bytes, const char* doing) {
-  static const int64_t limit = host_memory_limit();
-  if (bytes > limit) {
-    fail<MemoryError>(
-        "cannot {} {} bytes: this machine or container has {} bytes of memory; use a smaller cache or smaller batches",
-        doing, bytes, limit);
-  }
-}
 
 std::shared_ptr<std::byte> map_pages(int64_t bytes, InChild in_child) {
   const int64_t length = round_up(std::max<int64_t>(bytes, 1), sysconf(_SC_PAGESIZE));

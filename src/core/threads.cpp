@@ -1,7 +1,5 @@
 #include "core/threads.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
@@ -9,6 +7,7 @@
 
 #include "core/fail.h"
 #include "core/interrupt.h"
+#include "core/limits.h"
 #include "core/portable.h"
 #include "core/process.h"
 #include "core/stopwatch.h"
@@ -19,15 +18,8 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-int usable_cpus() {
-  cpu_set_t cpus;
-  const int count =
-      sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency();
-  return std::clamp(count, 1, kMaxThreads);
-}
-
 std::atomic<int>& thread_setting() {
-  static std::atomic<int> count = usable_cpus();
+  static std::atomic<int> count = static_cast<int>(std::min<int64_t>(usable_cpus(), kMaxThreads));
   return count;
 }
 

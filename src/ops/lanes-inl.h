@@ -30,16 +30,20 @@ void with_element(FloatType type, const Visit& visit) {
   }
 }
 
-/// Highway's own conversions of single halves know no infinity.
+/// Where the CPU has no instruction for them, Highway's conversions of float16 know no infinity or NaN.
 template <class Tag, class Element>
-inline constexpr bool kIsSingleFloat16 = std::is_same_v<Element, hwy::float16_t> && hn::MaxLanes(Tag()) == 1;
+inline constexpr bool kConvertsByLane =
+    std::is_same_v<Element, hwy::float16_t> &&
+    (hn::MaxLanes(Tag()) == 1 || (HWY_ARCH_X86 ? HWY_TARGET > HWY_AVX2 : HWY_TARGET == HWY_EMU128));
 
 template <class Tag, class Element>
 HWY_INLINE hn::Vec<Tag> load(Tag tag, const Element* from) {
   if constexpr (std::is_floating_point_v<Element>) {
     return hn::LoadU(tag, from);
-  } else if constexpr (kIsSingleFloat16<Tag, Element>) {
-    return hn::Set(tag, from_float16(same_bits<uint16_t>(*from)));
+  } else if constexpr (kConvertsByLane<Tag, Element>) {
+    float lanes[hn::MaxLanes(Tag())];
+    for (size_t i = 0; i < hn::MaxLanes(tag); ++i) lanes[i] = from_float16(same_bits<uint16_t>(from[i]));
+    return hn::LoadU(tag, lanes);
   } else {
     return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<Element, Tag>(), from));
   }
@@ -49,8 +53,10 @@ template <class Tag, class Element>
 HWY_INLINE void store(Tag tag, hn::Vec<Tag> sum, Element* to) {
   if constexpr (std::is_floating_point_v<Element>) {
     hn::StoreU(sum, tag, to);
-  } else if constexpr (kIsSingleFloat16<Tag, Element>) {
-    *to = same_bits<Element>(to_float16(hn::GetLane(sum)));
+  } else if constexpr (kConvertsByLane<Tag, Element>) {
+    float lanes[hn::MaxLanes(Tag())];
+    hn::StoreU(sum, tag, lanes);
+    for (size_t i = 0; i < hn::MaxLanes(tag); ++i) to[i] = same_bits<Element>(to_float16(lanes[i]));
   } else {
     if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
       // Highway truncates, so round to nearest even first. A NaN's payload might carry into its sign.

@@ -2,7 +2,7 @@
 #include <atomic>
 
 #include "core/arrays.h"
-#include "core/pages.h"
+#include "core/limits.h"
 #include "core/rows.h"
 #include "core/threads.h"
 #include "core/trace.h"

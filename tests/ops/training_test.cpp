@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
+#include "dataset/import/import.h"
 #include "support/placed.h"
-#include "tu_dataset.h"
 
 namespace featcache::test {
 namespace {
@@ -27,25 +27,29 @@ Array placed_matrix(const Values& values, int64_t columns) {
 
 TEST(Training, ConvolutionsOnBatchedMoleculesEqualDenseOnes) {
   if (!std::filesystem::exists(real_data("MUTAG"))) GTEST_SKIP() << "there is no " << real_data("MUTAG");
-  const training::TuDataset data = training::read_tu_dataset(real_data("MUTAG"));
-  ASSERT_EQ(data.num_node_kinds, 7);
+  const TempFolder folder;
+  ImportOptions options;
+  options.from = real_data("MUTAG");
+  import_dataset(folder / "molecules", options);
+  const Dataset data = Dataset::open(folder / "molecules");
+  ASSERT_EQ(data.features->row_shape(), Shape{7});
+  const Ids starts = ids_of(Segments::from_ids(*data.graph_ids).offsets());
   const Values first = random_values(7 * 20, 1);
   const Values second = random_values(20 * 5, 2);
   std::vector<Graph> graphs;
   Values features;
   Values expected;
-  for (size_t i = 0; i < data.graphs.size(); ++i) {
-    graphs.push_back(data.graphs[i].to(target()));
-    const EdgeList edges = EdgeList::of(data.graphs[i]);
+  for (size_t i = 0; i + 1 < starts.size(); ++i) {
+    const Ids atoms = ids_from(starts[i], starts[i + 1] - starts[i]);
+    const Graph molecule = sample(data.graph, atoms, {{-1}}).blocks[0];
+    graphs.push_back(molecule.to(target()));
+    const EdgeList edges = EdgeList::of(molecule);
     const int64_t n = edges.nodes;
-    Values x(n * 7);
+    const Values x = doubles_of(data.features->read(atoms));
     Values adjacency(n * n);
     Values degrees(n, 1);
     for (const int64_t node : edges.dst) ++degrees[node];
-    for (int64_t node = 0; node < n; ++node) {
-      x[node * 7 + data.node_kinds[i][node]] = 1;
-      adjacency[node * n + node] = 1 / degrees[node];
-    }
+    for (int64_t node = 0; node < n; ++node) adjacency[node * n + node] = 1 / degrees[node];
     for (int64_t e = 0; e < edges.size(); ++e)
       adjacency[edges.dst[e] * n + edges.src[e]] += 1 / std::sqrt(degrees[edges.src[e]] * degrees[edges.dst[e]]);
     const Values hidden = rectified(dense_product(dense_product(adjacency, x, n, n, 7), first, n, 7, 20));

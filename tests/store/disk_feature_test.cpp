@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "core/pages.h"
+#include "core/limits.h"
 #include "core/portable.h"
 #include "io/disk_speed.h"
 #include "io/npy.h"

@@ -22,12 +22,18 @@ class Trainers : public testing::Test {
     return std::stod(outcome.out.substr(outcome.out.find(label) + label.size()));
   }
 
+  /// From .npy files, or from the TU layout.
   fs::path imported(const fs::path& source) {
-    std::vector<std::string> command{FEATCACHE_PATH, "import", folder_ / "imported"};
-    for (const std::string part : {"edges", "features", "labels", "train", "valid", "test"})
-      command.insert(command.end(), {"--" + part, source / (part + ".npy")});
+    fs::path dataset = folder_ / ("imported " + source.filename().string());
+    std::vector<std::string> command{FEATCACHE_PATH, "import", dataset};
+    if (fs::exists(source / "edges.npy")) {
+      for (const std::string part : {"edges", "features", "labels", "train", "valid", "test"})
+        command.insert(command.end(), {"--" + part, source / (part + ".npy")});
+    } else {
+      command.insert(command.end(), {"--from", source});
+    }
     EXPECT_EQ(run_program(command).status, 0);
-    return folder_ / "imported";
+    return dataset;
   }
 
   /// 200 nodes in two rings. A node's features give its ring away, except that every second node has none.
@@ -71,7 +77,7 @@ class Trainers : public testing::Test {
     write_file(source / "TOY_graph_indicator.txt", members);
     write_file(source / "TOY_graph_labels.txt", classes);
     write_file(source / "TOY_node_labels.txt", kinds);
-    return source;
+    return imported(source);
   }
 
   TempFolder folder_;
@@ -99,14 +105,9 @@ TEST_F(Trainers, ExplainBadInput) {
   };
   expect_refusal(train("gcn", toy, {"--seeds"}), {"usage"});
   expect_refusal(train("gcn", toy, {"--seeds", "0"}), {"--seeds", "positive"});
-  expect_refusal(train("graphsage", toy), {"featcache.json"});
-  for (const auto& [edges, part] : {std::pair("1, 2\n2; 3\n", "line 2"),
-                                    {"", "no edges"},
-                                    {"1, 61\n", "node 61"},
-                                    {"1, 4\n", "joins two graphs"}}) {
-    write_file(toy / "TOY_A.txt", edges);
-    expect_refusal(train("classify_graphs", toy), {"TOY_A.txt", part});
-  }
+  expect_refusal(train("graphsage", folder_ / "TOY"), {"featcache.json"});
+  expect_refusal(train("graphsage", toy), {"a label per node"});
+  expect_refusal(train("classify_graphs", two_rings()), {"several graphs"});
 }
 
 struct Target {
@@ -120,8 +121,7 @@ class SlowAccuracy : public Trainers, public testing::WithParamInterface<Target>
 TEST_P(SlowAccuracy, IsReachedOnAverageOverFiveSeeds) {
   const fs::path source = real_data(GetParam().dataset);
   if (!fs::exists(source)) GTEST_SKIP() << "there is no " << source;
-  const fs::path data = fs::exists(source / "edges.npy") ? imported(source) : source;
-  EXPECT_GE(accuracy_of(train(GetParam().program, data, {"--seeds", "5"})), GetParam().percent);
+  EXPECT_GE(accuracy_of(train(GetParam().program, imported(source), {"--seeds", "5"})), GetParam().percent);
 }
 
 INSTANTIATE_TEST_SUITE_P(Slow, SlowAccuracy,

@@ -14,7 +14,7 @@
 #include "core/arrays.h"
 #include "core/cuda.h"
 #include "core/fail.h"
-#include "core/pages.h"
+#include "core/limits.h"
 #include "core/stopwatch.h"
 #include "core/trace.h"
 #include "dataset/generate.h"

@@ -8,7 +8,7 @@
 #include "common/text.h"
 #include "core/buffer.h"
 #include "core/fail.h"
-#include "core/pages.h"
+#include "core/limits.h"
 #include "core/portable.h"
 #include "io/disk_speed.h"
 #include "io/row_reader.h"

@@ -6,7 +6,7 @@
 #include "common/progress.h"
 #include "common/text.h"
 #include "core/fail.h"
-#include "core/pages.h"
+#include "core/limits.h"
 #include "dataset/import/import.h"
 #include "dataset/manifest.h"
 #include "featcache/tiers.h"

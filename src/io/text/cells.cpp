@@ -26,8 +26,9 @@ std::optional<int64_t> plain_integer(std::string_view cell) {
 std::optional<double> float_in(std::string_view cell, char decimal_mark) {
   if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
   double value = 0;
-  const auto [end, error] = fast_float::from_chars_advanced(
-      cell.data(), cell.data() + cell.size(), value, fast_float::parse_options(fast_float::general, decimal_mark));
+  const auto [end, error] =
+      fast_float::from_chars_advanced(cell.data(), cell.data() + cell.size(), value,
+                                      fast_float::parse_options(fast_float::chars_format::general, decimal_mark));
   if (cell.empty() || end != cell.data() + cell.size() || error == std::errc::invalid_argument) return std::nullopt;
   return std::isinf(value) && is_digit(cell.back()) ? std::nullopt : std::optional(value);
 }

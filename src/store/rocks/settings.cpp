@@ -6,6 +6,7 @@
 #include <rocksdb/table.h>
 
 #include "core/threads.h"
+#include "store/rocks/log_guard.h"
 
 namespace featcache::rocks {
 namespace {
@@ -74,7 +75,8 @@ class AddCounts final : public rocksdb::AssociativeMergeOperator {
 }  // namespace
 
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files) {
-  return std::make_unique<OwnThreads>(rocksdb::NewCompositeEnv(files ? files : rocksdb::FileSystem::Default()));
+  return std::make_unique<OwnThreads>(
+      rocksdb::NewCompositeEnv(guard_logs(files ? files : rocksdb::FileSystem::Default())));
 }
 
 rocksdb::Options database_options(rocksdb::Env& environment) {
