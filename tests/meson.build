@@ -114,7 +114,7 @@ if python.found()
     driver_stub = shared_library('cuda', 'python/driver_stub.cpp', soversion: '1', override_options: ['b_lundef=false'])
     test('python_simulated', python,
       args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not (adapters or importing) or test_cuda_tensors'],
-      env: python_env + {'LD_PRELOAD': driver_stub.full_path() + ':' + simulator_path, 'PTXSIM_DEVICES': '80,80'},
+      env: python_env + {'LD_PRELOAD': driver_stub.full_path() + ':' + simulator_path, 'PTXSIM_DEVICES': ','.join([archs[0], archs[0]])},
       depends: [python_needs, simulator, driver_stub], kwargs: python_settings)
   endif
 endif

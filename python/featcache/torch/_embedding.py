@@ -12,6 +12,8 @@ from featcache._features import Feature, native_feature
 from featcache.torch._tensors import as_tensor, id_tensor, uncompiled
 
 _WITNESSES = 1024
+#: The first number of what a checkpoint holds in place of rows.
+_CHECKPOINT_VERSION = 1
 
 
 class _CollectGradient(torch.autograd.Function):
@@ -78,7 +80,7 @@ class Embedding(torch.nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         restore_rows(self.feature, state)
         if not state.is_floating_point():
-            self._witnesses = state[1:].clone()
+            self._witnesses = state[2:].clone()
 
     def extra_repr(self) -> str:
         return repr(self.feature)
@@ -98,7 +100,7 @@ def saved_rows(feature: Feature, witnesses: Tensor) -> Tensor:
     feature.flush()
     if _is_in_memory(feature):
         return as_tensor(feature.read())
-    return torch.cat([torch.tensor([_digest(feature, witnesses)], device="cpu"), witnesses.cpu()])
+    return torch.cat([torch.tensor([_CHECKPOINT_VERSION, _digest(feature, witnesses)], device="cpu"), witnesses.cpu()])
 
 
 def restore_rows(feature: Feature, saved: Tensor) -> None:
@@ -106,7 +108,9 @@ def restore_rows(feature: Feature, saved: Tensor) -> None:
         feature.update(None, saved)
     elif _is_in_memory(feature):
         raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
-    elif _digest(feature, saved[1:]) != saved[0]:
+    elif saved[0] != _CHECKPOINT_VERSION:
+        raise errors.ValueError(f"the checkpoint is of version {int(saved[0])}; it needs a newer featcache")
+    elif _digest(feature, saved[2:]) != saved[1]:
         warnings.warn(
             f"the table in {feature._table.folder} is not as it was at the checkpoint, which holds none of its rows: "
             "it has been trained further, or is another one",

@@ -188,3 +188,13 @@ def test_what_cannot_be_trained_is_refused_before_the_first_step(file, table):
         fct.SparseAdagrad(embedding, sums=fc.MemoryFeature(np.zeros((500, 12))))
     with pytest.raises(ValueError, match="must be integers"):
         embedding([0.5])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_checkpoint_of_version_one_still_knows_its_table(tmp_path):
+    np.save(tmp_path / "t.npy", np.arange(24, dtype=np.float32).reshape(6, 4))
+    embedding = fct.Embedding(fc.DiskFeature(tmp_path / "t.npy"))
+    stored = [1, -3097887684998813371, 0, 1, 2, 3, 4, 5]
+    embedding.load_state_dict({"_extra_state": torch.tensor(stored)})
+    with pytest.raises(ValueError, match="version 2"):
+        embedding.load_state_dict({"_extra_state": torch.tensor([2, *stored[1:]])})
