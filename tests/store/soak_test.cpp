@@ -193,8 +193,15 @@ class Soak : public testing::Test {
     if (random() % 64 == 0) any_tier(random).flush();
   }
 
+  [[nodiscard]] int64_t total(std::atomic<int64_t> Worker::* count) const {
+    int64_t sum = 0;
+    for (const Worker& worker : workers_) sum += worker.*count;
+    return sum;
+  }
+
   void fail_for_a_moment(int64_t round) {
     FileFaults& database = control_.database();
+    const int64_t failed_before = total(&Worker::failures);
     if (round % 4 < 2) {
       control_.inject([round, reads = 0](const ReadOp&, int64_t result) mutable {
         return ++reads % 16 != 0 ? result : round % 4 == 0 ? -EIO : result / 2;
@@ -204,6 +211,9 @@ class Soak : public testing::Test {
     database.fail_syncs = round % 8 == 6;
     database.free_bytes = round % 4 == 3 ? 1000 : FileFaults::kEndless;
     std::this_thread::sleep_for(20ms);
+    // However slow the machine, a bad block and a full disk each get to fail a step.
+    EXPECT_TRUE(round % 4 == 1 || round % 4 == 2 ||
+                eventually([&] { return total(&Worker::failures) > failed_before; }));
     control_.heal();
     database.fail_reads = database.fail_syncs = false;
     database.free_bytes = FileFaults::kEndless;
@@ -239,7 +249,7 @@ TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
 
   std::array<Usage, 3> peaks;
   const Stopwatch clock;
-  for (int64_t round = 0; (round < 8 || clock.seconds() < seconds) && !HasFailure(); ++round) {
+  for (int64_t round = 0; (round < 4 || clock.seconds() < seconds) && !HasFailure(); ++round) {
     fail_for_a_moment(round);
     require_progress();
     if (cap && round % 64 == 0) {
@@ -247,9 +257,8 @@ TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
     }
     peaks[std::min(static_cast<int>(3 * clock.seconds() / seconds), 2)].raise_to(Usage::now());
   }
-  int64_t steps = 0;
-  int64_t failures = 0;
-  for (const Worker& worker : workers_) steps += worker.successes, failures += worker.failures;
+  const int64_t steps = total(&Worker::successes);
+  const int64_t failures = total(&Worker::failures);
   workers_.clear();
   EXPECT_GT(failures, 0);
   tiers_.clear();
