@@ -29,6 +29,8 @@ ldd "${programs[@]/#/$release/}" ${simulator:+"$release/$simulator"} | sed -n 's
     *) cp "$library" "$out/lib" ;;
   esac
 done
+python3 "$root/scripts/notices.py" "${programs[@]/#/$release/}" --debian libeigen3-dev --debian libgtest-dev \
+  --debian librapidcheck-dev >"$out/NOTICES"
 cp "$root/scripts/bundle_run.sh" "$out/run"
 git -C "$root" describe --always --dirty >"$out/REVISION" 2>/dev/null || echo unknown >"$out/REVISION"
 say "made $out ($(du -sh "$out" | cut -f1)); copy it to a GPU machine, and start its script, run"

@@ -15,6 +15,11 @@ needed=$(cd "$bundle" && LD_LIBRARY_PATH=lib:lib/compiler ldd bin/* simulator/*)
 foreign=$(grep ' => ' <<<"$needed" | grep -vE ' => lib/|lib(c|m|dl|pthread|rt)\.so' || true)
 [[ -z $foreign ]] || die "the bundle needs libraries that it does not hold: $foreign"
 
+for library in "$bundle"/lib/*.so*; do
+  [[ ${library##*/} == libfeatcache* ]] || grep '^==== ' "$bundle/NOTICES" | grep -qF "${library##*/}" ||
+    die "the bundle lacks the licence of ${library##*/}"
+done
+
 env -i PATH=/usr/bin:/bin TMPDIR="$work" "$bundle/run" --simulate "$work/report.md" || {
   cat "$work/report.md" >&2
   exit 1

@@ -37,6 +37,10 @@ check_install 'the wheel' "$wheel"
 foreign=$(ldd "$work/the wheel"/lib/python*/site-packages/featcache/{*.so,featcache,featcache-bench} | grep ' => ' |
   grep -vE " => $work/|lib(c|m|dl|pthread|rt|z|stdc\+\+|gcc_s)\.so" || true)
 [[ -z $foreign ]] || die "the wheel needs libraries that it does not hold: $foreign"
+licensed=$(grep '^==== ' "$work/the wheel"/lib/python*/site-packages/featcache-*.dist-info/licenses/NOTICES)
+for name in librocksdb nanobind Apache-2.0; do
+  [[ $licensed == *$name* ]] || die "the wheel's notices lack $name"
+done
 
 # This installs the last commit, and not the working tree.
 check_install 'from git' "git+file://$root" "-Csetup-args=-Dgpu_archs=$(local_archs)"

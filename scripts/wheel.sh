@@ -8,14 +8,19 @@ source "$root/scripts/setup.sh"
 [[ $# -le 1 && ${1:-} != -* ]] || die "usage: ./dev wheel [OUT]"
 out=${1:-$root/dist}
 configure_python
-need_python meson_python auditwheel patchelf
+need_python meson_python auditwheel patchelf wheel
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 pip wheel -q --disable-pip-version-check --no-deps --no-build-isolation -w "$scratch/plain" \
   -Cbuild-dir="$root/build-wheel" -Csetup-args=-Dinterpreter="$root/.venv/bin/python" "$root" >&2
 auditwheel repair -w "$scratch/repaired" "$scratch"/plain/*.whl 2>"$scratch/log" || die "$(cat "$scratch/log")"
-wheel=("$scratch"/repaired/*.whl)
+wheel unpack -d "$scratch/unpacked" "$scratch"/repaired/*.whl >/dev/null
+metadata=("$scratch"/unpacked/*/*.dist-info)
+mkdir -p "${metadata[0]}/licenses" "$scratch/packed"
+python "$root/scripts/notices.py" "$root/build-wheel/tools/featcache" --python nanobind >"${metadata[0]}/licenses/NOTICES"
+wheel pack -d "$scratch/packed" "$scratch"/unpacked/* >/dev/null
+wheel=("$scratch"/packed/*.whl)
 mkdir -p -- "$out"
 mv -- "${wheel[0]}" "$out/"
 echo "$out/${wheel[0]##*/}"
