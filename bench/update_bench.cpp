@@ -47,9 +47,7 @@ class BareDatabase {
   BareDatabase(const fs::path& path, bool read_only) {
     rocksdb::Options options = rocks::database_options(*environment_);
     options.create_if_missing = true;
-    rocksdb::DB* db = nullptr;
-    check(read_only ? rocksdb::DB::OpenForReadOnly(options, path, &db) : rocksdb::DB::Open(options, path, &db));
-    db_.reset(db);
+    check(rocks::open_database(options, path, read_only, db_));
   }
 
   void write(std::span<const int64_t> ids, const RowMap& rows) {

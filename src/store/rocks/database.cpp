@@ -89,11 +89,9 @@ Database::Handle Database::open(const std::filesystem::path& path, Access access
     options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
     options.wal_filter = replay.get();
   }
-  rocksdb::DB* db = nullptr;
-  check(access == Access::kRead ? rocksdb::DB::OpenForReadOnly(options, path, &db)
-                                : rocksdb::DB::Open(options, path, &db),
-        access == Access::kRead ? "open" : "write to");
-  return {db, [replay](rocksdb::DB* opened) { delete opened; }};
+  std::unique_ptr<rocksdb::DB> db;
+  check(open_database(options, path, access == Access::kRead, db), access == Access::kRead ? "open" : "write to");
+  return {db.release(), [replay](rocksdb::DB* opened) { delete opened; }};
 }
 
 uint64_t Database::count_updates(rocksdb::DB& db) const {

@@ -4,6 +4,9 @@
 #include <rocksdb/listener.h>
 #include <rocksdb/merge_operator.h>
 #include <rocksdb/table.h>
+#include <rocksdb/version.h>
+
+#include <utility>
 
 #include "core/threads.h"
 #include "store/rocks/log_guard.h"
@@ -112,6 +115,19 @@ rocksdb::Options database_options(rocksdb::Env& environment) {
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   return options;
+}
+
+rocksdb::Status open_database(const rocksdb::Options& options, const std::string& path, bool read_only,
+                              std::unique_ptr<rocksdb::DB>& db) {
+#if ROCKSDB_MAJOR >= 11
+  std::unique_ptr<rocksdb::DB> opened;
+#else
+  rocksdb::DB* opened = nullptr;
+#endif
+  rocksdb::Status status =
+      read_only ? rocksdb::DB::OpenForReadOnly(options, path, &opened) : rocksdb::DB::Open(options, path, &opened);
+  db = std::unique_ptr<rocksdb::DB>(std::exchange(opened, nullptr));
+  return status;
 }
 
 }  // namespace featcache::rocks

@@ -1,6 +1,7 @@
 // How RocksDB is set up, and the keys in it. Both are part of the stored format.
 #pragma once
 
+#include <rocksdb/db.h>
 #include <rocksdb/file_system.h>
 #include <rocksdb/options.h>
 
@@ -46,5 +47,9 @@ std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::Fi
 
 /// The environment must outlive the database.
 rocksdb::Options database_options(rocksdb::Env& environment);
+
+/// RocksDB's own Open takes a plain pointer in older versions, and only a unique_ptr from 11 on.
+rocksdb::Status open_database(const rocksdb::Options& options, const std::string& path, bool read_only,
+                              std::unique_ptr<rocksdb::DB>& db);
 
 }  // namespace featcache::rocks
