@@ -107,6 +107,7 @@ sources = files(
   'dataset/import/graphbolt.cpp',
   'dataset/import/import.cpp',
   'dataset/import/name_table.cpp',
+  'dataset/import/node_columns.cpp',
   'dataset/import/node_table.cpp',
   'dataset/import/node_values.cpp',
   'dataset/import/nodes.cpp',

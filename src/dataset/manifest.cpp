@@ -65,4 +65,11 @@ std::string Manifest::text() const {
   return json.dump(2) + "\n";
 }
 
+std::filesystem::path feature_file_of(const std::filesystem::path& source) {
+  if (std::error_code ignored; !std::filesystem::is_directory(source, ignored)) return source;
+  const Manifest manifest = Manifest::read(source);
+  if (!manifest.files.contains("features")) fail<ValueError>("the dataset {} has no features", source.string());
+  return source / manifest.files.at("features");
+}
+
 }  // namespace featcache

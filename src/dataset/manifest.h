@@ -27,4 +27,7 @@ struct Manifest {
   [[nodiscard]] std::string text() const;
 };
 
+/// A dataset's features, if `source` is a folder, and otherwise `source` itself.
+std::filesystem::path feature_file_of(const std::filesystem::path& source);
+
 }  // namespace featcache

@@ -224,6 +224,12 @@ TEST_F(Programs, CompactMergesUpdatesIntoANewFile) {
   EXPECT_TRUE(mentions(run(FEATCACHE_PATH, arguments).out, {"merged.npy", "3,000 rows, 2 of them updated"}));
   EXPECT_TRUE(are_rows(DiskFeature::open(folder_ / "merged.npy")->read(), expected, ids_from(0, 3000)));
   expect_one_message(run(FEATCACHE_PATH, arguments), 1, {"merged.npy exists"});
+
+  ASSERT_EQ(run(FEATCACHE_PATH, {"compact", data_, folder_ / "updates", folder_ / "again.npy"}).status, 0);
+  fs::rename(folder_ / "again.npy", file);
+  fs::remove_all(folder_ / "updates");
+  const Dataset compacted = Dataset::open(data_, {.updates = folder_ / "updates"});
+  EXPECT_TRUE(are_rows(compacted.features->read(), expected, ids_from(0, 3000)));
 }
 
 TEST_F(Programs, BenchServesOtherDtypes) {

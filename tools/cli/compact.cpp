@@ -4,6 +4,7 @@
 
 #include "common/progress.h"
 #include "common/text.h"
+#include "dataset/manifest.h"
 #include "store/compact.h"
 
 namespace featcache::tools {
@@ -14,7 +15,7 @@ void run_compact(const std::filesystem::path& file, const std::filesystem::path&
   {
     Progress progress;
     const Stopwatch clock;
-    result = compact(file, updates, out, [&](int64_t done, int64_t rows) {
+    result = compact(feature_file_of(file), updates, out, [&](int64_t done, int64_t rows) {
       progress.show("compacting", done, rows, static_cast<double>(done) / clock.seconds());
     });
   }

@@ -69,6 +69,8 @@ void describe_inputs(Command& command, ImportArguments& arguments) {
                "Node ids have gaps, or are names; their order is saved in node_names.txt");
   describe_source(command, arguments, "nodes", options.node_names,
                   "With --relabel: the names, in the order of the features' rows");
+  command.flag("--in-node-order", options.in_node_order,
+               "Labels and masks without ids start at the first node, whatever the order of the features' rows");
   command.flag("--one-based", options.one_based, "Node ids start at 1");
   command.number("--num-nodes", options.num_nodes, 0,
                  "Default: the rows of the features or labels, or the largest id + 1");

@@ -50,7 +50,7 @@ void describe_info(Command command, Arguments& arguments) {
 }
 
 void describe_compact(Command command, Arguments& arguments) {
-  command.path("FILE", arguments.file, "The .npy file", kRequired);
+  command.path("FEATURES", arguments.file, "A .npy file, or a dataset's folder", kRequired);
   command.path("UPDATES", arguments.folder, "Its update folder, which no one may have open for writing", kRequired);
   command.path("OUT", arguments.out, "The new .npy file", kRequired);
   command.action([&arguments] { run_compact(arguments.file, arguments.folder, arguments.out); });

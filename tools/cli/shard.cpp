@@ -4,7 +4,6 @@
 
 #include "common/progress.h"
 #include "common/text.h"
-#include "core/fail.h"
 #include "dataset/manifest.h"
 #include "dataset/shard.h"
 
@@ -17,17 +16,10 @@ struct ShardArguments {
   ShardOptions options;
 };
 
-std::filesystem::path features_of(const std::filesystem::path& source) {
-  if (std::error_code ignored; !std::filesystem::is_directory(source, ignored)) return source;
-  const Manifest manifest = Manifest::read(source);
-  if (!manifest.files.contains("features")) fail<ValueError>("the dataset {} has no features", source.string());
-  return source / manifest.files.at("features");
-}
-
 std::vector<std::filesystem::path> write_with_progress(ShardArguments arguments) {
   Progress progress;
   arguments.options.progress = [&](int64_t done, int64_t rows) { progress.show("sharding", done, rows); };
-  return shard_file(features_of(arguments.source), arguments.folder, arguments.options);
+  return shard_file(feature_file_of(arguments.source), arguments.folder, arguments.options);
 }
 
 }  // namespace

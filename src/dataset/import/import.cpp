@@ -5,6 +5,7 @@
 #include "dataset/generate.h"
 #include "dataset/import/edge_reader.h"
 #include "dataset/import/edge_sort.h"
+#include "dataset/import/node_columns.h"
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
 #include "dataset/import/splits.h"
@@ -94,7 +95,7 @@ class Importer {
     if (!nodes_.is_fixed()) count_nodes_as_met(largest, spool->count());
     work_.writer.require_space(byte_size({nodes_.count()}, kInt64));
 
-    for (const auto& [role, input] : splits_) write_split(work_, input, role, nodes_);
+    write_splits();
     write_labels();
     write_features();
     if (published_.write_rest) published_.write_rest(work_, nodes_);
@@ -105,13 +106,18 @@ class Importer {
   }
 
  private:
-  [[nodiscard]] bool shares_features_file(const Source& source) const {
+  static bool share_a_file(const Source& a, const Source& b) {
     std::error_code ignored;
-    return source && options_.features && std::filesystem::equivalent(source.path, options_.features.path, ignored);
+    return a && b && std::filesystem::equivalent(a.path, b.path, ignored);
   }
 
-  static void require_columns(const NodeTable& input, const char* what) {
-    if (input.columns.empty()) fail<ValueError>("{} has no {}", input.table.name(), what);
+  [[nodiscard]] std::vector<size_t> split_columns_in(const Source& source) const {
+    std::vector<size_t> columns;
+    for (const auto& [role, split] : splits_) {
+      if (share_a_file(options_.splits.at(role), source))
+        columns.insert(columns.end(), split.chosen.begin(), split.chosen.end());
+    }
+    return columns;
   }
 
   void open_labels() {
@@ -119,44 +125,25 @@ class Importer {
     const Input* input = &labels_.input.emplace(work_.open(options_.labels, "labels"));
     if (const StoredArray* array = input->array(); array != nullptr && array->header().character_bytes > 0)
       input = &labels_.input.emplace(work_.as_table(*array));
-    if (input->table() == nullptr) return;
-    const TextTable& table = *input->table();
-    std::vector<size_t> columns = input->chosen;
-    if (const auto named = table.find_column(kLabelWords); columns.empty() && named) columns = {*named};
-    const bool shared = shares_features_file(options_.labels);
-    if (columns.empty() && shared && table.layout().width > 0) columns = {table.layout().width - 1};
-    NodeTable& labels = labels_.table.emplace(NodeTable{table, find_id_column(work_, table, columns, !shared)});
-    labels.columns = columns.empty() ? labels.other_columns() : columns;
-    require_columns(labels, "labels");
-    if (input->chosen.empty()) note_columns(labels, "labels");
+    if (input->table() != nullptr) {
+      labels_.table.emplace(choose_labels(work_, *input, split_columns_in(options_.labels),
+                                          share_a_file(options_.labels, options_.features)));
+    }
+    if (!labels_.table || !labels_.table->id_column) nodes_.note_input_by_position(input->name());
   }
 
   void open_features() {
     if (!options_.features) return;
     const Input& input = features_.input.emplace(work_.open(options_.features, "features"));
-    if (input.table() == nullptr) return;
-    std::vector<size_t> taken = input.chosen;
-    if (labels_.table && shares_features_file(options_.labels))
-      taken.insert(taken.end(), labels_.table->columns.begin(), labels_.table->columns.end());
-    for (const auto& [role, split] : splits_) {
-      if (shares_features_file(options_.splits.at(role)))
-        taken.insert(taken.end(), split.chosen.begin(), split.chosen.end());
+    if (const StoredArray* array = input.array()) {
+      if (array->header().character_bytes > 0)
+        fail<ValueError>("{} has strings, but features are numbers", array->name());
+      return;
     }
-    NodeTable& features =
-        features_.table.emplace(NodeTable{*input.table(), find_id_column(work_, *input.table(), input.chosen, false)});
-    features.columns = input.chosen.empty() ? features.other_columns(taken) : input.chosen;
-    require_columns(features, "features");
-    if (input.chosen.empty()) note_columns(features, "features");
-  }
-
-  void note_columns(const NodeTable& input, const char* what) {
-    const TextTable& table = input.table;
-    if (table.layout().width == 1 || !options_.from.empty()) return;
-    const std::string first = table.column_text(input.columns.front());
-    work_.note("{}: the {} are {}.", table.name(), what,
-               input.columns.size() == 1 ? "column " + first
-                                         : fmt::format("{} columns, from {} to {}", input.columns.size(), first,
-                                                       table.column_text(input.columns.back())));
+    std::vector<size_t> taken = split_columns_in(options_.features);
+    const bool beside_labels = labels_.table && share_a_file(options_.labels, options_.features);
+    if (beside_labels) taken.insert(taken.end(), labels_.table->columns.begin(), labels_.table->columns.end());
+    features_.table.emplace(choose_features(work_, input, std::move(taken), beside_labels));
   }
 
   void declare_names(const TextTable& table, size_t column) {
@@ -218,6 +205,12 @@ class Importer {
     }
     require_plausible(largest, edges);
     nodes_.fix(largest.node + 1, options_.edges.path.string());
+  }
+
+  void write_splits() {
+    bool chose = !options_.from.empty();
+    for (const auto& [role, input] : splits_) chose |= write_split(work_, input, role, nodes_);
+    if (!chose && !options_.split_choice.empty()) work_.note("--split had no effect, as no input has several masks.");
   }
 
   void write_labels() {

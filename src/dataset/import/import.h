@@ -54,6 +54,8 @@ struct ImportOptions {
   Source node_names;
   /// A column, or "none". By default it is worked out.
   std::string id_column;
+  /// Inputs without ids are in the order of the nodes, even if the features' rows are in another.
+  bool in_node_order = false;
   bool decimal_comma = false;
   bool text_labels = false;
 

@@ -101,6 +101,7 @@ int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& enco
     parts[number] = std::move(part);
   };
   std::vector<bool> has_row(id_column ? nodes.count() : 0);
+  int64_t placed = 0;
   const auto take = [&](size_t number) {
     const auto [rows, places] = std::move(parts[number]);
     if (!id_column) return out.append(rows.data(), std::ssize(rows) / row_bytes);
@@ -110,6 +111,7 @@ int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& enco
         fail<ValueError>("{}, line {}: node {} has an earlier row too; if column {} has no ids, give --id-column",
                          table.name(), line, nodes.text_of(node), table.column_text(*id_column));
       has_row[node] = true;
+      if (filler.empty() && node != placed++) nodes.allow_any_order(table.name());
       if (i + 1 < std::ssize(places) && places[i + 1].node == node + 1) continue;
       out.write(places[first].node, rows.data() + first * row_bytes, i + 1 - first);
       first = i + 1;

@@ -29,7 +29,9 @@ std::string name_in(const TextTable::Rows& row, size_t column) {
   return name;
 }
 
-Nodes::Nodes(const Workspace& work) : first_id_(work.options.one_based ? 1 : 0) {
+Nodes::Nodes(const Workspace& work)
+    : first_id_(work.options.one_based ? 1 : 0),
+      order_is_stated_(work.options.in_node_order || work.options.relabel || !work.options.from.empty()) {
   if (work.options.relabel) names_.emplace(work.spare_bytes());
 }
 
@@ -38,6 +40,14 @@ void Nodes::fix(int64_t count, const std::string& origin) {
     fail<ValueError>("{} has {} rows, but by {} there are {} nodes", origin, count, origin_, count_);
   if (!is_fixed()) origin_ = origin;
   count_ = count;
+}
+
+void Nodes::allow_any_order(const std::string& features) const {
+  if (order_is_stated_ || by_position_.empty()) return;
+  fail<ValueError>(
+      "the ids in {0} are out of order, and {1} has none. If its rows follow those of {0}, give it ids too; "
+      "if they are in the order of the nodes, give --in-node-order",
+      features, by_position_);
 }
 
 void Nodes::declare(const TextTable::Rows& row, size_t column) {

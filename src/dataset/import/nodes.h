@@ -25,6 +25,9 @@ class Nodes {
   }
   /// Whether the user can know the nodes' order, and so give rows by position.
   [[nodiscard]] bool have_known_order() const { return !names_ || declared_; }
+  void note_input_by_position(const std::string& name) { by_position_ = name; }
+  /// For features whose ids are out of order. Throws if another input, which has no ids, may be in theirs.
+  void allow_any_order(const std::string& features) const;
   /// Makes the next node, for a row of a list of all. Throws if the name is not new.
   void declare(const TextTable::Rows& row, size_t column);
 
@@ -52,6 +55,8 @@ class Nodes {
   std::string origin_;
   std::optional<NameTable> names_;
   bool declared_ = false;
+  bool order_is_stated_;
+  std::string by_position_;
 };
 
 }  // namespace featcache

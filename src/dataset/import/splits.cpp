@@ -1,5 +1,7 @@
 #include "dataset/import/splits.h"
 
+#include <set>
+
 #include "core/arrays.h"
 #include "dataset/import/elements.h"
 #include "dataset/import/node_table.h"
@@ -24,17 +26,33 @@ class SplitWriter {
         nodes_(nodes),
         out_(work.writer.add_file(role), nodes.count() <= INT32_MAX ? kInt32 : kInt64) {}
 
-  void write(const Input& input) {
+  bool write(const Input& input) {
     input.array() != nullptr ? from_array(*input.array()) : from_table(*input.table(), input.chosen);
     out_.finish();
     if (out_.count() == 0) work_.note("{} gives no {} nodes.", input.name(), role_);
+    if (few_nodes_.size() <= kMostCodes && out_.count() > 2 * std::ssize(few_nodes_)) {
+      fail<ValueError>(
+          "{} has {} entries but only {} different ones, so they are not node ids; give a mask, or the "
+          "words train, valid and test",
+          input.name(), out_.count(), few_nodes_.size());
+    }
+    return chose_;
   }
 
  private:
+  /// A column of codes, such as 0, 1 and 2 for the three splits, would pass for ids.
+  static constexpr size_t kMostCodes = 10;
+
+  void add(int64_t node) {
+    out_.add(node);
+    if (few_nodes_.size() <= kMostCodes) few_nodes_.insert(node);
+  }
+
   /// With so few nodes, zeros and ones may well be ids.
   [[nodiscard]] bool could_be_mask(int64_t rows) const { return rows == nodes_.count() && rows > 2; }
 
-  void require_mask_length(const std::string& name, int64_t rows) const {
+  void match_by_position(const std::string& name, int64_t rows) {
+    nodes_.note_input_by_position(name);
     if (!nodes_.have_known_order())
       fail<ValueError>(
           "the mask {} has no ids, so it cannot be matched to named nodes; list their names in order, in --nodes FILE",
@@ -65,7 +83,7 @@ class SplitWriter {
       return from_table(*work_.as_table(array).table(), {});
     work_.for_each_piece(array, "writing " + role_, [&](const Array& piece, int64_t index) {
       for (const int64_t id : ids_in(piece, array.name(), index)) {
-        out_.add(nodes_.of_id(id, [&] { return fmt::format("{}, index {}", array.name(), index); }));
+        add(nodes_.of_id(id, [&] { return fmt::format("{}, index {}", array.name(), index); }));
         ++index;
       }
     });
@@ -73,15 +91,16 @@ class SplitWriter {
 
   /// The other axis, if there is one, goes over several splits.
   void from_mask(const StoredArray& array, size_t node_axis) {
-    require_mask_length(array.name(), array.shape()[node_axis]);
+    match_by_position(array.name(), array.shape()[node_axis]);
     const int64_t masks = array.shape().size() == 1 ? 1 : array.shape()[1 - node_axis];
     const int64_t chosen = masks == 1 ? 0 : whole_number_in(work_.options.split_choice, '.').value_or(-1);
     if (!in_range(chosen, masks))
       fail<ValueError>("{} has {} masks; choose one with --split N, from 0 to {}", array.name(), masks, masks - 1);
+    chose_ = masks > 1;
     const auto add_piece = [&](const Array& piece, int64_t first) {
       const std::vector<double> flags = numbers_in(piece, array.name());
       for (int64_t i = 0, count = piece.shape()[node_axis]; i < count; ++i) {
-        if (flags[node_axis == 0 ? i * masks + chosen : chosen * count + i] != 0) out_.add(first + i);
+        if (flags[node_axis == 0 ? i * masks + chosen : chosen * count + i] != 0) add(first + i);
       }
     };
     work_.for_each_piece(array, "writing " + role_, add_piece, node_axis);
@@ -124,14 +143,14 @@ class SplitWriter {
     const bool by_flag = !by_word && (has_bools || (flags == rows && (has_own_ids || repeats || could_be_mask(rows))));
     if (!by_word && !by_flag && has_own_ids && chosen.empty())
       fail<ValueError>("{} has two columns that could be ids; choose one as FILE:COLUMN", table.name());
-    if ((by_word || by_flag) && !input.id_column) require_mask_length(table.name(), rows);
+    if ((by_word || by_flag) && !input.id_column) match_by_position(table.name(), rows);
 
     int64_t position = 0;
     table.for_each_row(
         [&](const TextTable::Rows& row) {
-          if (!by_word && !by_flag) return out_.add(nodes_.of_cell(row, column));
+          if (!by_word && !by_flag) return add(nodes_.of_cell(row, column));
           const int64_t node = input.id_column ? nodes_.of_cell(row, *input.id_column) : position++;
-          if (by_word ? has_own_word(row, column) : has_flag(row, column)) out_.add(node);
+          if (by_word ? has_own_word(row, column) : has_flag(row, column)) add(node);
         },
         work_.step("writing " + role_));
   }
@@ -153,12 +172,14 @@ class SplitWriter {
   const std::string& role_;
   Nodes& nodes_;
   IdWriter out_;
+  std::set<int64_t> few_nodes_;
+  bool chose_ = false;
 };
 
 }  // namespace
 
-void write_split(Workspace& work, const Input& input, const std::string& role, Nodes& nodes) {
-  SplitWriter(work, role, nodes).write(input);
+bool write_split(Workspace& work, const Input& input, const std::string& role, Nodes& nodes) {
+  return SplitWriter(work, role, nodes).write(input);
 }
 
 }  // namespace featcache

@@ -5,6 +5,7 @@
 namespace featcache {
 
 /// Writes the nodes of the split called `role`, from their ids, from a mask, or from a column of the splits' names.
-void write_split(Workspace& work, const Input& input, const std::string& role, Nodes& nodes);
+/// Returns whether it chose among several masks.
+bool write_split(Workspace& work, const Input& input, const std::string& role, Nodes& nodes);
 
 }  // namespace featcache

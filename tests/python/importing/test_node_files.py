@@ -175,6 +175,51 @@ def test_one_of_several_masks_must_be_chosen(imported):
     imported.refuses("2 entries", edges=EDGES, test=("s", "true\nfalse\n"))
 
 
+def test_codes_of_splits_do_not_pass_for_ids(imported):
+    codes = np.arange(30) % 3
+    rows = "id,code\n" + "".join(f"{node},{code}\n" for node, code in enumerate(codes))
+    for file in (("s.npy", codes), ("s", "\n".join(map(str, codes))), ("s:code", rows)):
+        imported.refuses("30 entries but only 3 different", edges=EDGES, num_nodes=30, train=file)
+    assert imported(edges=EDGES, train=("s", "2\n0\n2\n2\n"), split=3).train.tolist() == [2, 0, 2, 2]
+    assert "--split had no effect" in imported.notes
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,a,b,kind,part\n0,1,2,7,train\n1,3,4,8,test\n2,5,6,9,train\n",
+        "id,y,a,b,part\n0,7,1,2,train\n1,8,3,4,test\n2,9,5,6,train\n",
+        "id,x,y,kind,part,test_mask\n0,1,2,7,1,0\n1,3,4,8,0,1\n2,5,6,9,1,0\n",
+    ],
+)
+def test_neither_labels_nor_splits_leak_into_the_features_of_their_file(imported, text):
+    data = imported(edges=EDGES, features=("n", text), labels="n", train="n:part")
+    assert (features_of(data), data.labels.tolist(), data.train.tolist()) == (
+        [[1, 2], [3, 4], [5, 6]],
+        [7, 8, 9],
+        [0, 2],
+    )
+
+
+def test_columns_that_are_named_like_answers_are_features_only_on_request(imported):
+    table = "n", "id,a,label,train_mask\n0,1,7,1\n1,3,8,0\n2,5,9,1\n"
+    imported.refuses('"label"', "looks like labels", edges=EDGES, features=table)
+    assert features_of(imported(edges=EDGES, features="n:2-")) == [[1, 7, 1], [3, 8, 0], [5, 9, 1]]
+    data = imported(edges=EDGES, labels=("l", "id,kind,part\n0,7,1\n1,8,0\n2,9,1\n"), train="l:part")
+    assert data.labels.tolist() == [7, 8, 9]
+    imported.refuses("has strings", edges=EDGES, features=("f.npy", np.array(["a", "b", "c"])))
+
+
+@pytest.mark.parametrize("other", [{"labels": ("l", "7\n8\n9\n")}, {"train": ("s.npy", [True, True, False])}])
+def test_rows_without_ids_beside_shuffled_features_need_a_flag(imported, other):
+    options = {"edges": EDGES, "features": ("f", "id,a\n2,5\n0,1\n1,3\n"), **other}
+    imported.refuses("out of order", "--in-node-order", **options)
+    data = imported(**options, in_node_order=True)
+    assert features_of(data) == [[1], [3], [5]]
+    assert data.labels.tolist() == [7, 8, 9] if "labels" in other else data.train.tolist() == [0, 1]
+    assert features_of(imported(**options | {"features": ("f", "id,a\n0,1\n1,3\n2,5\n")})) == [[1], [3], [5]]
+
+
 def test_named_nodes_are_numbered_as_they_appear(imported):
     data = imported(edges=NAMED, relabel=True, labels=("l", "al,x\nzed,y\nbo,x\n"), train=("s", "c d\nal\n"))
     assert lines_of("node_names.txt") == ["bo", "al", "c d", "zed"]

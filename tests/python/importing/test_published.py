@@ -162,3 +162,8 @@ def test_a_pyg_graph_is_imported_from_python(imported):
         fcg.import_data(graph, "out", split=0)
     with pytest.raises(ValueError, match="heterogeneous.*paper"):
         fcg.import_data(pyg.HeteroData(paper={"x": graph.x}), "other")
+    graph.y = np.arange(5)
+    assert fcg.import_data(graph, "other", split=0).labels.tolist() == [*range(5)]
+    graph.y = np.arange(4)
+    with pytest.raises(ValueError, match="y has the shape .4,., but the graph has 5 nodes"):
+        fcg.import_data(graph, "third", split=0)
