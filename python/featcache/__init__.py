@@ -41,7 +41,7 @@ from featcache._operations import (
 )
 from featcache._sampling import Batch, Loader, LoaderStats, Sample, Sampling, sample
 from featcache._store import FeatureStore
-from featcache.errors import DeviceError, Error, PlacementError
+from featcache.errors import DeviceError, Error, IoError, PlacementError
 
 __version__: str = _native.version
 __all__ = [
@@ -59,6 +59,7 @@ __all__ = [
     "Graph",
     "GraphBatch",
     "HostCache",
+    "IoError",
     "KvFeature",
     "Loader",
     "LoaderStats",

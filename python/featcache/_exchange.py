@@ -142,6 +142,8 @@ class Call:
             self.loans += value._loans
             return value._on(self.stream)
         if tensor := _is_tensor(value):
+            # PyG's EdgeIndex and Index only wrap the tensor that has the memory.
+            value = value.as_tensor() if hasattr(value, "as_tensor") else value
             self.loans += (borrow(value),)
             if value.requires_grad or value.is_conj() or value.is_neg():
                 value = value.detach().resolve_conj().resolve_neg()

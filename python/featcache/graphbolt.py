@@ -17,7 +17,7 @@ from featcache._arguments import DeviceLike, capacity_text, device_name
 from featcache._array import Array, is_cuda
 from featcache._devices import num_gpus
 from featcache._exchange import ArrayLike, asarray
-from featcache.torch._tensors import as_table, as_tensor, id_tensor, torch_dtype
+from featcache.torch._tensors import as_table, as_tensor, refuse_trainable, id_tensor, torch_dtype
 
 if TYPE_CHECKING:
     _Base = object
@@ -79,6 +79,10 @@ class _Pending:
 class Feature(_Base):
     """Any featcache feature, with any tiers, as one of GraphBolt's. Without one, a base class for your own."""
 
+    # GraphBolt's own subclasses do not all call __init__.
+    _rows: _features.Feature | None = None
+    _metadata: dict[str, Any] | None = None
+
     def __init__(self, rows: _features.Feature | None = None, metadata: dict[str, Any] | None = None) -> None:
         if rows is not None:
             _features.native_feature(rows)
@@ -125,7 +129,7 @@ class Feature(_Base):
         return self.rows.num_rows
 
     def metadata(self) -> dict[str, Any]:
-        return self._metadata
+        return {} if self._metadata is None else self._metadata
 
     def is_pinned(self) -> bool:
         return self.rows.device == "pinned"
@@ -156,8 +160,7 @@ class TorchBasedFeature(Feature):
         return self.rows._array
 
     def _hold(self, table: ArrayLike, device: DeviceLike) -> None:
-        if getattr(table, "requires_grad", False):
-            raise errors.ValueError("rows that are read carry no gradient; train them with featcache.torch.Embedding")
+        refuse_trainable(table)
         self._rows = _features.MemoryFeature(asarray(as_table(table), device) if device else as_table(table))
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:

@@ -11,7 +11,7 @@ from torch_geometric.data import TensorAttr
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
 from featcache._features import Announcement, DiskFeature, Feature, MemoryFeature
-from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids
+from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids, refuse_trainable
 
 #: PyG's group (None, a node type or an edge type) and a name.
 _Key: TypeAlias = tuple[Any, str]
@@ -30,6 +30,7 @@ class _Table:
 
     @staticmethod
     def of(rows: Feature | ArrayLike, per_edge: bool) -> "_Table":
+        refuse_trainable(rows)
         feature = rows if isinstance(rows, Feature) else MemoryFeature(as_table(rows))
         return _Table(feature, None if _travels(feature) else os.getpid(), per_edge)
 
@@ -49,6 +50,11 @@ def _travels(feature: Feature) -> bool:
 
 def _is_per_edge(key: _Key) -> bool:
     return isinstance(key[0], tuple) or (key[0] is None and key[1].startswith("edge_"))
+
+
+def _is_the_loaders(edges: Any, name: str) -> bool:
+    """Whether a batch uses the name itself. In one of links, `edge_label` is for the seed edges."""
+    return name in edges or (name.startswith("edge_label") and "edge_label_index" in edges)
 
 
 def _key_of(name: Any) -> _Key:
@@ -107,9 +113,31 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             if table.feature is not None and not table.per_edge and group in nodes
         ]
 
+    def _require_match(self, num_nodes: Mapping[Any, int], num_edges: Mapping[Any, int]) -> None:
+        """With a graph of these counts by type. Features of further types may be there for another graph."""
+        counts = {key: (num_edges if table.per_edge else num_nodes).get(key[0]) for key, table in self._tables.items()}
+        if counts and all(count is None for count in counts.values()):
+            raise errors.ValueError(
+                f"the features {[*counts]} are of none of the graph's types, {[*{**num_nodes, **num_edges}]}"
+            )
+        for key, table in self._tables.items():
+            rows = None if table.feature is None else table.feature.num_rows
+            if rows is None or counts[key] in (None, rows):
+                continue
+            problem = f"the feature {key} has {rows} rows, but the graph has {counts[key]}"
+            if table.per_edge:
+                raise errors.ValueError(f"{problem} edges")
+            raise errors.ValueError(
+                f'{problem} such nodes; make the graph with its size or, for edges, start the name with "edge_"'
+            )
+
     def _add_edge_features(self, batch: Any) -> Any:
         groups = {store._key: store for store in batch.edge_stores if "e_id" in store}
-        keys = [key for key, table in self._tables.items() if table.per_edge and key[0] in groups]
+        keys = [
+            (group, name)
+            for (group, name), table in self._tables.items()
+            if table.per_edge and group in groups and not _is_the_loaders(groups[group], name)
+        ]
         found = self._multi_get_tensor([TensorAttr(*key, groups[key[0]].e_id) for key in keys])
         for (group, name), rows in zip(keys, found, strict=True):
             groups[group][name] = rows

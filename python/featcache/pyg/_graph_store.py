@@ -55,7 +55,9 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
     def __init__(self, graphs: Graph | Mapping[Any, Graph] | None = None) -> None:
         super().__init__()
         self._graphs: dict[tuple[Any, EdgeLayout], Graph] = {}
-        for edge_type, given in graphs.items() if isinstance(graphs, Mapping) else [(None, graphs)] if graphs else []:
+        if not isinstance(graphs, Mapping):
+            graphs = {} if graphs is None else {None: graphs}
+        for edge_type, given in graphs.items():
             graph = for_torch(given, Graph)
             graph = graph.to("cpu") if graph.device.startswith("cuda") else graph
             # PyG numbers edges by their place in the layout.

@@ -7,6 +7,7 @@ from featcache._arguments import DTypeLike, dtype_name
 from featcache._dataset import Dataset
 from featcache._exchange import Call
 from featcache._features import Path
+from featcache.torch._tensors import as_tensor
 
 #: The attributes that may hold each input, the usual one first.
 _ATTRIBUTES = {
@@ -39,8 +40,14 @@ def import_data(
     if data.edge_index is None:
         raise errors.ValueError("the graph has no edge_index")
     tensors = {
-        role: data[name].cpu() for role, names in _ATTRIBUTES.items() for name in reversed(names) if name in data
+        role: as_tensor(data[name]).cpu()
+        for role, names in _ATTRIBUTES.items()
+        for name in reversed(names)
+        if name in data
     }
+    for role, name in (("features", "x"), ("labels", "y")):
+        if role in tensors and (shape := tuple(tensors[role].shape))[:1] != (data.num_nodes,):
+            raise errors.ValueError(f"{name} has the shape {shape}, but the graph has {data.num_nodes} nodes")
     call = Call(None)
     arrays = [(role, call.array(tensor)) for role, tensor in tensors.items()]
     _native.import_arrays(folder, arrays, data.num_nodes, dtype_name(dtype), undirected, split, force)

@@ -11,7 +11,9 @@ from torch_geometric.sampler.base import SubgraphType
 
 from featcache import errors
 from featcache._exchange import ArrayLike
+from featcache._graphs import Graph
 from featcache.pyg._feature_store import FeatureStore
+from featcache.pyg._graph_store import GraphStore
 from featcache.pyg._lookahead import Announcing
 from featcache.pyg._sampler import Fanouts, NeighborSampler
 from featcache.torch._operations import edge_index
@@ -26,15 +28,21 @@ _ONLY_IN_PYG: dict[str, list[Any]] = {
     "temporal_strategy": ["uniform", "last"],
     "directed": [True],
     "is_sorted": [False, True],
+    "neighbor_sampler": [None],
 }
 
 
-def _base_options(data: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _as_stores(data: Any) -> Any:
+    return (FeatureStore(), GraphStore(data)) if isinstance(data, Graph) else data
+
+
+def _base_options(data: Any, sampler: NeighborSampler, options: dict[str, Any]) -> dict[str, Any]:
     for name, accepted in _ONLY_IN_PYG.items():
         if (value := options.pop(name, accepted[0])) not in accepted:
             cure = "pass the weights themselves" if name == "weight_attr" else "use PyG's own, with pyg-lib"
             raise errors.ValueError(f"this loader cannot do {name}={value!r}; {cure}")
     if isinstance(data, tuple) and isinstance(data[0], FeatureStore):
+        data[0]._require_match(sampler._num_nodes, {key: graph.num_edges for key, graph in sampler._graphs.items()})
         options["transform"] = partial(_finish, data[0], options.get("transform"))
     return {"filter_per_worker": False} | options
 
@@ -69,16 +77,17 @@ class NeighborLoader(Announcing, torch_geometric.loader.NeighborLoader):  # type
         weights: Any = None,
         **options: Any,
     ) -> None:
+        data = _as_stores(data)
         sampler = NeighborSampler(data, num_neighbors, replace=replace, weights=weights)
-        if input_nodes is None:
-            if None not in sampler._num_nodes:
-                raise errors.ValueError(f"input_nodes must name one of the node types {[*sampler._num_nodes]}")
-            input_nodes = torch.arange(sampler._num_nodes[None])
-        elif not _is_typed(input_nodes):
-            input_nodes = _seed_tensor(input_nodes)
-        elif isinstance(input_nodes, tuple) and input_nodes[1] is not None:
-            input_nodes = input_nodes[0], _seed_tensor(input_nodes[1])
-        NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, options))
+        if not _is_typed(input_nodes):
+            node_type, seeds = None, input_nodes
+        else:
+            node_type, seeds = (input_nodes, None) if isinstance(input_nodes, str) else input_nodes
+        if seeds is None and node_type not in sampler._num_nodes:
+            raise errors.ValueError(f"input_nodes must name one of the node types {[*sampler._num_nodes]}")
+        seeds = torch.arange(sampler._num_nodes[node_type]) if seeds is None else _seed_tensor(seeds)
+        input_nodes = seeds if node_type is None else (node_type, seeds)
+        NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, sampler, options))
 
 
 class LinkNeighborLoader(Announcing, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
@@ -95,6 +104,7 @@ class LinkNeighborLoader(Announcing, torch_geometric.loader.LinkNeighborLoader):
         weights: Any = None,
         **options: Any,
     ) -> None:
+        data = _as_stores(data)
         sampler = NeighborSampler(data, num_neighbors, replace=replace, weights=weights)
         graphs = sampler._graphs
         if not _is_typed(edge_label_index):
@@ -104,6 +114,8 @@ class LinkNeighborLoader(Announcing, torch_geometric.loader.LinkNeighborLoader):
         if edges is None and edge_type not in graphs:
             raise errors.ValueError(f"edge_label_index must name one of the edge types {[*graphs]}")
         edges = edge_index(graphs[edge_type]) if edges is None else _seed_tensor(edges)
+        if edges.dim() != 2 or len(edges) != 2:
+            raise errors.ValueError(f"edge_label_index must have the shape (2, E), not {tuple(edges.shape)}")
         # PyG takes a bare tensor with a Data, and only then.
         seeds = edges if edge_type is None and not isinstance(data, tuple) else (edge_type, edges)
-        LinkLoader.__init__(self, data, sampler, seeds, edge_label, **_base_options(data, options))
+        LinkLoader.__init__(self, data, sampler, seeds, edge_label, **_base_options(data, sampler, options))

@@ -86,6 +86,7 @@ class Loader:
             choice(_native.Reduce, aggregate, "aggregate")
             if len(fanouts) == 0:
                 raise errors.ValueError("there is no first layer to aggregate, as there are no fanouts")
+        seeds = as_tensor(seeds) if isinstance(seeds, list) and seeds else seeds
         if "bool" in str(getattr(seeds, "dtype", "")):
             seeds = mask_ids(as_tensor(seeds), for_torch(graph, Graph).num_nodes)
         if "gather" in options:

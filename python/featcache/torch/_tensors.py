@@ -49,6 +49,14 @@ def as_table(rows: ArrayLike) -> ArrayLike:
     return rows if packed.strides == array._native.strides else Array(packed, ready_on(packed.device, 0))
 
 
+def refuse_trainable(table: ArrayLike) -> None:
+    """For adapters whose originals would train the tensor."""
+    if getattr(table, "requires_grad", False):
+        raise errors.ValueError(
+            "rows that are read carry no gradient; train them with featcache.torch.Embedding, or detach them"
+        )
+
+
 def uncompiled(function: _Function) -> _Function:
     """`torch.compile` breaks its graph at the function, in place of looking inside."""
     return cast(_Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]

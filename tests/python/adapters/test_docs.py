@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 
 import featcache as fc
 import featcache.graphbolt
@@ -67,6 +67,8 @@ def names(tmp_path, table, edges, device, monkeypatch):
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     yield {
         **{"fc": fc, "fct": fct, "featcache": featcache, "torch": torch, "data": data, "graph": graph},
+        **{name: getattr(featcache.pyg, name) for name in ("FeatureStore", "GraphStore", "NeighborLoader")},
+        "hetero": HeteroData({("paper", "cites", "paper"): {"edge_index": edges}}, paper={"num_nodes": 500}),
         **{"rows": data.features, "ids": torch.arange(9), "loss_of": torch.sum},
         **{"rank": 0, "local_rank": 0, "world_size": 1, "epoch": 2, "batch": 1},
         "first": torch.nn.Linear(24, 8, device=device),

@@ -120,6 +120,9 @@ def test_what_graphbolt_programs_do_with_features_works_or_is_refused(table):
         feature.update(torch.nn.Parameter(columns))
 
     class Own(gb.Feature):
+        def __init__(self):
+            pass
+
         def read(self, ids=None):
             return ids
 

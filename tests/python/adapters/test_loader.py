@@ -69,3 +69,8 @@ def test_a_disk_feature_is_read_in_a_data_loaders_workers(method, file, table):
     ids = torch.randperm(500).view(10, 50)
     loader = torch.utils.data.DataLoader(ids, None, num_workers=2, collate_fn=rows.read, multiprocessing_context=method)
     assert torch.equal(torch.stack(list(loader)), torch.from_numpy(table)[ids])
+
+
+def test_a_list_of_bools_is_a_mask(graph, table):
+    (batch,) = fct.Loader(graph, fc.MemoryFeature(table), [node % 200 == 7 for node in range(500)], [2])
+    assert sorted(batch.seeds.tolist()) == [7, 207, 407]

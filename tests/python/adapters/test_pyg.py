@@ -277,6 +277,40 @@ def test_edge_features_follow_the_edges_and_come_before_the_transform(graph, tab
     assert batch[WRITES].year.tolist() == batch[WRITES].e_id.tolist() != []
 
 
+@pytest.mark.parametrize("labels", [None, torch.ones(4000)])
+def test_the_labels_of_seed_edges_are_not_replaced_by_a_feature(labels, graph, edges):
+    stores = fcg.FeatureStore({"edge_label": torch.arange(4000.0)}), fcg.GraphStore(graph)
+    batch = next(iter(fcg.LinkNeighborLoader(stores, [2], edges, labels, batch_size=2)))
+    assert batch.edge_label.tolist() == [1, 1] if labels is not None else "edge_label" not in batch
+    batch = next(iter(fcg.NeighborLoader(stores, [2], batch_size=2)))
+    assert batch.edge_label.tolist() == batch.e_id.tolist() != []
+
+
+def test_features_and_seeds_that_do_not_fit_the_graph_are_refused(graph, edges, paper_stores):
+    plain, typed = fcg.GraphStore(graph), paper_stores[1]
+    for features, graphs, seeds, message in [
+        ({"x": torch.ones(550)}, plain, None, "550 rows, but the graph has 500 such nodes"),
+        ({"weight": torch.ones(4000)}, plain, None, 'start the name with "edge_"'),
+        ({"edge_attr": torch.ones(500)}, plain, None, "500 rows, but the graph has 4000 edges"),
+        ({("author", "x"): torch.ones(38)}, typed, "paper", "38 rows, but the graph has 40"),
+        ({"x": torch.ones(500)}, typed, "paper", "none of the graph's types"),
+        ({"x": torch.nn.Parameter(torch.ones(500))}, plain, None, "carry no gradient"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fcg.NeighborLoader((fcg.FeatureStore(features), graphs), [1], seeds)
+    with pytest.raises(ValueError, match=r"shape \(2, E\), not \(4000, 2\)"):
+        fcg.LinkNeighborLoader(graph, [1], edges.T)
+    with pytest.raises(TypeError, match="expected a featcache.Graph"):
+        fcg.GraphStore(edges)
+
+
+def test_pygs_other_spellings_are_taken(edges, paper_stores):
+    graph = fc.Graph.from_pairs(torch_geometric.EdgeIndex(edges), 500)
+    batch = next(iter(fcg.NeighborLoader(graph, [2], batch_size=9, neighbor_sampler=None)))
+    assert torch.equal(batch.n_id[batch.edge_index], edges[:, batch.e_id])
+    assert len(fcg.NeighborLoader(paper_stores, [2], ("author", None))) == 40
+
+
 def test_a_loader_passes_for_pygs_own_with_its_usual_options(edges, table):
     data, model = Data(x=torch.from_numpy(table), edge_index=edges), GraphSAGE(12, 8, 2).eval()
     loader = fcg.NeighborLoader(
