@@ -95,6 +95,8 @@ if simulator_path != ''
       env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string(), 'RC_PARAMS': f'seed=1@seed@ max_success=5'},
       suite: seed > 1 ? 'full' : [])
   endforeach
+  test('gpu_sharded', gpu_tests, args: '--gtest_filter=Devices.*IsExplained*', depends: simulator,
+    env: {'GTEST_TOTAL_SHARDS': '2', 'GTEST_SHARD_INDEX': '1'})
   test('gpu_kernel_bench_runs', kernel_bench, args: [small_kernel_bench, '--benchmark_filter=cuda'], depends: simulator,
     env: {'LD_PRELOAD': simulator_path}, timeout: 300)
   test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)

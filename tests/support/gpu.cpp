@@ -41,7 +41,9 @@ bool enter_simulation(std::vector<std::string> settings) {
     return false;
   }
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  settings.insert(settings.end(), {"FEATCACHE_TEST_ALONE=1", "LD_PRELOAD=" + simulator_path()});
+  // With this program's shard number, the child would mostly leave its one test to another shard.
+  settings.insert(settings.end(), {"FEATCACHE_TEST_ALONE=1", "LD_PRELOAD=" + simulator_path(), "GTEST_TOTAL_SHARDS=1",
+                                   "GTEST_SHARD_INDEX=0"});
   const std::string filter = std::string("--gtest_filter=") + test.test_suite_name() + "." + test.name();
   const Outcome outcome = run_program({std::filesystem::read_symlink("/proc/self/exe"), filter}, settings);
   EXPECT_TRUE(outcome.status == 0 && outcome.out.find("[  PASSED  ] 1 test") != std::string::npos)
