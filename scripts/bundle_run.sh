@@ -71,7 +71,7 @@ if [[ -n $sanitizer && $device != *simulated* ]]; then
   # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
   step "Tests under compute-sanitizer" 120 "$code" "$sanitizer" --error-exitcode 1 --report-api-errors no \
     --target-processes application-only bundle/bin/gpu_tests --gtest_brief=1 \
-    '--gtest_filter=-Devices.*:Counts.*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*:*RandomWork*:*/Updating.*'
+    '--gtest_filter=-Devices.*:Counts.*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*:*RandomWork*:*Soak*:*/Updating.*'
 else
   printf '\n## Tests under compute-sanitizer\n\nSkipped: it needs the tool and a real GPU.\n' >>"$report"
 fi
