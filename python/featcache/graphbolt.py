@@ -17,7 +17,7 @@ from featcache._arguments import DeviceLike, capacity_text, device_name
 from featcache._array import Array, is_cuda
 from featcache._devices import num_gpus
 from featcache._exchange import ArrayLike, asarray
-from featcache.torch._tensors import as_table, as_tensor, refuse_trainable, id_tensor, torch_dtype
+from featcache.torch._tensors import as_table, as_tensor, id_tensor, refuse_trainable, torch_dtype
 
 if TYPE_CHECKING:
     _Base = object
