@@ -1,11 +1,14 @@
 """Runs clang-tidy on C++ and CUDA files.
 
-Nearly all of its time goes to system headers. So files that are compiled alike are checked as one text, and only if
+Much of its time goes to system headers. So files that are compiled alike are checked as one text, and only if
 that fails are they checked apart, which gives the true places. A clash of private names costs time, but is no error.
 """
 
+import functools
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,17 +18,26 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
-CLANG_TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+CLANG_TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 CLANG_TIDY += [f"--extra-arg={word}" for word in ["-Xclang", "-analyzer-config", "-Xclang", "mode=shallow"]]
 
 
-def targets_by_file() -> dict[Path, str]:
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    return {(BUILD / entry["file"]).resolve(): os.path.dirname(entry["output"]) for entry in entries}
+@functools.cache
+def commands_by_file() -> dict[Path, dict[str, str]]:
+    """The entries of compile_commands.json, with one for each file that a unity build includes."""
+    commands = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        compiled = BUILD / entry["file"]
+        is_unity = re.search(r"-unity\d+$", compiled.stem)
+        for name in re.findall(r"#include<(.+)>", compiled.read_text()) if is_unity else [compiled]:
+            path = (BUILD / name).resolve()
+            words = [str(path) if word == entry["file"] else word for word in shlex.split(entry["command"])]
+            commands[path] = {**entry, "file": str(path), "command": shlex.join(words)}
+    return commands
 
 
 def batches(files: list[Path]) -> list[list[Path]]:
-    targets = targets_by_file()
+    targets = {path: os.path.dirname(entry["output"]) for path, entry in commands_by_file().items()}
     if shutil.which("nvcc") is None:
         print("lint: there is no nvcc, so the files that need CUDA are left out", file=sys.stderr)
         files = [path for path in files if path in targets]
@@ -61,11 +73,11 @@ def check_as_one(files: list[Path]) -> str:
             # The joined text takes the first file's place, and so its flags and its settings.
             joined, overlay = scratch / "joined", scratch / "overlay.json"
             joined.write_text("\n".join(path.read_text() for path in files))
-            names = {str(first), os.path.relpath(first, BUILD)}
-            roots = [{"name": str(BUILD / name), "type": "file", "external-contents": str(joined)} for name in names]
+            roots = [{"name": str(first), "type": "file", "external-contents": str(joined)}]
             overlay.write_text(json.dumps({"version": 0, "use-external-names": False, "roots": roots}))
             command.append(f"--vfsoverlay={overlay}")
-        command += ["--", *cuda_flags(scratch)] if first.suffix == ".cu" else ["-p", str(BUILD)]
+        (scratch / "compile_commands.json").write_text(json.dumps(list(commands_by_file().values())))
+        command += ["--", *cuda_flags(scratch)] if first.suffix == ".cu" else ["-p", str(scratch)]
         environment = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # A third of the time is page faults.
         result = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     return "" if result.returncode == 0 else result.stdout + result.stderr

@@ -72,6 +72,7 @@ class MutableArrayView : public ArrayView {
   MutableArrayView(void* data, DType dtype, Shape shape, Shape strides = {})
       : ArrayView(data, dtype, std::move(shape), std::move(strides)) {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same address, but writable.
   [[nodiscard]] void* data() const { return const_cast<void*>(ArrayView::data()); }
 
  private:

@@ -16,7 +16,8 @@ std::string bytes_text(double bytes) {
   if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
   constexpr std::string_view kPrefixes = "KMGTPE";
   size_t prefix = 0;
-  for (bytes /= 1024; bytes >= 1024 && prefix + 1 < kPrefixes.size(); bytes /= 1024) ++prefix;
+  bytes /= 1024;
+  for (; bytes >= 1024 && prefix + 1 < kPrefixes.size(); ++prefix) bytes /= 1024;
   return fmt::format("{:.1f} {}iB", bytes, kPrefixes[prefix]);
 }
 

@@ -17,7 +17,7 @@ struct Configuration {
 
 // A stack, because the arguments of one launch may launch others. It has no destructor, so static destructors can
 // launch.
-thread_local std::array<Configuration, 8> configurations;
+thread_local constinit std::array<Configuration, 8> configurations{};
 thread_local size_t configuration_count = 0;
 
 }  // namespace

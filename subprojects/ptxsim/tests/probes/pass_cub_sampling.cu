@@ -50,7 +50,7 @@ void check(int n) {
   EXPECT(out.host() == by_segment);
 }
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): an exception from CUB fails the probe, as it should.
   for (int n : {1, 33, 50001}) check(n);
   return finish();
 }
