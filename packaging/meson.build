@@ -4,7 +4,7 @@ version_parts = meson.project_version().split('.')
 soversion = version_parts[0] + '.' + version_parts[1]
 exports = meson.current_source_dir() / 'exports.map'
 
-featcache_lib = shared_library('featcache', objects: internal_lib.extract_all_objects(recursive: false),
+featcache_lib = shared_library('featcache', objects: library_objects,
   version: meson.project_version(), soversion: soversion, link_language: 'cpp', dependencies: library_deps,
   link_args: [library_link_args, '-Wl,--version-script=' + exports], link_depends: 'exports.map',
   install: true, install_rpath: cuda_libraries)

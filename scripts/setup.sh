@@ -56,13 +56,16 @@ local_archs() {
   echo "${found:-80}"
 }
 
+# Most of a file's time goes to its headers, so files are compiled in groups.
+unity=(-Dunity=on -Dunity_size=12)
+
 # configure FOLDER [MESON OPTIONS]
 configure() {
   need_packages g++ pkg-config ninja-build liburing-dev libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
     librocksdb-dev libnanoflann-dev libeigen3-dev libbenchmark-dev libgtest-dev libgmock-dev librapidcheck-dev libzstd-dev \
     libzip-dev libyaml-cpp-dev libfast-float-dev zlib1g-dev
   need_python meson
-  [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${@:2}" >&2
+  [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${unity[@]}" "${@:2}" >&2
 }
 
 # Adds the Python package to build/, which needs nothing of Python's without it.
@@ -85,10 +88,10 @@ need_dgl() {
     dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' pytorch_geometric pytorch_sparse pytest scikit-learn matplotlib-base >&2
 }
 
-# Every architecture. A kernel that spills registers to memory fails this build.
+# Every architecture, and each file alone. A kernel that spills registers to memory, or a missing include, fails it.
 release=$root/build-release
 configure_release() {
-  configure "$release" -Dgpu_archs=75,80,86,89,90,100,120 -Dptxsim:tests=false \
+  configure "$release" -Dgpu_archs=75,80,86,89,90,100,120 -Dptxsim:tests=false -Dunity=off \
     "-Dcuda_args=['--threads=0', '-Xptxas=--warn-on-spills,--warning-as-error']"
 }
 

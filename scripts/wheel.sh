@@ -13,7 +13,8 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 pip wheel -q --disable-pip-version-check --no-deps --no-build-isolation -w "$scratch/plain" \
-  -Cbuild-dir="$root/build-wheel" -Csetup-args=-Dinterpreter="$root/.venv/bin/python" "$root" >&2
+  -Cbuild-dir="$root/build-wheel" -Csetup-args=-Dinterpreter="$root/.venv/bin/python" \
+  "${unity[@]/#/-Csetup-args=}" "$root" >&2
 auditwheel repair -w "$scratch/repaired" "$scratch"/plain/*.whl 2>"$scratch/log" || die "$(cat "$scratch/log")"
 wheel unpack -d "$scratch/unpacked" "$scratch"/repaired/*.whl >/dev/null
 metadata=("$scratch"/unpacked/*/*.dist-info)

@@ -1,144 +1,66 @@
-sources = files(
-  'core/array.cpp',
-  'core/buffer.cpp',
-  'core/copy.cpp',
-  'core/device.cpp',
-  'core/dtype.cpp',
-  'core/float_arrays.cpp',
-  'core/ids.cpp',
-  'core/layout.cpp',
-  'core/lease.cpp',
-  'core/limits.cpp',
-  'core/mapped_rows.cpp',
-  'core/operation.cpp',
-  'core/pages.cpp',
-  'core/process.cpp',
-  'core/rows_cpu.cpp',
-  'core/serial_queue.cpp',
-  'core/sorted_ids.cpp',
-  'core/threads.cpp',
-  'core/trace.cpp',
-  'io/archived_array.cpp',
-  'io/disk_speed.cpp',
-  'io/file.cpp',
-  'io/json_file.cpp',
-  'io/npy_data.cpp',
-  'io/npy_header.cpp',
-  'io/pickle.cpp',
-  'io/pread_reader.cpp',
-  'io/python_literal.cpp',
-  'io/row_reader.cpp',
-  'io/stored_array.cpp',
-  'io/sweep.cpp',
-  'io/text/cells.cpp',
-  'io/text/records.cpp',
-  'io/text/table_layout.cpp',
-  'io/text/text_stream.cpp',
-  'io/text/text_table.cpp',
-  'io/uring_reader.cpp',
-  'io/zip_archive.cpp',
-  'store/cache_layout.cpp',
-  'store/capacity.cpp',
-  'store/close_at_exit.cpp',
-  'store/compact.cpp',
-  'store/device_tier.cpp',
-  'store/disk_feature.cpp',
-  'store/feature_store.cpp',
-  'store/gpu_cache.cpp',
-  'store/host_cache.cpp',
-  'store/host_tier.cpp',
-  'store/kv_feature.cpp',
-  'store/memory_feature.cpp',
-  'store/rocks/database.cpp',
-  'store/rocks/description.cpp',
-  'store/rocks/folder.cpp',
-  'store/rocks/key_reader.cpp',
-  'store/rocks/log_guard.cpp',
-  'store/rocks/progress.cpp',
-  'store/rocks/settings.cpp',
-  'store/row_pool.cpp',
+host_sources = {
+  'core': [
+    'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
+    'lease.cpp', 'limits.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'process.cpp', 'serial_queue.cpp',
+    'sorted_ids.cpp', 'threads.cpp', 'trace.cpp',
+  ],
+  'io': [
+    'archived_array.cpp', 'disk_speed.cpp', 'file.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp',
+    'pread_reader.cpp', 'python_literal.cpp', 'row_reader.cpp', 'stored_array.cpp', 'sweep.cpp', 'uring_reader.cpp',
+    'zip_archive.cpp',
+  ],
+  'io/text': [
+    'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
+  ],
+  'store': [
+    'cache_layout.cpp', 'capacity.cpp', 'close_at_exit.cpp', 'compact.cpp', 'device_tier.cpp', 'disk_feature.cpp',
+    'feature_store.cpp', 'gpu_cache.cpp', 'host_cache.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
+    'row_pool.cpp', 'slot_table.cpp', 'sweep_planner.cpp', 'tier.cpp', 'tier_hints.cpp', 'upcoming_uses.cpp',
+    'update.cpp', 'update_folder.cpp', 'update_queue.cpp', 'update_watch.cpp', 'window.cpp',
+  ],
+  'store/rocks': [
+    'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
+  ],
+  'graph': [
+    'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'sample.cpp',
+    'sample_checks.cpp', 'sample_cpu.cpp', 'self_loops.cpp',
+  ],
+  'ops': [
+    'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',
+    'sddmm.cpp', 'sorted_entries.cpp', 'sparse_bmm.cpp', 'spmm.cpp',
+  ],
+  'loader': [
+    'batch_maker.cpp', 'loader.cpp', 'schedule.cpp',
+  ],
+  'dataset': [
+    'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'shard.cpp', 'manifest.cpp',
+  ],
+  'dataset/import': [
+    'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'graphbolt.cpp', 'import.cpp',
+    'name_table.cpp', 'node_columns.cpp', 'node_table.cpp', 'node_values.cpp', 'nodes.cpp', 'ogb.cpp', 'splits.cpp',
+    'tu.cpp', 'workspace.cpp',
+  ],
+}
+cuda_sources = {
+  'core': [
+    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'rows_cuda.cu', 'scan_sort.cu',
+  ],
+  'store': [
+    'device_slot_table.cpp', 'gpu_cache_kernels.cu',
+  ],
+  'graph': [
+    'graph_steps.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu',
+  ],
+  'ops': [
+    'edge_softmax_cuda.cu', 'knn_cuda.cu', 'ops_steps.cu', 'sddmm_cuda.cu', 'spmm_cuda.cu',
+  ],
+}
+sources_without_cuda = {'core': ['cuda_absent.cpp']}
+# These include themselves once for each instruction set, so a unity build cannot join them.
+highway_sources = files(
+  'core/rows_cpu.cpp', 'ops/edge_softmax_cpu.cpp', 'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
   'store/slot_search.cpp',
-  'store/slot_table.cpp',
-  'store/sweep_planner.cpp',
-  'store/tier.cpp',
-  'store/tier_hints.cpp',
-  'store/upcoming_uses.cpp',
-  'store/update.cpp',
-  'store/update_folder.cpp',
-  'store/update_queue.cpp',
-  'store/update_watch.cpp',
-  'store/window.cpp',
-  'graph/adjacency.cpp',
-  'graph/batching.cpp',
-  'graph/degrees.cpp',
-  'graph/edge_list.cpp',
-  'graph/graph.cpp',
-  'graph/grouping.cpp',
-  'graph/sample.cpp',
-  'graph/sample_checks.cpp',
-  'graph/sample_cpu.cpp',
-  'graph/self_loops.cpp',
-  'ops/aggregation.cpp',
-  'ops/edge_softmax.cpp',
-  'ops/edge_softmax_cpu.cpp',
-  'ops/gcn_norm.cpp',
-  'ops/knn.cpp',
-  'ops/knn_cpu.cpp',
-  'ops/knn_pairs_cpu.cpp',
-  'ops/operands.cpp',
-  'ops/readout.cpp',
-  'ops/sddmm.cpp',
-  'ops/sddmm_cpu.cpp',
-  'ops/sorted_entries.cpp',
-  'ops/sparse_bmm.cpp',
-  'ops/spmm.cpp',
-  'ops/spmm_cpu.cpp',
-  'loader/batch_maker.cpp',
-  'loader/loader.cpp',
-  'loader/schedule.cpp',
-  'dataset/dataset.cpp',
-  'dataset/dataset_writer.cpp',
-  'dataset/generate.cpp',
-  'dataset/shard.cpp',
-  'dataset/import/edge_reader.cpp',
-  'dataset/import/edge_sort.cpp',
-  'dataset/import/edge_spool.cpp',
-  'dataset/import/elements.cpp',
-  'dataset/import/graphbolt.cpp',
-  'dataset/import/import.cpp',
-  'dataset/import/name_table.cpp',
-  'dataset/import/node_columns.cpp',
-  'dataset/import/node_table.cpp',
-  'dataset/import/node_values.cpp',
-  'dataset/import/nodes.cpp',
-  'dataset/import/ogb.cpp',
-  'dataset/import/splits.cpp',
-  'dataset/import/tu.cpp',
-  'dataset/import/workspace.cpp',
-  'dataset/manifest.cpp',
 )
-if have_cuda
-  sources += files(
-    'core/cuda.cpp',
-    'core/cuda_error.cpp',
-    'core/cuda_probe.cu',
-    'core/rows_cuda.cu',
-    'core/scan_sort.cu',
-    'store/device_slot_table.cpp',
-    'store/gpu_cache_kernels.cu',
-    'graph/graph_steps.cu',
-    'graph/number_sources_cuda.cu',
-    'graph/race_cuda.cu',
-    'graph/sample_cuda.cu',
-    'ops/edge_softmax_cuda.cu',
-    'ops/knn_cuda.cu',
-    'ops/ops_steps.cu',
-    'ops/sddmm_cuda.cu',
-    'ops/spmm_cuda.cu',
-  )
-else
-  sources += files('core/cuda_absent.cpp')
-endif
 
 configure_file(output: 'build_config.h', configuration: {
   'FEATCACHE_VERSION': '"@0@"'.format(meson.project_version()),
@@ -168,12 +90,29 @@ library_deps = [
 # Bound lazily, calls would go to a CUDA runtime that is loaded later, such as torch's, which lacks our kernels.
 library_link_args = ['-Wl,-z,now']
 
-# For this project's own programs, Python module and tests. It has the objects of libfeatcache, but hides nothing.
-internal_lib = shared_library('featcache-internal', sources,
-  include_directories: internal_headers,
+compilation = {
+  'include_directories': internal_headers,
   # Samples and distances must have the same bits everywhere, so multiply-adds are fused only where the code says so.
-  cpp_args: [highway_targets, '-fno-semantic-interposition', '-ffp-contract=off'],
-  cuda_args: [cuda_args, '--fmad=false'],
+  'cpp_args': [highway_targets, '-fno-semantic-interposition', '-ffp-contract=off'],
+  'cuda_args': [cuda_args, '--fmad=false'],
+  'dependencies': [public_headers, library_deps],
+  'pic': true,
+  'build_by_default': false,
+}
+highway_part = static_library('highway_part', highway_sources, override_options: ['unity=off'], kwargs: compilation)
+library_objects = [highway_part.extract_all_objects(recursive: false)]
+# A target for each folder, so that a unity build mixes the private names of no two folders.
+foreach folder, names : host_sources
+  sources = []
+  foreach name : names + (have_cuda ? cuda_sources : sources_without_cuda).get(folder, [])
+    sources += folder / name
+  endforeach
+  part = static_library(folder.underscorify() + '_part', sources, kwargs: compilation)
+  library_objects += part.extract_all_objects(recursive: false)
+endforeach
+
+# For this project's own programs, Python module and tests. It has the objects of libfeatcache, but hides nothing.
+internal_lib = shared_library('featcache-internal', objects: library_objects,
   # nvcc would link its static runtime, and knows no sanitisers.
   link_language: 'cpp',
   dependencies: [public_headers, library_deps],

@@ -14,11 +14,14 @@ toolkit = fs.parent(fs.parent(run_command('realpath', nvcc.full_path(), check: t
 real_runtime = toolkit / (fs.is_dir(toolkit / 'lib64') ? 'lib64' : 'lib') / 'libcudart.so.13'
 assert(fs.exists(real_runtime), 'ptxsim needs the CUDA 13 toolkit, but there is no ' + real_runtime)
 
-missing_functions = custom_target(
+missing_source = custom_target(
   output: 'missing_functions.cpp',
   command: [find_program('src/api/list_missing.sh'), real_runtime],
   capture: true,
 )
+# Its signatures are not CUDA's, so a unity build must not join it with the rest.
+missing_functions = static_library('missing_functions', missing_source, include_directories: 'src', pic: true,
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false'])
 
 # PTX integers wrap, and PTX says itself where a multiplication and an addition are fused.
 arguments = ['-fwrapv', '-ffp-contract=off', '-fno-math-errno', '-fno-semantic-interposition', '-fno-sanitize=all']
@@ -70,7 +73,7 @@ ptxsim_lib = shared_library(
   'src/runtime/scheduler.cpp',
   'src/runtime/transfer.cpp',
   'src/settings.cpp',
-  missing_functions,
+  link_whole: missing_functions,
   soversion: '13',
   include_directories: 'src',
   cpp_args: arguments + ['-isystem', toolkit / 'include'],
