@@ -28,6 +28,8 @@ check() {
 if [[ $1 == --subproject ]]; then
   mkdir subprojects
   ln -s "$root" subprojects/featcache
+  need_python meson
+  # Unoptimised, as the compiler then keeps unused functions, which must not call the kernels that this build lacks.
   meson setup out --force-fallback-for=featcache --buildtype=plain -Dfeatcache:cuda=disabled >log || die "$(cat log)"
   build out
   check out/trainer out/subprojects/featcache/tools/featcache

@@ -14,7 +14,7 @@ host_sources = {
   ],
   'store': [
     'cache_layout.cpp', 'capacity.cpp', 'close_at_exit.cpp', 'compact.cpp', 'device_tier.cpp', 'disk_feature.cpp',
-    'feature_store.cpp', 'gpu_cache.cpp', 'host_cache.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
+    'feature_store.cpp', 'host_cache.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
     'row_pool.cpp', 'slot_table.cpp', 'sweep_planner.cpp', 'tier.cpp', 'tier_hints.cpp', 'upcoming_uses.cpp',
     'update.cpp', 'update_folder.cpp', 'update_queue.cpp', 'update_watch.cpp', 'window.cpp',
   ],
@@ -46,7 +46,7 @@ cuda_sources = {
     'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'rows_cuda.cu', 'scan_sort.cu',
   ],
   'store': [
-    'device_slot_table.cpp', 'gpu_cache_kernels.cu',
+    'device_slot_table.cpp', 'gpu_cache.cpp', 'gpu_cache_kernels.cu',
   ],
   'graph': [
     'graph_steps.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu',
@@ -55,7 +55,7 @@ cuda_sources = {
     'edge_softmax_cuda.cu', 'knn_cuda.cu', 'ops_steps.cu', 'sddmm_cuda.cu', 'spmm_cuda.cu',
   ],
 }
-sources_without_cuda = {'core': ['cuda_absent.cpp']}
+sources_without_cuda = {'core': ['cuda_absent.cpp'], 'store': ['gpu_cache_absent.cpp']}
 # These include themselves once for each instruction set, so a unity build cannot join them.
 highway_sources = files(
   'core/rows_cpu.cpp', 'ops/edge_softmax_cpu.cpp', 'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',

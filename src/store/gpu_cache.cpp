@@ -317,8 +317,7 @@ std::shared_ptr<Feature> GpuCache::create(const std::shared_ptr<Feature>& fallba
   cuda::require_device(options.device);
   const cuda::DeviceScope scope(options.device);
   const CacheLayout layout = plan_cache(*source, capacity, kDeviceWays, options.policy, options.lookahead);
-  if constexpr (cuda::kBuilt) return make_tier<GpuCacheTier>(IfInherited::kAbandon, source, layout, options);
-  return nullptr;  // Not reached: a build without CUDA has no device.
+  return make_tier<GpuCacheTier>(IfInherited::kAbandon, source, layout, options);
 }
 
 }  // namespace featcache
