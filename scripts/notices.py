@@ -1,4 +1,4 @@
-"""Prints the licences of the libraries that come with the given programs, in a wheel or a bundle."""
+"""Prints the licences of the libraries that come with the given programs or libraries, in a wheel or a bundle."""
 
 import argparse
 import importlib.metadata
@@ -55,7 +55,10 @@ def main() -> None:
     parser.add_argument("--python", action="append", default=[], help="the same, from PyPI")
     arguments = parser.parse_args()
 
-    libraries = map(Path, re.findall(r"^\t.* => (.*) \(0x", output_of("ldd", *arguments.programs), re.MULTILINE))
+    listing = output_of("ldd", *arguments.programs)
+    if lost := re.findall(r"^\t(.*) => not found", listing, re.MULTILINE):
+        sys.exit(f"notices: ldd cannot find {', '.join(sorted(set(lost)))}, so licences would be missing")
+    libraries = map(Path, re.findall(r"^\t.* => (.*) \(0x", listing, re.MULTILINE))
     licences = {path.name: library_licences(path) for path in set(libraries) if not NOT_SHIPPED.match(path.name)}
     licences |= {package: debian_licences(package) for package in HEADERS + arguments.debian}
     licences |= {package: python_licences(package) for package in arguments.python}

@@ -19,7 +19,9 @@ auditwheel repair -w "$scratch/repaired" "$scratch"/plain/*.whl 2>"$scratch/log"
 wheel unpack -d "$scratch/unpacked" "$scratch"/repaired/*.whl >/dev/null
 metadata=("$scratch"/unpacked/*/*.dist-info)
 mkdir -p "${metadata[0]}/licenses" "$scratch/packed"
-python "$root/scripts/notices.py" "$root/build-wheel/tools/featcache" --python nanobind >"${metadata[0]}/licenses/NOTICES"
+# The build has pointed the programs at their places in the wheel, so only the library still finds what it needs.
+python "$root/scripts/notices.py" "$root/build-wheel/src/libfeatcache-internal.so" --python nanobind \
+  >"${metadata[0]}/licenses/NOTICES"
 wheel pack -d "$scratch/packed" "$scratch"/unpacked/* >/dev/null
 wheel=("$scratch"/packed/*.whl)
 mkdir -p -- "$out"
