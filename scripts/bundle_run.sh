@@ -31,16 +31,19 @@ export FEATCACHE_TEST_SIMULATOR=$work/bundle/simulator/libcudart.so.13
 bundle/bin/featcache --version >/dev/null || die "the programs do not start here; they need the glibc named above"
 [[ -z $simulate ]] || export LD_PRELOAD=$FEATCACHE_TEST_SIMULATOR
 
+# The steps' limits add up to a GPU's 10 minutes. A simulated run goes at the CPU's speed, and they only end a hang.
+[[ -n $simulate ]] && patience=5 || patience=1
 failures=0
 # step TITLE SECONDS FENCE COMMAND...
 step() {
+  local limit=$(($2 * patience))
   echo "run: $1" >&2
   printf '\n## %s\n\n%s\n' "$1" "$3" >>"$report"
-  timeout -k 2 "$2" "${@:4}" 2>&1 | tail -n 150 >>"$report"
+  timeout -k 2 $limit "${@:4}" 2>&1 | tail -n 150 >>"$report"
   local status=${PIPESTATUS[0]}
   echo "$3" >>"$report"
   [[ $status != 0 ]] || return 0
-  [[ $status == 124 ]] && status="stopped after $2 seconds" || status="exit status $status"
+  [[ $status == 124 ]] && status="stopped after $limit seconds" || status="exit status $status"
   echo "**FAILED** ($1): $status." | tee -a "$report" >&2
   failures=$((failures + 1))
 }
