@@ -84,16 +84,17 @@ if have_cuda
     objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
     cuda_args: cuda_args, link_language: 'cpp',
     include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)
-  test('gpu', gpu_tests, depends: simulator, priority: 1, kwargs: test_settings)
+  # A seed makes the simulator pre-empt warps at random, which shows races between them. A real GPU ignores it.
+  test('gpu', gpu_tests, depends: simulator, env: {'PTXSIM_SEED': '1'}, priority: 1, kwargs: test_settings)
   test('gpu_whole_bunny', gpu_tests, depends: simulator, priority: 1, kwargs: whole_bunny)
 endif
 
 if simulator_path != ''
-  # A seed makes the simulator pre-empt warps at random, which shows races between them.
-  foreach seed : range(1, 7)
+  # With seed 0, each warp runs until it must wait.
+  foreach seed : [0, 2, 3, 4, 5, 6]
     test(f'gpu_seed_@seed@', gpu_tests, args: '--gtest_brief=1', depends: simulator, timeout: 900,
       env: {'LD_PRELOAD': simulator_path, 'PTXSIM_SEED': seed.to_string(), 'RC_PARAMS': f'seed=1@seed@ max_success=5'},
-      suite: seed > 1 ? 'full' : [])
+      suite: 'full')
   endforeach
   test('gpu_sharded', gpu_tests, args: '--gtest_filter=Devices.*IsExplained*', depends: simulator,
     env: {'GTEST_TOTAL_SHARDS': '2', 'GTEST_SHARD_INDEX': '1'})
