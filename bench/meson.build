@@ -1,6 +1,9 @@
 if have_cuda
-  gpu_bench = executable('gpu_bench', 'gpu_bench.cpp', 'cusparse_spmm.cpp', 'plain_gather.cu',
-    cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_internal, cudart, dependency('dl')])
+  gpu_bench = executable('gpu_bench',
+    'gpu/cusparse_spmm.cpp', 'gpu/inputs.cpp', 'gpu/main.cpp', 'gpu/plain_gather.cu', 'gpu/products.cpp',
+    'gpu/reads.cpp', 'gpu/runner.cpp', 'gpu/sampling.cpp',
+    cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_internal, cudart, cli11, json, dependency('dl')],
+    override_options: ['optimization=1'])
 endif
 
 update_bench = executable('update_bench', 'update_bench.cpp',

@@ -135,7 +135,7 @@ class UpdateBench {
   }
 
   void update(Feature& table, std::span<const int64_t> ids) const {
-    table.update(pageable_array(ids.data(), kInt64, {std::ssize(ids)}, {}, nullptr),
+    table.update(array_at(Placement::cpu(), ids.data(), kInt64, {std::ssize(ids)}, {}, nullptr),
                  slice(values_, 0, std::ssize(ids)));
   }
 

@@ -1,8 +1,16 @@
 #!/usr/bin/env bash
-# Tests and benchmarks this machine's first GPU in under 10 minutes, and writes a report in Markdown.
+# Tunes, times and tests featcache on this machine's first GPU.
 #
-#   ./run [REPORT]              the default is report.md; 620 MB of data go to TMPDIR, or else /var/tmp, for a while
-#   ./run --simulate [REPORT]   the same steps on ptxsim with small inputs, which only shows that the bundle works
+#   ./run [--simulate] [COMMAND] [REPORT]
+#
+#   sweep   a smoke test, and then each kernel beside its baseline, with each value of its sizes
+#   train   whole PyTorch training steps, from RAM and from the disk, beside torch and PyG
+#   check   the kernels' counters under ncu, the tests, and the tests under compute-sanitizer
+#
+# Each takes at most 8 minutes, and without a command all three run. Results are printed, and added to REPORT (by
+# default report.jsonl), as a line of JSON each. Up to 700 MB go to TMPDIR, or else /var/tmp, for a while.
+# PYTHON names the interpreter that has torch, PyG and pytest.
+# --simulate runs the same steps on ptxsim with small inputs, which only shows that the kit works.
 set -uo pipefail
 here=$(dirname "$(realpath "$0")")
 die() {
@@ -15,70 +23,94 @@ if [[ ${1:-} == --simulate ]]; then
   simulate=yes
   shift
 fi
-[[ $# -le 1 && ${1:-} != -* ]] || die "usage: run [--simulate] [REPORT]"
-report=$(realpath -m "${1:-report.md}")
+commands=(sweep train check)
+if [[ ${1:-} =~ ^(sweep|train|check)$ ]]; then
+  commands=("$1")
+  shift
+fi
+[[ $# -le 1 && ${1:-} != -* ]] || die "usage: run [--simulate] [sweep | train | check] [REPORT]"
+report=$(realpath -m "${1:-report.jsonl}")
+: >>"$report" || exit 1
+python=$(command -v "${PYTHON:-python3}") || die "there is no ${PYTHON:-python3}; name a Python with PYTHON"
+python=$(realpath -s "$python")
 
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX") || die "set TMPDIR to a writable folder on the disk to measure"
 work=$(realpath "$work")
 trap 'rm -rf "$work"' EXIT
-cd "$work" || exit 1
-# The loader cannot take a path with a space or a colon, which this link avoids.
-ln -s "$here" bundle
-export LD_LIBRARY_PATH=$work/bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export FEATCACHE_TEST_SIMULATOR=$work/bundle/simulator/libcudart.so.13
+cd "$work" && tar -xzf "$here/kit.tar.gz" || exit 1
+export PATH=$work/bin:$PATH:/usr/local/cuda/bin PYTHONPATH=$work/python PYTHONUNBUFFERED=1
+export LD_LIBRARY_PATH=$work/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export FEATCACHE_PROGRAM=$work/bin/featcache FEATCACHE_TEST_SIMULATOR=$work/simulator/libcudart.so.13
 # The machine's own libstdc++ suits its glibc, so ours is used only where that one is too old.
-[[ $(ldd bundle/bin/* 2>&1) != *'not found'* ]] || LD_LIBRARY_PATH=$work/bundle/lib/compiler:$LD_LIBRARY_PATH
-bundle/bin/featcache --version >/dev/null || die "the programs do not start here; they need the glibc named above"
-[[ -z $simulate ]] || export LD_PRELOAD=$FEATCACHE_TEST_SIMULATOR
+[[ $(ldd bin/* 2>&1) != *'not found'* ]] || LD_LIBRARY_PATH=$work/lib/compiler:$LD_LIBRARY_PATH
+featcache --version >/dev/null || die "the programs do not start here; they need the glibc named above"
+on_device=(env)
+[[ -z $simulate ]] || on_device+=("LD_PRELOAD=$FEATCACHE_TEST_SIMULATOR" "PTXSIM_DEVICES=$(cat ARCHITECTURE)")
 
-# The steps' limits add up to a GPU's 10 minutes. A simulated run goes at the CPU's speed, and they only end a hang.
+# The limits of a command's steps add up to its 8 minutes. A simulated run goes at the CPU's speed, and they only end a hang.
 [[ -n $simulate ]] && patience=5 || patience=1
 failures=0
-# step TITLE SECONDS FENCE COMMAND...
+# step TITLE SECONDS COMMAND...
 step() {
-  local limit=$(($2 * patience))
-  echo "run: $1" >&2
-  printf '\n## %s\n\n%s\n' "$1" "$3" >>"$report"
-  timeout -k 2 $limit "${@:4}" 2>&1 | tail -n 150 >>"$report"
-  local status=${PIPESTATUS[0]}
-  echo "$3" >>"$report"
-  [[ $status != 0 ]] || return 0
-  [[ $status == 124 ]] && status="stopped after $limit seconds" || status="exit status $status"
-  echo "**FAILED** ($1): $status." | tee -a "$report" >&2
-  failures=$((failures + 1))
+  "$python" -I steps.py "$report" "$1" $(($2 * patience)) "${@:3}" || failures=$((failures + 1))
 }
-code='```'
+skip() { step "$1" 5 echo "Skipped: $2"; }
 
-echo "# featcache $(cat bundle/REVISION), $(date -u +%F)" >"$report" || exit 1
-step "Machine" 20 "$code" bundle/bin/featcache doctor .
+sweep() {
+  step "machine" 20 "${on_device[@]}" featcache doctor .
+  step "smoke test" 40 "${on_device[@]}" featcache-bench tiny --device cuda:0 --epochs 1 --verify
+  # A quarter of the free memory, as pinned memory cannot be swapped.
+  local large_table
+  large_table=$(awk '/MemAvailable/ { gib = int($2 / 4 / 2^20); print gib < 32 ? gib : 32 }' /proc/meminfo)
+  [[ -n $simulate ]] && local sizes=(--check) || local sizes=(--large-table-gib "$large_table")
+  step "kernels" 400 "${on_device[@]}" gpu_bench --sweep "${sizes[@]}"
+}
+
+train() {
+  [[ -n $simulate ]] && local nodes=3000 || local nodes=1000000
+  step "dataset" 60 featcache generate data --nodes $nodes
+  # The simulator cannot run torch's own kernels, so there the steps are taken on the CPU.
+  step "training" 240 "$python" python/gpu_training.py data ${simulate:+--check}
+  step "featcache-bench" 160 "${on_device[@]}" featcache-bench data --device cuda:0 --epochs 2 --batches $((nodes / 5000 + 2))
+}
+
+check() {
+  if [[ -z $simulate ]] && command -v ncu >/dev/null; then
+    # These need one pass. A kernel that is replayed would first have all pinned memory saved.
+    step "counters" 100 ncu --clock-control none --csv --page raw --print-units base --kernel-name-base demangled \
+      --kernel-name regex:featcache --metrics gpu__time_duration.sum,dram__bytes.sum,smsp__inst_executed.sum \
+      gpu_bench --untimed --only hits products sampling
+  else
+    skip "counters" "they need ncu and a real GPU"
+  fi
+  step "tests" 110 "${on_device[@]}" gpu_tests --gtest_brief=1
+  # The others need the checkout, or have nothing to do with a GPU.
+  local wanted="not (importing or test_docs or test_examples or test_distributed)"
+  [[ -z $simulate ]] || wanted=test_features
+  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q python/tests/python -k "$wanted"
+  if [[ -z $simulate ]] && command -v compute-sanitizer >/dev/null; then
+    # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
+    step "sanitiser" 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \
+      --target-processes application-only gpu_tests --gtest_brief=1 \
+      '--gtest_filter=-Devices.*:Counts.*:BusyStream*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*:*RandomWork*:*Soak*:*/Updating.*'
+  else
+    skip "sanitiser" "it needs compute-sanitizer and a real GPU"
+  fi
+}
+
 # Without this check, the tests would turn to the simulator by themselves.
-bundle/bin/featcache generate tiny --nodes 100 >/dev/null || die "cannot write to $work"
-device=$(bundle/bin/featcache-bench tiny --device cuda:0 --epochs 1 | grep '^device') ||
-  die "cuda:0 does not work; see $report, or try --simulate"
+featcache generate tiny --nodes 100 >/dev/null || die "cannot write to $work"
+device=$("${on_device[@]}" featcache-bench tiny --device cuda:0 --epochs 1 | grep '^device') ||
+  die "cuda:0 does not work; try --simulate"
+[[ -n $simulate || $device != *simulated* ]] || die "the GPU is a simulated one; pass --simulate"
+step "featcache $(cat "$here/REVISION")" 5 echo "$device${simulate:+. This is a simulated run, and no GPU result.}"
 
-if [[ $device == *simulated* ]]; then
-  printf '\n**This is a simulated run. None of its timings is a GPU result.**\n' >>"$report"
-  bench=(--check) kernels=(--small --benchmark_min_time=0) nodes=5000
-else
-  bench=() kernels=(--benchmark_min_time=0.05) nodes=1000000
-fi
-step "Tests" 130 "$code" bundle/bin/gpu_tests --gtest_brief=1
-step "Cache and kernels" 60 "" bundle/bin/gpu_bench "${bench[@]}"
-step "Each kernel" 90 "$code" bundle/bin/kernel_bench --benchmark_filter=cuda "${kernels[@]}"
-step "Data of the main job" 40 "$code" bundle/bin/featcache generate data --nodes $nodes
-step "Main job, verified" 30 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 1 --batches 8 --verify
-step "Main job" 50 "$code" bundle/bin/featcache-bench data --device cuda:0 --epochs 2
-
-sanitizer=$(PATH=$PATH:/usr/local/cuda/bin command -v compute-sanitizer)
-if [[ -n $sanitizer && $device != *simulated* ]]; then
-  # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
-  step "Tests under compute-sanitizer" 120 "$code" "$sanitizer" --error-exitcode 1 --report-api-errors no \
-    --target-processes application-only bundle/bin/gpu_tests --gtest_brief=1 \
-    '--gtest_filter=-Devices.*:Counts.*:*Forked*:*CanBePinned*:*ManyThreads*:*EveryWidthInEveryDtype*:*RandomWork*:*Soak*:*/Updating.*'
-else
-  printf '\n## Tests under compute-sanitizer\n\nSkipped: it needs the tool and a real GPU.\n' >>"$report"
-fi
-
-printf '\n%s steps failed, in %s seconds.\n' $failures $SECONDS | tee -a "$report" >&2
-echo "run: the report is $report" >&2
+for command in "${commands[@]}"; do
+  case $command in
+    sweep) sweep ;;
+    train) train ;;
+    check) check ;;
+  esac
+done
+echo "run: $failures steps failed, in $SECONDS seconds; the report is $report" >&2
 [[ $failures == 0 ]]

@@ -8,22 +8,26 @@ source "$root/scripts/setup.sh"
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 bundle="$work/a bundle"
-"$root/scripts/bundle.sh" "$bundle"
-[[ $(du -sb "$bundle" | cut -f1) -lt 50000000 ]] || die "the bundle is larger than 50 MB"
+"$root/scripts/bundle.sh" --python "$root/.venv/bin/python" "$bundle"
+[[ $(du -sb "$bundle" | cut -f1) -lt 25000000 ]] || die "the bundle is larger than 25 MB"
 
-needed=$(cd "$bundle" && LD_LIBRARY_PATH=lib:lib/compiler ldd bin/* simulator/*)
+kit=$work/kit
+mkdir "$kit" && tar -C "$kit" -xzf "$bundle/kit.tar.gz"
+needed=$(cd "$kit" && LD_LIBRARY_PATH=lib:lib/compiler ldd bin/* simulator/* python/featcache/*.so)
 foreign=$(grep ' => ' <<<"$needed" | grep -vE ' => lib/|lib(c|m|dl|pthread|rt)\.so' || true)
 [[ -z $foreign ]] || die "the bundle needs libraries that it does not hold: $foreign"
 
-for library in "$bundle"/lib/*.so*; do
+for library in "$kit"/lib/*.so*; do
   [[ ${library##*/} == libfeatcache* ]] || grep '^==== ' "$bundle/NOTICES" | grep -qF "${library##*/}" ||
     die "the bundle lacks the licence of ${library##*/}"
 done
 
-env -i PATH=/usr/bin:/bin TMPDIR="$work" "$bundle/run" --simulate "$work/report.md" || {
-  cat "$work/report.md" >&2
+report=$work/report.jsonl
+env -i PATH=/usr/bin:/bin TMPDIR="$work" PYTHON="$root/.venv/bin/python" "$bundle/run" --simulate "$report" >/dev/null || {
+  cat "$report" >&2
   exit 1
 }
-for text in 'simulated run' 'PASSED' 'all-hit read' 'cuda:0/knn_graph' 'Verified' 'gpu_cache'; do
-  grep -q "$text" "$work/report.md" || die "the bundle's report lacks '$text'"
+python -m json.tool --json-lines "$report" >/dev/null
+for text in 'simulated run' 'Verified' 'all-hit read' 'sweep_us' 'training step from the disk' 'gpu_cache' 'PASSED'; do
+  grep -q "$text" "$report" || die "the bundle's report lacks '$text'"
 done

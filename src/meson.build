@@ -1,8 +1,8 @@
 host_sources = {
   'core': [
     'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
-    'lease.cpp', 'limits.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'process.cpp', 'serial_queue.cpp',
-    'sorted_ids.cpp', 'threads.cpp', 'trace.cpp',
+    'lease.cpp', 'limits.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'process.cpp',
+    'serial_queue.cpp', 'sorted_ids.cpp', 'threads.cpp', 'trace.cpp',
   ],
   'io': [
     'archived_array.cpp', 'disk_speed.cpp', 'file.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp',
@@ -43,13 +43,13 @@ host_sources = {
 }
 cuda_sources = {
   'core': [
-    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'rows_cuda.cu', 'scan_sort.cu',
+    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'cuda_streams.cpp', 'cuda_thread.cpp', 'rows_cuda.cu', 'scan_sort.cu',
   ],
   'store': [
-    'device_slot_table.cpp', 'gpu_cache.cpp', 'gpu_cache_kernels.cu',
+    'device_slot_table.cpp', 'gpu_cache.cpp', 'gpu_cache_reads.cu', 'gpu_cache_upkeep.cu',
   ],
   'graph': [
-    'graph_steps.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu',
+    'bounded_hops_cuda.cu', 'graph_steps.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu',
   ],
   'ops': [
     'edge_softmax_cuda.cu', 'knn_cuda.cu', 'ops_steps.cu', 'sddmm_cuda.cu', 'spmm_cuda.cu',

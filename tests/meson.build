@@ -46,7 +46,7 @@ if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
   ptxsim = subproject('ptxsim')
   simulator_lib = ptxsim.get_variable('ptxsim_lib')
   simulator_path = simulator_lib.full_path()
-  simulator_tests = ['store/counts_test.cpp', 'store/devices_test.cpp']
+  simulator_tests = ['store/busy_streams_test.cpp', 'store/counts_test.cpp', 'store/devices_test.cpp']
   simulator_headers = ptxsim.get_variable('ptxsim_headers')
   # A test that depended on the library itself would have it on its LD_LIBRARY_PATH, and never see a real GPU.
   simulator = custom_target(output: 'simulator.stamp', depends: simulator_lib, command: ['touch', '@OUTPUT@'])
@@ -80,7 +80,7 @@ endif
 if have_cuda
   gpu_tests = executable('gpu_tests',
     'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/gpu_update_test.cpp',
-    'store/lease_kernel_test.cu', 'ops/parity_test.cpp', simulator_tests,
+    'store/lease_kernel_test.cu', 'ops/capture_test.cpp', 'ops/parity_test.cpp', simulator_tests,
     objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
     cuda_args: cuda_args, link_language: 'cpp',
     include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)
@@ -116,7 +116,7 @@ if python.found()
   if simulator_path != ''
     driver_stub = shared_library('cuda', 'python/driver_stub.cpp', soversion: '1', override_options: ['b_lundef=false'])
     test('python_simulated', python,
-      args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not (adapters or importing) or test_cuda_tensors'],
+      args: [pytest, 'python_simulated.junit.xml', folder, '-k', 'not (adapters or importing) or test_cuda_'],
       env: python_env + {'LD_PRELOAD': driver_stub.full_path() + ':' + simulator_path, 'PTXSIM_DEVICES': ','.join([archs[0], archs[0]])},
       depends: [python_needs, simulator, driver_stub], kwargs: python_settings)
   endif

@@ -1,8 +1,5 @@
 """Taking arrays in from any library, and handing results back in the caller's kind."""
 
-import importlib
-import os
-import sys
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -13,12 +10,12 @@ from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, stream_handle
 from featcache._array import DLPACK_CPU, DLPACK_CUDA, Array, is_cuda, ready_on
 from featcache._loans import Loans, borrow, require_standing
+from featcache._torch_exchange import borrow_tensor, current_stream, is_tensor, tensor_of
 
 #: A NumPy array, a torch tensor, an `Array`, anything else with DLPack, or a list. As a result: one of the first three.
 ArrayLike: TypeAlias = Any
 
 _DLPACK_MANAGED = 13
-_FIRST_PROCESS = os.getpid()
 _Native = TypeVar("_Native")
 
 
@@ -57,15 +54,6 @@ class Held(Generic[_Native]):
         return present(array if self._kind == Kind.TORCH else array.read_only(), self._kind, self._ready)
 
 
-def _is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
-
-
-def _torch() -> Any:
-    return sys.modules.get("torch") or importlib.import_module("torch")
-
-
 def _kind_among(operands: tuple[object, ...]) -> Kind:
     """That of the arrays or, if there are none, of the calls that made the other operands."""
     kind: Kind | None = None
@@ -79,7 +67,7 @@ def _kind_among(operands: tuple[object, ...]) -> Kind:
             kind = Kind.NUMPY
         elif isinstance(operand, Array):
             kind = kind or Kind.OWN
-        elif _is_tensor(operand):
+        elif is_tensor(operand):
             return Kind.TORCH
     return inherited if kind is None else kind
 
@@ -90,15 +78,21 @@ def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLik
         # A tensor can always be written, but the memory may be a read-only mapping. On a negative stride torch aborts.
         if not native.writable or min(native.strides, default=0) < 0:
             array = array._copy()
-        # On the host there is no stream to agree on, and a bare capsule is quicker.
-        return _torch().from_dlpack(array if is_cuda(native.device) else array._native.export().__dlpack__())
+        if not is_cuda(native.device):
+            return tensor_of(array._native)
+        stream = current_stream(native.device)
+        return tensor_of(array._on(stream), stream)
     return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
 
 
-def _cuda_device(operand: Any) -> str | None:
-    if isinstance(operand, (Array, Held)):
-        return operand.device if is_cuda(operand.device) else None
-    return str(operand.device) if operand is not None and _is_tensor(operand) and operand.is_cuda else None
+def _cuda_device_among(operands: tuple[Any, ...]) -> str | None:
+    for operand in operands:
+        if isinstance(operand, (Array, Held)):
+            if is_cuda(device := operand.device):
+                return device
+        elif operand is not None and is_tensor(operand) and operand.is_cuda:
+            return f"cuda:{operand.get_device()}"
+    return None
 
 
 def _capsule_of(value: Any, stream: int | None) -> Any:
@@ -108,31 +102,19 @@ def _capsule_of(value: Any, stream: int | None) -> Any:
         return value.__dlpack__(stream=stream)
 
 
-def _tensor_capsule(tensor: Any, stream: int | None) -> Any:
-    if not tensor.is_cuda:
-        return _capsule_of(tensor, stream)
-    # torch exports only from its current device.
-    with _torch().cuda.device(tensor.device):
-        return _capsule_of(tensor, stream)
-
-
-def _torch_stream(device: str) -> StreamLike:
-    cuda = _torch().cuda
-    # Until torch has started CUDA, its stream is the default one.
-    return cuda.current_stream(device) if cuda.is_initialized() else None
-
-
 class Call:
     """The operands and the stream of one call. Without a stream, one for torch on a device takes its current one."""
 
     def __init__(self, stream: StreamLike, *operands: object, kind: Kind | None = None, device: str = "cpu") -> None:
         self.kind = _kind_among(operands) if kind is None else kind
         self.device = device
-        if self.kind == Kind.TORCH and not is_cuda(device):
-            self.device = next(filter(None, map(_cuda_device, operands)), device)
-        if stream is None and self.kind == Kind.TORCH and is_cuda(self.device):
-            stream = _torch_stream(self.device)
-        self.stream = stream_handle(stream)
+        #: Set if the call is for torch on a device.
+        self._torch_stream: int | None = None
+        if self.kind is Kind.TORCH:
+            self.device = device if is_cuda(device) else _cuda_device_among(operands) or device
+            if is_cuda(self.device):
+                self._torch_stream = current_stream(self.device)
+        self.stream = (self._torch_stream or 0) if stream is None else stream_handle(stream)
         #: Of the operands so far. What goes on using one after the call keeps these.
         self.loans: Loans = ()
 
@@ -141,27 +123,35 @@ class Call:
         if isinstance(value, Array):
             self.loans += value._loans
             return value._on(self.stream)
-        if tensor := _is_tensor(value):
-            # PyG's EdgeIndex and Index only wrap the tensor that has the memory.
-            value = value.as_tensor() if hasattr(value, "as_tensor") else value
-            self.loans += (borrow(value),)
-            if value.requires_grad or value.is_conj() or value.is_neg():
-                value = value.detach().resolve_conj().resolve_neg()
-        elif isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        if is_tensor(value):
+            return self._tensor(value, ask_cuda)
+        if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
             value = np.asarray(value)
             if value.dtype.kind not in "biufc":
                 raise errors.ValueError(f"an array must hold numbers, not {value.dtype}")
             return _native.Array.borrow(value, ask_cuda)
-        # Whether a tensor is pinned is a question to CUDA, which a forked child must not ask.
-        plain = tensor and value.is_cpu and (os.getpid() != _FIRST_PROCESS or not value.is_pinned())
-        device_type = DLPACK_CPU if plain else value.__dlpack_device__()[0]
+        device_type = value.__dlpack_device__()[0]
         # The protocol's name for the null stream is 1.
         stream = (self.stream or 1) if device_type in (DLPACK_CUDA, _DLPACK_MANAGED) else None
         try:
-            capsule = (_tensor_capsule if tensor else _capsule_of)(value, stream)
+            capsule = _capsule_of(value, stream)
         except (BufferError, RuntimeError) as error:
             raise errors.ValueError(f"the array cannot be shared by DLPack: {error}") from error
         return _native.Array.borrow(capsule, ask_cuda or device_type != DLPACK_CPU)
+
+    def _tensor(self, tensor: Any, ask_cuda: bool) -> _native.Array:
+        # PyG's EdgeIndex and Index only wrap the tensor that has the memory.
+        tensor = tensor.as_tensor() if hasattr(tensor, "as_tensor") else tensor
+        self.loans += (borrow(tensor),)
+        native = borrow_tensor(tensor, ask_cuda)
+        if tensor.is_cuda:
+            device = native.device
+            producer = self._torch_stream if device == self.device else None
+            if producer is None:
+                producer = current_stream(device)
+            if producer != self.stream:
+                _native.Ready(device, producer).precede(self.stream, None)
+        return native
 
     def ids(self, value: ArrayLike) -> _native.Array:
         """As `array`, and lists and narrow NumPy integers become int64."""
@@ -203,6 +193,13 @@ class Call:
 
     def result(self, native: _native.Array, out: ArrayLike | None = None) -> ArrayLike:
         if out is None:
+            # The usual cases for torch need no event, as the result is on the host or on the stream that will use it.
+            if (
+                self.kind is Kind.TORCH
+                and native.writable
+                and (self._torch_stream == self.stream or not is_cuda(native.device))
+            ):
+                return tensor_of(native, self._torch_stream)
             return present(native, self.kind, self.ready(native.device))
         if isinstance(out, Array):
             out._ready = self.ready(out.device)

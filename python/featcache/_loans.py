@@ -23,12 +23,15 @@ def borrow(tensor: Any) -> Loan:
     try:
         storage = tensor.untyped_storage()
         loan = Loan(storage, storage.data_ptr(), storage.nbytes())
-        strides = tensor.stride()
-        last = sum(map(operator.mul, tensor.shape, strides)) - sum(strides)
+        if tensor.is_contiguous():
+            spanned = tensor.numel()
+        else:
+            strides = tensor.stride()
+            spanned = sum(map(operator.mul, tensor.shape, strides)) - sum(strides) + 1
     except RuntimeError as error:
         raise errors.ValueError(f"only a dense tensor can be used: {error}") from None
-    needed = (tensor.storage_offset() + last + 1) * tensor.element_size()
-    if tensor.numel() > 0 and (loan.address == 0 or needed > loan.size):
+    needed = (tensor.storage_offset() + spanned) * tensor.element_size()
+    if (loan.address == 0 or needed > loan.size) and tensor.numel() > 0:
         raise errors.ValueError(f"the tensor has no memory for its elements; it is on {tensor.device}")
     return loan
 

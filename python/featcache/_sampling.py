@@ -6,7 +6,7 @@ from typing import Any
 
 from featcache import _native, errors
 from featcache._arguments import StreamLike, choice, random_seed
-from featcache._exchange import ArrayLike, Call, present
+from featcache._exchange import ArrayLike, Call, Kind, present
 from featcache._features import Feature, RowLease, native_feature
 from featcache._graphs import Graph
 from featcache._loans import require_standing
@@ -180,6 +180,10 @@ class Loader:
         kept = call.loans  # The seeds are copied.
         self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
         self._loans = features._table.loans + graph._loans + kept
+
+    def _deliver_as(self, kind: Kind) -> None:
+        # The call also lets torch allocate from the first batch on.
+        self._kind = Call(None, kind=kind, device=self._device).kind
 
     def __len__(self) -> int:
         """Batches per epoch."""

@@ -57,10 +57,7 @@ def _delivered(rows: ArrayLike, ids: ArrayLike | None) -> ArrayLike:
     """Rows of the host go where the ids are. Ids that are a `featcache.Array` give one."""
     if not isinstance(rows, Tensor):
         return rows if is_cuda(rows.device) or not is_cuda(ids.device) else rows.to(ids.device)  # type: ignore[union-attr]
-    if rows.is_cuda:
-        # GraphBolt hands tensors between streams with record_stream, which protects only torch's own memory.
-        return rows.clone()
-    return rows.to(ids.device) if isinstance(ids, Tensor) else rows
+    return rows.to(ids.device) if isinstance(ids, Tensor) and not rows.is_cuda else rows
 
 
 def _as_ids(ids: ArrayLike) -> ArrayLike:
@@ -100,7 +97,9 @@ class Feature(_Base):
 
     def read(self, ids: ArrayLike | None = None) -> ArrayLike:
         if ids is None:
-            return _delivered(as_tensor(self.rows.read()), None)
+            # With no tensor among its arguments, the read may not use torch's memory, which record_stream needs.
+            rows = as_tensor(self.rows.read())
+            return rows.clone() if rows.is_cuda else rows
         ids = _as_ids(ids)
         return _delivered(self.rows.read(ids), ids)
 
@@ -113,7 +112,7 @@ class Feature(_Base):
         yield pending
 
     def read_async_num_stages(self, ids_device: DeviceLike) -> int:
-        return 1 if self.rows.stats().tiers[-1].name == "memory" else _DISK_STAGES
+        return 1 if self.rows._native.is_in_memory else _DISK_STAGES
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:
         """Unlike GraphBolt's, it reaches the rows in every cache."""

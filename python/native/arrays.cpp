@@ -53,7 +53,7 @@ Array borrow_foreign(const Foreign& foreign, bool writable, bool ask) {
   void* data = const_cast<void*>(static_cast<const void*>(foreign.data()));
   const Array array = ask || device_type != nb::device::cpu::value
                           ? Array::borrow(ArrayView(data, dtype, shape, strides), owner)
-                          : pageable_array(data, dtype, shape, strides, owner);
+                          : array_at(Placement::cpu(), data, dtype, shape, strides, owner);
   if (on_device && !array.placement().on_device()) {
     cuda::require_device(foreign.device_id());
     fail<PlacementError>("the array is said to be on cuda:{}, but CUDA does not know its memory", foreign.device_id());
@@ -104,7 +104,9 @@ struct Ready {
 Array packed(const Array& array, bool rows_only, Stream stream) {
   const bool usable = array.shape().empty() || ((rows_only ? has_packed_rows(array) : is_packed(array)) &&
                                                 reinterpret_cast<uintptr_t>(array.data()) % array.dtype().bytes == 0);
-  return usable ? array : Array::copy_of(array, result_placement(array.placement()), stream);
+  if (usable) return array;
+  const Placement where = array.placement();
+  return where.on_device() ? queue_copy(array, where.device, stream) : Array::copy_of(array);
 }
 
 }  // namespace

@@ -69,5 +69,6 @@ void bind_arrays(nb::module_& module);
 void bind_features(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_torch_memory(nb::module_& module);
 
 }  // namespace featcache::python

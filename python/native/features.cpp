@@ -84,6 +84,7 @@ void bind_feature(nb::module_& module) {
           "stats", [](Self self) { return self.feature->stats().tiers; }, Working())
       .def_prop_ro("read_only_reason",
                    [](Self self) { return static_cast<const Tier&>(*self.feature).table().read_only_reason; })
+      .def_prop_ro("is_in_memory", [](Self self) { return static_cast<const Tier&>(*self.feature).is_in_memory(); })
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })

@@ -13,6 +13,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_features(module);
   bind_graphs(module);
   bind_operations(module);
+  bind_torch_memory(module);
 
   module.def("num_gpus", num_gpus, Working());
   module.def("gpu_name", gpu_name, Working());

@@ -23,8 +23,8 @@ struct detail::Access {
     view.strides_ = std::move(strides);
   }
 
-  static Array pooled(Shape shape, DType dtype, Placement where, Stream stream) {
-    const auto buffer = std::make_shared<Buffer>(byte_size(shape, dtype), where, stream);
+  static Array pooled(Shape shape, DType dtype, Placement where, Stream stream, Lifetime lifetime) {
+    const auto buffer = std::make_shared<Buffer>(byte_size(shape, dtype), where, stream, lifetime);
     Array array;
     lay_out(array, buffer->data(), dtype, std::move(shape), {});
     array.placement_ = where;
@@ -33,6 +33,7 @@ struct detail::Access {
     return array;
   }
 
+  static void place(ArrayView& view, Placement where) { view.placement_ = where; }
   static void allow_writing(Array& array) { array.writable_ = true; }
   static Buffer* buffer_of(const ArrayView& view) { return view.buffer_; }
 };
@@ -59,7 +60,11 @@ const void* ArrayView::packed_host_data(DType expected) const {
 }
 
 Array Array::empty(Shape shape, DType dtype, Placement where, Stream stream) {
-  return detail::Access::pooled(std::move(shape), dtype, where, stream);
+  return detail::Access::pooled(std::move(shape), dtype, where, stream, Lifetime::kOpen);
+}
+
+Array scratch_array(Shape shape, DType dtype, Placement where, Stream stream) {
+  return detail::Access::pooled(std::move(shape), dtype, where, stream, Lifetime::kScratch);
 }
 
 Array Array::borrow(const ArrayView& view, std::shared_ptr<const void> owner) {
@@ -106,9 +111,11 @@ Array slice(const Array& array, int64_t begin, int64_t end) {
                 array.strides());
 }
 
-Array pageable_array(const void* data, DType dtype, Shape shape, Shape strides, std::shared_ptr<const void> owner) {
+Array array_at(Placement where, const void* data, DType dtype, Shape shape, Shape strides,
+               std::shared_ptr<const void> owner) {
   ArrayView view;
   detail::Access::lay_out(view, data, dtype, std::move(shape), std::move(strides));
+  detail::Access::place(view, where);
   return Array::borrow(view, std::move(owner));
 }
 
@@ -119,6 +126,15 @@ Array as_writable(Array array) {
 
 void note_use(const ArrayView& array, Stream stream) {
   if (detail::Buffer* buffer = detail::Access::buffer_of(array)) buffer->used_on(stream);
+}
+
+void note_use(const ArrayView& pinned, const cuda::Event& end) {
+  if (detail::Buffer* buffer = detail::Access::buffer_of(pinned)) buffer->used_until(end);
+}
+
+std::shared_ptr<std::byte> borrowed_memory_of(const ArrayView& array) {
+  const detail::Buffer* buffer = detail::Access::buffer_of(array);
+  return buffer != nullptr ? buffer->borrowed_memory() : nullptr;
 }
 
 const std::byte* mapped_address(const ArrayView& array) {

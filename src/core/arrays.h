@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/cuda.h"
 #include "core/row_map.h"
 #include "featcache/array.h"
 
@@ -35,8 +36,9 @@ bool may_overlap(const ArrayView& a, const ArrayView& b);
 Array slice(const Array& array, int64_t begin, int64_t end);
 /// Another layout over the memory of the array.
 Array relaid(const Array& array, int64_t byte_offset, DType dtype, Shape shape, Shape strides);
-/// Host memory that is ours, so that CUDA need not be asked about it.
-Array pageable_array(const void* data, DType dtype, Shape shape, Shape strides, std::shared_ptr<const void> owner);
+/// Read-only memory whose placement is known, so that CUDA need not be asked about it.
+Array array_at(Placement where, const void* data, DType dtype, Shape shape, Shape strides,
+               std::shared_ptr<const void> owner);
 
 /// For borrowed elements that their owner lets us write.
 Array as_writable(Array array);
@@ -53,8 +55,14 @@ Array make_records(int64_t count, Placement where = {}, Stream stream = {}) {
   return Array::empty({count}, {DType::Kind::kOpaque, sizeof(T)}, where, stream);
 }
 
+/// As `Array::empty`, for an array that is dropped before the operation returns. See Lifetime::kScratch.
+Array scratch_array(Shape shape, DType dtype, Placement where, Stream stream);
+/// The memory from a DeviceAllocator that the array lies in, or null.
+std::shared_ptr<std::byte> borrowed_memory_of(const ArrayView& array);
+
 /// Tells the array's pool, if it has one, about work on the stream. See Buffer::used_on.
 void note_use(const ArrayView& array, Stream stream);
+void note_use(const ArrayView& pinned, const cuda::Event& end);
 
 /// The address by which the current device reads the elements of a pinned array. Null unless it sees all of them.
 const std::byte* mapped_address(const ArrayView& array);
@@ -69,6 +77,10 @@ void check_output(const ArrayView& out, const Shape& shape, DType dtype);
 /// Copies between arrays of one shape and dtype, wherever they lie, and blocks until that is done.
 /// `to` must have packed rows.
 void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream);
+
+/// A packed copy on a device of an array on the host or on that device, ready in the order of `stream`. It does not
+/// block, and an array on the host is used only during the call.
+Array queue_copy(const ArrayView& from, int device, Stream stream);
 
 /// Row to_rows[i] of `to` becomes row from_rows[i] of `from`. Both have packed rows of one size, and lie on the host or
 /// both on the current device, where the copy is queued on `stream`. The `to_rows` are distinct.

@@ -1,4 +1,4 @@
-// copy_array and scatter_rows, declared in arrays.h.
+// The copies that are declared in arrays.h.
 #include <cstring>
 
 #include "core/arrays.h"
@@ -50,6 +50,36 @@ bool copy_with_device(const ArrayView& from, const MutableArrayView& to, Stream 
   return true;
 }
 
+/// Between two arrays on the current device. Returns false, with nothing done, if they have too many dimensions.
+bool copy_with_kernel(const ArrayView& from, const MutableArrayView& to, Stream stream) {
+  StridedCopy copy{.from = static_cast<const std::byte*>(from.data()), .to = static_cast<std::byte*>(to.data())};
+  copy.axes[copy.num_axes++] = {from.dtype().bytes, 1, 1};
+  for (size_t axis = from.shape().size(); axis-- > 0;) {
+    const StridedCopy::Axis outer{from.shape()[axis], from.strides()[axis], to.strides()[axis]};
+    StridedCopy::Axis& inner = copy.axes[copy.num_axes - 1];
+    if (outer.size == 1 ||
+        (outer.from_stride == inner.size * inner.from_stride && outer.to_stride == inner.size * inner.to_stride)) {
+      inner.size *= outer.size;
+    } else if (copy.num_axes < StridedCopy::kMaxAxes) {
+      copy.axes[copy.num_axes++] = outer;
+    } else {
+      return false;
+    }
+  }
+  cuda::require_device(to.placement().device);
+  if constexpr (cuda::kBuilt) copy_strided_cuda(copy, stream);
+  return true;
+}
+
+/// Returns false, with nothing done, if the elements must be packed on the host first.
+bool try_queue_copy(const ArrayView& from, const MutableArrayView& to, Stream stream) {
+  for (const ArrayView* side : {&from, static_cast<const ArrayView*>(&to)}) {
+    if (side->placement().on_device()) note_use(*side, stream);
+  }
+  const bool within_device = from.placement().on_device() && from.placement().device == to.placement().device;
+  return copy_with_device(from, to, stream) || (within_device && copy_with_kernel(from, to, stream));
+}
+
 Array pack_on_host(const ArrayView& from, Stream stream) {
   if (!from.placement().on_device()) return Array::copy_of(from);
   const auto [low, high] = address_range(from);
@@ -69,14 +99,28 @@ void copy_array(const ArrayView& from, const MutableArrayView& to, Stream stream
     return;
   }
   const cuda::DeviceScope scope(device.device, stream);
-  for (const ArrayView* side : {&from, static_cast<const ArrayView*>(&to)}) {
-    if (side->placement().on_device()) note_use(*side, stream);
-  }
-  if (copy_with_device(from, to, stream)) {
+  cuda::refuse_capture(stream, "a copy of an array", "it waits for the device");
+  if (try_queue_copy(from, to, stream)) {
     cuda::synchronize(stream);
   } else {
     copy_array(pack_on_host(from, stream), to, stream);
   }
+}
+
+Array queue_copy(const ArrayView& from, int device, Stream stream) {
+  require_reachable(from.placement());
+  const cuda::DeviceScope scope(device, stream);
+  Array copy = Array::empty(from.shape(), from.dtype(), Placement::cuda(device), stream);
+  if (from.size() == 0) return copy;
+  if (from.placement().on_device()) {
+    if (!try_queue_copy(from, copy.mutable_view(), stream)) copy_array(from, copy.mutable_view(), stream);
+    return copy;
+  }
+  cuda::refuse_capture(stream, "an upload", "its pinned memory is reused afterwards");
+  const Array staged = Array::copy_of(from, Placement::pinned());
+  cuda::copy(elements<void>(copy), staged.data(), byte_size(from.shape(), from.dtype()), stream);
+  note_use(staged, stream);
+  return copy;
 }
 
 void scatter_rows(const ArrayView& from, std::span<const int64_t> from_rows, const ArrayView& to,

@@ -6,11 +6,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "build_config.h"
 #include "featcache/device.h"
-
-struct CUevent_st;  // NOLINT(readability-identifier-naming): cudaEvent_t points at it.
 
 namespace featcache::cuda {
 
@@ -37,9 +36,13 @@ struct DeviceInfo {
 };
 /// Also for a device that this build cannot run on.
 DeviceInfo device_info(int device);
+/// Of the current device.
 int multiprocessors();
 
 /// Makes a device current, and restores the caller's afterwards. Streams, events and launches below need one.
+///
+/// While a scope lives, the thread remembers its device and what it has learnt of the caller's stream. Scopes within it
+/// and `stream_info` therefore make no CUDA call.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);
@@ -50,12 +53,16 @@ class DeviceScope {
   ~DeviceScope();
 
  private:
-  int previous_ = -1;
+  int enclosing_device_ = -1;
+  int device_to_restore_ = -1;
+  int capture_mode_to_restore_ = -1;
 };
 
-/// For threads of our own: restoring their default, device 0, would make a context there.
-void bind_thread(int device);
-/// For a thread of our own that works for any device: its DeviceScopes restore nothing from now on.
+/// Makes the device current for good, as a program does that works on one device.
+void set_device(int device);
+/// Every thread that the library starts calls this first. A new thread's device is 0, where its first CUDA call would
+/// make a context of about 0.5 GB. An adopted thread turns to a device that is in use instead, and its calls do not
+/// invalidate a graph that another thread is capturing.
 void adopt_thread();
 
 Placement placement_of(const void* pointer);
@@ -65,12 +72,26 @@ const std::byte* device_address(const void* pinned);
 std::shared_ptr<std::byte> allocate_device(int device, int64_t bytes);
 /// Pinned for every device, at the same address on the host and on each of them.
 std::shared_ptr<std::byte> allocate_pinned(int64_t bytes);
+/// Memory that belongs to the graph that `stream` is capturing. It must be dropped before the capture ends.
+std::shared_ptr<std::byte> allocate_in_graph(int64_t bytes, Stream stream);
 
-/// The stream's device. It is the current one for a default stream, and before CUDA 12.8, which cannot tell.
-int device_of(Stream stream);
-/// Unlike a handle, it is never reused after the stream is destroyed.
-uint64_t stream_id(Stream stream);
+struct StreamInfo {
+  /// Unlike a handle, it is never reused after the stream is destroyed. It means nothing during a capture.
+  uint64_t id = 0;
+  /// The current device stands in for a default stream, during a capture, and before CUDA 12.8, which cannot tell.
+  int device = -1;
+  /// Work on the stream is being recorded in a CUDA graph. It runs whenever that is replayed, unseen by the library.
+  bool capturing = false;
+  /// It is an OwnedStream, so no long queue of a user's work lies ahead on it.
+  bool owned = false;
+};
+StreamInfo stream_info(Stream stream);
+/// Throws if the stream is capturing: "{what} cannot be captured in a CUDA graph, as {reason}".
+void refuse_capture(Stream stream, std::string_view what, std::string_view reason);
+
 void synchronize(Stream stream);
+/// Waits for every stream of the current device.
+void synchronize_device();
 
 void copy(void* to, const void* from, int64_t bytes, Stream stream);
 void copy_pitched(void* to, int64_t to_pitch, const void* from, int64_t from_pitch, int64_t row_bytes, int64_t rows,
@@ -81,22 +102,34 @@ void fill(void* to, uint8_t value, int64_t bytes, Stream stream);
 class Event {
  public:
   Event() = default;
-  /// The end of what is queued on the stream now.
+  /// The end of what is queued on the stream now. It is empty if the stream is capturing, as nothing is queued then.
   explicit Event(Stream stream);
 
   /// Also true if the device has failed, as nothing runs on it any more.
   [[nodiscard]] bool reached() const;
+  /// Whether an earlier call found it reached. This makes no CUDA call.
+  [[nodiscard]] bool known_reached() const;
   void wait() const;
   /// For destructors.
   void wait_quietly() const noexcept;
-  /// Makes later work on the stream wait for this point.
+  /// Makes later work on the stream wait for this point. A graph cannot refer to a point outside it, so during a
+  /// capture the host waits.
   void precede(Stream stream) const;
 
+  /// Whether it is not empty, and its stream is no OwnedStream.
+  [[nodiscard]] bool is_on_users_stream() const;
+  /// 0 if it is empty.
+  [[nodiscard]] uint64_t stream_id() const;
+  /// Of two events on one stream, the one with the higher number follows all work that was queued before either.
+  [[nodiscard]] uint64_t number() const;
+
  private:
-  std::shared_ptr<CUevent_st> handle_;
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
-/// A stream that does not synchronise with the default stream. The destructor waits for its work.
+/// A stream that does not synchronise with the default stream. It has the highest priority, as its work is short and
+/// prepares what a trainer will wait for. The destructor waits for that work.
 class OwnedStream {
  public:
   explicit OwnedStream(int device);

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/cuda.h"
+#include "core/stream_ends.h"
 
 namespace featcache {
 
@@ -33,20 +33,13 @@ class Deferred {
     entries_.push_back({std::move(item), std::move(events)});
   }
 
-  /// Makes later work on the stream wait for the events of all items.
-  void precede(Stream stream) {
-    const std::lock_guard lock(mutex_);
-    for (const Entry& entry : entries_) {
-      for (const cuda::Event& event : entry.events) event.precede(stream);
-    }
-  }
-
   /// Removes and returns the items whose events have all been reached.
   std::vector<T> take_finished() {
     std::vector<T> finished;
+    EventPoll poll;
     const std::lock_guard lock(mutex_);
     for (auto entry = entries_.begin(); entry != entries_.end();) {
-      if (std::ranges::all_of(entry->events, &cuda::Event::reached)) {
+      if (std::ranges::all_of(entry->events, [&](const cuda::Event& event) { return poll.reached(event); })) {
         finished.push_back(std::move(entry->item));
         entry = entries_.erase(entry);
       } else {

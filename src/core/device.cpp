@@ -4,6 +4,7 @@
 
 #include "core/cuda.h"
 #include "core/fail.h"
+#include "core/tuning.h"
 
 namespace featcache {
 
@@ -32,6 +33,11 @@ std::string Placement::name() const {
     case Kind::kDisk: break;
   }
   return "disk";
+}
+
+Tuning& tuning() {
+  static Tuning sizes;
+  return sizes;
 }
 
 int num_gpus() { return cuda::device_count(); }

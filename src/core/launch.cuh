@@ -13,6 +13,7 @@ namespace featcache::cuda {
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr int kBlockSize = 256;
+inline constexpr int64_t kMaxBlocks = INT32_MAX;
 
 /// Allows 80 registers a thread. Left to itself, ptxas spills a few to fit one more block on a multiprocessor.
 #define FEATCACHE_KERNEL_BOUNDS __launch_bounds__(::featcache::cuda::kBlockSize, 3)
@@ -46,10 +47,7 @@ __device__ inline int warp_lane() { return static_cast<int>(threadIdx.x) % kWarp
 __device__ inline int64_t warp_index() { return thread_index() / kWarpSize; }
 __device__ inline int64_t warp_count() { return thread_count() / kWarpSize; }
 
-/// Rows that a thread loads before it uses one, to keep enough bytes in flight.
-inline constexpr int kRowsAtOnce = 4;
-
-/// log2 of the threads that share a row of `words` words: a power of two, from kRowsAtOnce to a warp.
+/// log2 of the threads that share a row of `words` words: a power of two, from 4 to a warp.
 inline int row_group_bits(int64_t words) {
   int bits = 2;
   while (bits < 5 && (int64_t{1} << bits) < words) ++bits;

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/lease_state.h"
@@ -22,6 +20,8 @@ Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stre
   if (count < 0 || count > lease.num_rows())
     fail<ValueError>("cannot gather {} rows of a lease that has {}", count, lease.num_rows());
   const Placement where = result_placement(lease.placement());
+  std::optional<cuda::DeviceScope> scope;
+  if (where.on_device()) scope.emplace(where.device, stream);
   Array out = Array::empty(with_rows(count, lease.row_shape()), lease.dtype(), where, stream);
   const RowCopy copy{.from = featcache::rows_of(lease),
                      .to = featcache::rows_of(out),
@@ -30,7 +30,6 @@ Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stre
   if (!where.on_device()) {
     copy_rows(copy);
   } else if constexpr (cuda::kBuilt) {
-    const cuda::DeviceScope scope(where.device, stream);
     copy_rows_cuda({copy}, stream);
     lease.record(stream);
   }
@@ -38,7 +37,7 @@ Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stre
 }
 
 LeaseState::~LeaseState() {
-  if (release_ && !mark_.inherited()) release_(std::move(events_));
+  if (release_ && !mark_.inherited()) release_(consumers_.events());
 }
 
 }  // namespace detail
@@ -64,22 +63,11 @@ void RowLease::record(Stream stream) const {
   const Placement where = placement();
   if (where == Placement::cpu()) return;
   require_reachable(where);
-  const cuda::DeviceScope scope(where.on_device() ? where.device : cuda::device_of(stream), stream);
+  const cuda::DeviceScope scope(where.on_device() ? where.device : cuda::stream_info(stream).device, stream);
   note_use(state_->rows_.addresses, stream);
   note_use(state_->rows_.overflow, stream);
   for (const RowLease& amendment : state_->amendments_) amendment.record(stream);
-  if (!state_->release_) return;
-
-  const uint64_t id = cuda::stream_id(stream);
-  const std::lock_guard lock(state_->mutex_);
-  cuda::Event now(stream);
-  std::vector<uint64_t>& ids = state_->stream_ids_;
-  if (const auto known = std::ranges::find(ids, id); known != ids.end()) {
-    state_->events_[known - ids.begin()] = std::move(now);
-  } else {
-    state_->events_.push_back(std::move(now));
-    ids.push_back(id);
-  }
+  if (state_->release_) state_->consumers_.add(cuda::Event(stream));
 }
 
 Array RowLease::gather(Stream stream) const { return detail::LeaseState::gather_first(*this, num_rows(), stream); }

@@ -2,12 +2,12 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "core/cuda.h"
 #include "core/process.h"
 #include "core/row_map.h"
+#include "core/stream_ends.h"
 #include "featcache/lease.h"
 
 namespace featcache {
@@ -50,10 +50,7 @@ class LeaseState {
   /// Leases that some of the addresses point into.
   std::vector<RowLease> amendments_;
   ProcessMark mark_;
-  std::mutex mutex_;
-  /// The last use on each stream.
-  std::vector<uint64_t> stream_ids_;
-  std::vector<cuda::Event> events_;
+  StreamEnds consumers_;
 };
 
 }  // namespace detail

@@ -3,13 +3,14 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/buffer.h"
 #include "core/fail.h"
 #include "core/scan_sort.h"
 
 namespace featcache {
 
-Operation::Operation(Placement operand, const char* subject, Stream stream)
-    : operand_(operand), subject_(subject), where_(result_placement(operand)), stream_(stream) {
+Operation::Operation(const char* name, Placement operand, const char* subject, Stream stream)
+    : name_(name), operand_(operand), subject_(subject), where_(result_placement(operand)), stream_(stream) {
   require_reachable(operand);
   if (!on_device()) return;
   cuda::require_device(where_.device);
@@ -31,7 +32,16 @@ void Operation::use(const ArrayView& array, std::string_view what, std::string_v
   if (on_device()) note_use(array, stream_);
 }
 
+void Operation::refuse_capture(std::string_view reason) const {
+  if (on_device()) cuda::refuse_capture(stream_, name_, reason);
+}
+
+Array Operation::scratch(Shape shape, DType dtype) const {
+  return scratch_array(std::move(shape), dtype, where_, stream_);
+}
+
 Array Operation::empty(Shape shape, DType dtype) const {
+  if (!can_allocate_in_capture()) refuse_capture("it allocates its result; pass an output where it takes one");
   return Array::empty(std::move(shape), dtype, where_, stream_);
 }
 
@@ -47,17 +57,13 @@ Array Operation::zeroed(Array array) const {
 }
 
 Array Operation::upload(const void* values, int64_t count, DType dtype) const {
-  if (count == 0) return empty({0}, dtype);
-  Array staged = Array::empty({count}, dtype, on_device() ? Placement::pinned() : Placement::cpu());
-  std::memcpy(elements<void>(staged), values, count * dtype.bytes);
-  if (!on_device()) return staged;
-  Array result = empty({count}, dtype);
-  cuda::copy(elements<void>(result), staged.data(), count * dtype.bytes, stream_);
-  note_use(staged, stream_);
-  return result;
+  refuse_capture("it uploads a table that the host has made");
+  const Array on_host = array_at(Placement::cpu(), values, dtype, {count}, {}, nullptr);
+  return on_device() ? queue_copy(on_host, where_.device, stream_) : Array::copy_of(on_host);
 }
 
 void Operation::fetch(void* to, const void* from, int64_t bytes) const {
+  refuse_capture("the host must see what its kernels find");
   if (on_device()) {
     cuda::copy(to, from, bytes, stream_);
     cuda::synchronize(stream_);

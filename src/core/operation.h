@@ -20,8 +20,8 @@ void launch_step(const Groups& groups, const Step& step, Stream stream);
 /// On a device, that device is current while it lives, and all work is queued on the stream.
 class Operation {
  public:
-  /// Runs where an operand lies. `subject` is a literal that speaks of it in messages: "the graph is".
-  Operation(Placement operand, const char* subject, Stream stream);
+  /// Runs where an operand lies. `name` and `subject` are literals for messages, such as "spmm" and "the graph is".
+  Operation(const char* name, Placement operand, const char* subject, Stream stream);
 
   /// The CPU or a device.
   [[nodiscard]] Placement where() const { return where_; }
@@ -33,10 +33,20 @@ class Operation {
   /// The same, and keeps a pooled array from being reused while the work is queued.
   void use(const ArrayView& array, std::string_view what, std::string_view verb) const;
 
+  /// Whether the work is being recorded in a CUDA graph.
+  [[nodiscard]] bool is_captured() const { return on_device() && cuda::stream_info(stream_).capturing; }
+  /// Throws, with the operation's name and the reason, if its stream is being captured in a CUDA graph. The methods
+  /// below that a graph cannot hold call it themselves.
+  void refuse_capture(std::string_view reason) const;
+
+  /// An array that may outlive the operation.
   [[nodiscard]] Array empty(Shape shape, DType dtype) const;
+  /// An array that does not.
+  [[nodiscard]] Array scratch(Shape shape, DType dtype) const;
+  /// Scratch for `count` records of a trivial type.
   template <class T>
   [[nodiscard]] Array records(int64_t count) const {
-    return make_records<T>(count, where_, stream_);
+    return scratch({count}, {DType::Kind::kOpaque, sizeof(T)});
   }
   /// Fills a packed array with zero bytes, and returns it.
   [[nodiscard]] Array zeroed(Array array) const;
@@ -92,6 +102,7 @@ class Operation {
   [[nodiscard]] Array upload(const void* values, int64_t count, DType dtype) const;
   void fetch(void* to, const void* from, int64_t bytes) const;
 
+  const char* name_;
   Placement operand_;
   const char* subject_;
   Placement where_;

@@ -75,8 +75,10 @@ struct BadId {
   int32_t found;
 
 #ifdef __CUDACC__
+  /// It lies in pinned memory, where not every bus has atomics. Whichever of several reports lands last is as good.
   __device__ void report(int64_t bad) {
-    if (atomicExch(&found, 1) == 0) id = bad;
+    id = bad;
+    found = 1;
   }
 #endif
 };

@@ -23,16 +23,32 @@ void copy_rows(const RowCopy& copy);
 
 struct DeviceRowCopy {
   RowCopy rows;
-  /// If set, the real count, in device memory. `rows.count` is then its upper bound.
-  const int32_t* device_count = nullptr;
-  /// If set, an id outside [0, id_bound) is reported there, and its row is zeroed.
+  /// Unless it is negative, an id outside [0, id_bound) gets a row of zeros, and is reported to `bad_id` if that is
+  /// set.
+  int64_t id_bound = -1;
   BadId* bad_id = nullptr;
-  int64_t id_bound = 0;
   /// The source is pinned memory. Few blocks fill the bus, so the rest of the device is left to other work.
   bool over_bus = false;
 };
 
-/// Queues the copy on the current device.
+/// A copy between two layouts of one shape.
+struct StridedCopy {
+  static constexpr int kMaxAxes = 8;
+  struct Axis {
+    int64_t size;
+    int64_t from_stride;
+    int64_t to_stride;
+  };
+
+  const std::byte* from = nullptr;
+  std::byte* to = nullptr;
+  /// From the innermost, which is a run of bytes that is packed on both sides.
+  Axis axes[kMaxAxes] = {};
+  int num_axes = 0;
+};
+
+/// Each queues the copy on the current device.
+void copy_strided_cuda(StridedCopy copy, Stream stream);
 void copy_rows_cuda(const DeviceRowCopy& copy, Stream stream);
 /// Queues addresses[i] = rows[i] on the current device.
 void list_rows_cuda(const RowMap& rows, int64_t count, std::byte** addresses, Stream stream);

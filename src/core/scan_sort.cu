@@ -14,7 +14,7 @@ void with_scratch(const Operation& op, const char* doing, const Call& call) {
   size_t bytes = 0;
   cudaGetLastError();  // CUB would report an earlier error of the caller's as its own.
   cuda::check(call(nullptr, bytes), doing);
-  const Array scratch = op.empty({static_cast<int64_t>(bytes)}, kUInt8);
+  const Array scratch = op.scratch({static_cast<int64_t>(bytes)}, kUInt8);
   cuda::check(call(elements<void>(scratch), bytes), doing);
 }
 
@@ -27,7 +27,7 @@ void scan_cuda(const Operation& op, int64_t* counts, int64_t size) {
 }
 
 Array sort_cuda(const Operation& op, const Array& words, int low_bit, int high_bit) {
-  const Array other = op.empty(words.shape(), words.dtype());
+  const Array other = op.scratch(words.shape(), words.dtype());
   cub::DoubleBuffer<uint64_t> buffers(elements<uint64_t>(words), elements<uint64_t>(other));
   with_scratch(op, "sort", [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortKeys(scratch, bytes, buffers, words.size(), low_bit, high_bit,

@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 
+#include "core/cuda.h"
 #include "core/fail.h"
 #include "core/interrupt.h"
 #include "core/limits.h"
@@ -119,6 +120,7 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::work() {
+  cuda::adopt_thread();
   for (bool linger = false;;) {
     std::unique_lock lock(mutex_);
     if (linger && tasks_.empty()) {

@@ -6,10 +6,10 @@ namespace featcache {
 namespace {
 
 Transposed transpose(const Operation& op, const Adjacency& graph) {
-  auto [indptr, positions] = group_by(op, graph.indices, graph.edges(), graph.sources);
-  const Array owners = op.empty({graph.edges()}, id_type_for(graph.nodes.count));
+  op.refuse_capture("it must first transpose the graph, which is then kept; call it once before the capture");
+  const Array owners = op.scratch({graph.edges()}, id_type_for(graph.nodes.count));
   op.for_each(graph.nodes, ListOwners{id_sink(owners)});
-  Array destinations = gather_ids(op, id_span(owners), id_span(positions), graph.edges(), owners.dtype());
+  auto [indptr, positions, destinations] = group_by(op, graph.indices, graph.edges(), graph.sources, &owners);
   // A device would have to be waited for.
   const int64_t degree_bound = op.on_device() ? graph.edges() : largest_group(op, indptr);
   return {std::move(indptr), std::move(destinations), std::move(positions), degree_bound,
@@ -36,7 +36,9 @@ Adjacency adjacency_of(const Operation& op, const Graph& graph) {
 }
 
 Adjacency transposed_of(const Operation& op, const Graph& graph) {
-  std::atomic<const Transposed*>& kept = GraphAccess::facts(graph).transposed;
+  detail::GraphFacts& facts = GraphAccess::facts(graph);
+  if (facts.transpose_wanted) *facts.transpose_wanted = true;
+  std::atomic<const Transposed*>& kept = facts.transposed;
   const Transposed* transposed = kept;
   if (transposed == nullptr) {
     auto made = std::make_unique<const Transposed>(transpose(op, adjacency_of(op, graph)));

@@ -15,7 +15,7 @@ Segments Segments::from_ids(const ArrayView& ids, std::optional<int64_t> count, 
   check_id_array(ids, "group id");
   const int64_t bound = count.value_or(INT64_MAX - 1);
   if (!in_range(bound, INT64_MAX)) fail<ValueError>("there cannot be {} groups", bound);
-  const Operation op(ids.placement(), "the group ids are", stream);
+  const Operation op("Segments::from_ids", ids.placement(), "the group ids are", stream);
   op.use(ids, "the group ids", "are");
   const IdSpan keys = id_span(ids);
   const int64_t rows = ids.size();
@@ -37,7 +37,8 @@ Segments Segments::to(Placement where, Stream stream) const {
 
 GraphBatch batch_graphs(std::span<const Graph> graphs, Stream stream) {
   if (graphs.empty()) return {};
-  const Operation op(graphs[0].placement(), "the first graph is", stream);
+  const Operation op("batch_graphs", graphs[0].placement(), "the first graph is", stream);
+  op.refuse_capture("it makes a graph; do that beforehand");
   std::vector<Adjacency> parts;
   std::vector<int64_t> first_nodes{0};
   std::vector<int64_t> first_edges{0};

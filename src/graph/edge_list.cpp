@@ -14,7 +14,7 @@ IdSummary summarise_ends(const Operation& op, const ArrayView& ids, const char* 
 
 Graph graph_of_edges(const ArrayView& src, const ArrayView& dst, std::optional<int64_t> num_nodes,
                      std::optional<int64_t> num_sources, Stream stream) {
-  const Operation op(src.placement(), "the sources are", stream);
+  const Operation op("building a graph", src.placement(), "the sources are", stream);
   const bool one_on_host = op.on_device() != dst.placement().on_device();
   const Array targets = one_on_host ? Array::copy_of(dst, op.where(), stream) : Array::borrow(dst);
   op.use(src, "the sources", "are");
@@ -59,8 +59,8 @@ Graph Graph::from_pairs(const ArrayView& pairs, std::optional<int64_t> num_nodes
 
 Graph unnumbered_graph(const ArrayView& src, const ArrayView& dst, int64_t nodes) {
   check_node_count(nodes, src.dtype());
-  auto [indptr, indices] = group_on_host(id_span(dst), dst.size(), nodes, id_span(src), src.dtype());
-  return GraphAccess::make(indptr, std::move(indices), nodes, max_degree(indptr));
+  const Grouping by_target = group_on_host(id_span(dst), dst.size(), nodes, id_span(src), src.dtype());
+  return GraphAccess::make(by_target.offsets, by_target.order, nodes, max_degree(by_target.offsets));
 }
 
 }  // namespace featcache

@@ -33,6 +33,8 @@ struct detail::GraphFacts {
   /// No node has more in-edges. A mapped file has none until all of its entries are checked.
   std::atomic<int64_t> degree_bound;
   std::atomic<const Transposed*> transposed = nullptr;
+  /// If set, it is raised when the transpose is used. A loader learns from it which blocks to transpose in advance.
+  std::shared_ptr<std::atomic<bool>> transpose_wanted;
 };
 
 struct GraphAccess {

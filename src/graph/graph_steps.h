@@ -79,12 +79,22 @@ struct PackKeys {
   FEATCACHE_HOST_DEVICE void operator()(int64_t i) const { words[i] = keys[i] << shift | i; }
 };
 
-struct UnpackOrder {
-  const int64_t* words;
-  int shift;
+/// Turns sorted words into a grouping. It runs for each word and for each group and one more, whichever are more.
+struct UnpackGroups {
+  FindGroupStarts starts;
+  int64_t groups;
   IdSink order;
+  /// If it has data, sorted_values[i] = values[order[i]].
+  IdSink sorted_values;
+  IdSpan values;
 
-  FEATCACHE_HOST_DEVICE void operator()(int64_t i) const { order.set(i, words[i] & ((int64_t{1} << shift) - 1)); }
+  FEATCACHE_HOST_DEVICE void operator()(int64_t i) const {
+    if (i <= groups) starts(i);
+    if (i >= starts.count) return;
+    const int64_t item = starts.keys[i] & ((int64_t{1} << starts.shift) - 1);
+    order.set(i, item);
+    if (sorted_values.data != nullptr) sorted_values.set(i, values[item]);
+  }
 };
 
 struct FindLoops {

@@ -12,24 +12,30 @@ constexpr int64_t kKeysPerTask = int64_t{1} << 16;
 
 int bits_for(int64_t bound) { return std::max<int>(std::bit_width(static_cast<uint64_t>(bound - 1)), 1); }
 
-Grouping group_on_device(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups) {
-  Grouping result{op.empty({groups + 1}, kInt64), op.empty({count}, id_type_for(count))};
-  if (count == 0) return {op.zeroed(result.offsets), result.order};
+Grouping group_on_device(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups, const Array* values) {
+  Grouping result{op.empty({groups + 1}, kInt64), op.empty({count}, id_type_for(count)),
+                  values != nullptr ? op.empty({count}, values->dtype()) : Array()};
+  if (count == 0) return {op.zeroed(result.offsets), result.order, result.values};
   const int shift = bits_for(count);
   const int bits = shift + bits_for(groups);
   if (bits > 63)
     fail<ValueError>("cannot sort {} edges by {} nodes on a GPU, as their product is over 2^61", count, groups);
-  Array words = op.empty({count}, kInt64);
+  Array words = op.scratch({count}, kInt64);
   op.for_each(count, PackKeys{keys, shift, elements<int64_t>(words)});
   if constexpr (cuda::kBuilt) words = sort_cuda(op, words, shift, bits);
-  op.for_each(groups + 1, FindGroupStarts{id_span(words), count, shift, elements<int64_t>(result.offsets)});
-  op.for_each(count, UnpackOrder{elements<int64_t>(words), shift, id_sink(result.order)});
+  op.for_each(std::max(groups + 1, count),
+              UnpackGroups{{id_span(words), count, shift, elements<int64_t>(result.offsets)},
+                           groups,
+                           id_sink(result.order),
+                           id_sink(result.values),
+                           values != nullptr ? id_span(*values) : IdSpan()});
   return result;
 }
 
 }  // namespace
 
 IdSummary summarise_ids(const Operation& op, const ArrayView& ids, const IdRange& range, bool find_extent) {
+  op.refuse_capture("the host checks its ids");
   const Array record = op.zeroed(op.records<IdSummary>(1));
   op.for_each(ids.size(), SummariseIds{id_span(ids), range.bound, find_extent, elements<IdSummary>(record)});
   const IdSummary summary = op.fetch(elements<IdSummary>(record));
@@ -37,9 +43,12 @@ IdSummary summarise_ids(const Operation& op, const ArrayView& ids, const IdRange
   return summary;
 }
 
-Grouping group_by(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups) {
-  return op.on_device() ? group_on_device(op, keys, count, groups)
-                        : group_on_host(keys, count, groups, {}, id_type_for(count));
+Grouping group_by(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups, const Array* values) {
+  if (op.on_device()) return group_on_device(op, keys, count, groups, values);
+  Grouping result = group_on_host(keys, count, groups, {}, id_type_for(count));
+  if (values != nullptr)
+    result.values = gather_ids(op, id_span(*values), id_span(result.order), count, values->dtype());
+  return result;
 }
 
 // A counting sort. Each thread takes a part of the items, and has a cursor per group. Those of the first part are the

@@ -15,11 +15,14 @@ struct Grouping {
   Array offsets;
   /// The items by key, and in their own order within each.
   Array order;
+  /// If values were given: that of each item in `order`.
+  Array values = {};
 };
 
-/// The keys are below `groups`.
-Grouping group_by(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups);
-/// The same on the host, with values[item], as `dtype`, in place of each item.
+/// The keys are below `groups`. `values`, if not null, are packed ids, one for each item.
+Grouping group_by(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups,
+                  const Array* values = nullptr);
+/// On the host, with values[item], as `dtype`, in place of each item.
 Grouping group_on_host(const IdSpan& keys, int64_t count, int64_t groups, const IdSpan& values, DType dtype);
 /// The offsets for keys that ascend already.
 Array group_sorted(const Operation& op, const IdSpan& keys, int64_t count, int64_t groups);

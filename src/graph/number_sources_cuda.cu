@@ -1,93 +1,103 @@
-// The candidates of a hop are its destinations followed by the source of each sampled edge. A hash table finds each
-// node's first position among them, and a scan over those first appearances numbers the new nodes, as the CPU does.
-#include <bit>
-
-#include "core/launch.cuh"
-#include "graph/sample_hop.h"
+#include "core/ids.h"
+#include "core/tile_scan.cuh"
+#include "graph/number_sources.cuh"
 
 namespace featcache {
 namespace {
 
-using cuda::thread_count;
-using cuda::thread_index;
+constexpr unsigned long long kNoNode = ~0ULL;
+constexpr uint32_t kNoNumber = ~0U;
 
-constexpr uint32_t kNoPosition = ~0U;
+/// A thread per candidate, which also keeps enough loads in flight for a graph in pinned memory.
+__global__ void find_first_kernel(Numbering hop) {
+  const HopSizes sizes = *hop.sizes;
+  const int64_t position = cuda::thread_index();
+  const int64_t edge = position - sizes.destinations;
+  if (edge >= sizes.edges) return;
+  const int64_t in_graph = edge >= 0 && hop.positions != nullptr ? hop.positions[edge] : edge;
+  const auto node = static_cast<unsigned long long>(edge < 0 ? hop.frontier[position] : hop.nodes_of_edges[in_graph]);
+  if (edge >= 0 && hop.edge_ids.data != nullptr) hop.positions[edge] = hop.edge_ids[in_graph];
 
-template <class Id>
-struct HopView {
-  const Id* frontier;
-  int64_t destinations;
-  int64_t edges;
-  /// The graph's node for each edge, and at the end its index among the block's sources.
-  Id* sources;
-
-  [[nodiscard]] __device__ Id candidate(int64_t position) const {
-    return position < destinations ? frontier[position] : sources[position - destinations];
+  auto at = static_cast<uint32_t>(scale_to(mix(node), hop.table_size));
+  for (;; at = at + 1 < hop.table_size ? at + 1 : 0) {
+    const unsigned long long held = atomicCAS(&hop.table[at].node, kNoNode, node);
+    if (held == kNoNode || held == node) break;
   }
-};
+  atomicMin(&hop.table[at].first_position, static_cast<uint32_t>(position));
+  hop.entries[position] = at;
+}
 
-/// An entry holds the lowest position seen of one node. `entries` gets each edge's entry.
-template <class Id>
-__global__ void find_first_kernel(HopView<Id> hop, uint32_t* table, uint32_t mask, uint32_t* entries) {
-  for (int64_t position = thread_index(); position < hop.destinations + hop.edges; position += thread_count()) {
-    const Id node = hop.candidate(position);
-    uint32_t at = static_cast<uint32_t>(mix(node)) & mask;
-    for (;; at = (at + 1) & mask) {
-      const uint32_t other = atomicCAS(&table[at], kNoPosition, static_cast<uint32_t>(position));
-      if (other == kNoPosition) break;
-      if (hop.candidate(other) != node) continue;
-      if (position < other) atomicMin(&table[at], static_cast<uint32_t>(position));
-      break;
+__global__ void FEATCACHE_KERNEL_BOUNDS renumber_kernel(Numbering hop) {
+  const HopSizes sizes = *hop.sizes;
+  const int64_t candidates = sizes.destinations + sizes.edges;
+  const int64_t position = cuda::thread_index();
+  if (blockIdx.x > 0 && position - threadIdx.x >= candidates) return;
+  const bool present = position < candidates;
+  const int64_t edge = position - sizes.destinations;
+  NodeEntry* entry = present ? hop.table + hop.entries[position] : nullptr;
+  const uint32_t first = present ? entry->first_position : 0;
+  const bool is_new = present && edge >= 0 && first == position;
+  const auto node = static_cast<int64_t>(present ? entry->node : 0);
+
+  const int64_t next_number = sizes.destinations + cuda::TileScan::exclusive_sum(is_new ? 1 : 0, hop.scan_words);
+  volatile uint32_t* number = present ? &entry->number : nullptr;
+  if (is_new) *number = static_cast<uint32_t>(next_number);
+  if (is_new || edge < 0) hop.nodes.set(is_new ? next_number : position, node);
+  if (position == max(candidates - 1, int64_t{0})) {
+    for (int64_t* count : {hop.node_count, hop.reported_node_count}) {
+      if (count != nullptr) *count = next_number + (is_new ? 1 : 0);
     }
-    if (position >= hop.destinations) entries[position - hop.destinations] = at;
   }
+  __syncthreads();
+  if (!present || edge < 0) return;
+  // The node's first appearance is in this block or an earlier one, which waits for no later block.
+  uint32_t source = is_new ? static_cast<uint32_t>(next_number) : first < sizes.destinations ? first : kNoNumber;
+  while (source == kNoNumber) source = *number;
+  hop.sources.set(edge, source);
 }
 
-/// Turns each edge's entry into its node's first position, and flags the edges that are that position.
-__global__ void flag_new_kernel(int64_t destinations, int64_t edges, const uint32_t* table, uint32_t* firsts,
-                                int64_t* flags) {
-  for (int64_t edge = thread_index(); edge <= edges; edge += thread_count()) {
-    if (edge < edges) firsts[edge] = table[firsts[edge]];
-    flags[edge] = edge < edges && firsts[edge] == destinations + edge ? 1 : 0;
-  }
-}
-
-template <class Id>
-__global__ void renumber_kernel(HopView<Id> hop, const uint32_t* firsts, const int64_t* new_before, Id* nodes) {
-  for (int64_t position = thread_index(); position < hop.destinations + hop.edges; position += thread_count()) {
-    const int64_t edge = position - hop.destinations;
-    const int64_t first = edge < 0 ? position : firsts[edge];
-    const int64_t index = first < hop.destinations ? first : hop.destinations + new_before[first - hop.destinations];
-    if (first == position) nodes[index] = hop.candidate(position);
-    if (edge >= 0) hop.sources[edge] = static_cast<Id>(index);
-  }
-}
-
-template <class Id>
-Array compact(const Operation& op, const Array& frontier, const Array& sources) {
-  const HopView<Id> hop{elements<Id>(frontier), frontier.size(), sources.size(), elements<Id>(sources)};
-  check_block_size(hop.destinations, hop.edges, kMaxGpuBlockSize);
-  const Stream stream = op.stream();
-  const int64_t candidates = hop.destinations + hop.edges;
-  const uint32_t size = std::bit_ceil(static_cast<uint32_t>(2 * candidates));
-  const Array table = op.records<uint32_t>(size);
-  const Array firsts = op.records<uint32_t>(hop.edges);
-  const Array new_before = op.empty({hop.edges + 1}, kInt64);
-  cuda::fill(elements<void>(table), 0xff, size * int64_t{sizeof(uint32_t)}, stream);
-  cuda::launch(find_first_kernel<Id>, candidates, stream, hop, elements<uint32_t>(table), size - 1,
-               elements<uint32_t>(firsts));
-  cuda::launch(flag_new_kernel, hop.edges + 1, stream, hop.destinations, hop.edges, elements<uint32_t>(table),
-               elements<uint32_t>(firsts), elements<int64_t>(new_before));
-  Array nodes = op.empty({hop.destinations + op.scan(new_before)}, dtype_of<Id>());
-  cuda::launch(renumber_kernel<Id>, candidates, stream, hop, elements<uint32_t>(firsts), elements<int64_t>(new_before),
-               elements<Id>(nodes));
-  return nodes;
+__global__ void prepare_numbering_kernel(Numbering hop, HopSizes known, HopSizes* sizes) {
+  if (cuda::thread_index() == 0) *sizes = known;
+  hop.clear_scratch();
 }
 
 }  // namespace
 
+Array Numbering::attach_scratch(const Operation& op) {
+  table_size = static_cast<uint32_t>(capacity + capacity / 2 + 1);
+  const int64_t table_words = int64_t{table_size} * 4;
+  Array scratch = op.records<uint32_t>(table_words + capacity + cuda::TileScan::words_for(capacity));
+  table = elements<NodeEntry>(scratch);
+  entries = elements<uint32_t>(scratch) + table_words;
+  scan_words = entries + capacity;
+  return scratch;
+}
+
+void queue_numbering(const Numbering& numbering, Stream stream) {
+  cuda::launch_at_most(cuda::kMaxBlocks, find_first_kernel, numbering.capacity, stream, numbering);
+  cuda::launch_at_most(cuda::kMaxBlocks, renumber_kernel, numbering.capacity, stream, numbering);
+}
+
 Array number_sources_cuda(const Operation& op, const Array& frontier, const Array& sources) {
-  return frontier.dtype() == kInt32 ? compact<int32_t>(op, frontier, sources) : compact<int64_t>(op, frontier, sources);
+  const HopSizes known{frontier.size(), sources.size()};
+  check_block_size(known.destinations, known.edges, kMaxGpuBlockSize);
+  const int64_t candidates = known.destinations + known.edges;
+  // The second has the number of nodes, as the destinations of a next hop.
+  const Array sizes = op.records<HopSizes>(2);
+  const Array nodes = op.scratch({candidates}, frontier.dtype());
+  Numbering numbering{.sizes = elements<HopSizes>(sizes),
+                      .capacity = std::max<int64_t>(candidates, 1),
+                      .frontier = id_span(frontier),
+                      .nodes_of_edges = id_span(sources),
+                      .sources = id_sink(sources),
+                      .nodes = id_sink(nodes),
+                      .node_count = &elements<HopSizes>(sizes)[1].destinations};
+  const Array scratch = numbering.attach_scratch(op);
+  cuda::launch(prepare_numbering_kernel, numbering.table_size, op.stream(), numbering, known,
+               elements<HopSizes>(sizes));
+  queue_numbering(numbering, op.stream());
+  // A hop that takes every neighbour may have far more edges than nodes, and the result must not hold their room.
+  return queue_copy(slice(nodes, 0, op.fetch(numbering.node_count)), op.where().device, op.stream());
 }
 
 }  // namespace featcache

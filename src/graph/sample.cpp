@@ -5,6 +5,7 @@
 #include "core/completion.h"
 #include "core/fail.h"
 #include "core/float_arrays.h"
+#include "graph/bounded_hops.h"
 #include "graph/graph_access.h"
 #include "graph/grouping.h"
 #include "graph/sample_hop.h"
@@ -38,13 +39,16 @@ class Sampler {
   }
 
   Sample run(const ArrayView& seeds) {
-    if (are_edges(seeds)) {
-      start_from_edges(seeds);
-    } else {
-      result_.seeds = placed(seeds);
+    const bool from_edges = are_edges(seeds);
+    if (from_edges) start_from_edges(seeds);
+    std::vector<HopDraws> hops;
+    hops.reserve(options_.fanouts.size());
+    for (int64_t hop = 0; hop < std::ssize(options_.fanouts); ++hop) hops.push_back(draws_of(hop));
+    if (!try_bounded(from_edges ? result_.seeds : seeds, hops)) {
+      if (!from_edges) result_.seeds = placed(seeds);
+      result_.input_nodes = result_.seeds;
+      for (const HopDraws& draws : hops) add_block(result_.input_nodes, draws);
     }
-    result_.input_nodes = result_.seeds;
-    for (int64_t hop = 0; hop < std::ssize(options_.fanouts); ++hop) add_block(result_.input_nodes, draws_of(hop));
     std::ranges::reverse(result_.blocks);
     std::ranges::reverse(result_.edge_ids);
     return std::move(result_);
@@ -71,6 +75,20 @@ class Sampler {
                            op_.where().name());
     }
     return address;
+  }
+
+  /// Returns false, with nothing done, unless the hops are those of bounded_hops.h.
+  bool try_bounded(const ArrayView& seeds, std::span<const HopDraws> hops) {
+    if constexpr (cuda::kBuilt) {
+      if (op_.on_device() && excluded_.size() == 0 && are_bounded(graph_, seeds.size(), hops)) {
+        check_id_array(seeds, seed_range());
+        const Array pairs = result_.pairs;
+        result_ = sample_bounded_cuda(op_, graph_, seeds, hops, how_.edge_ids);
+        result_.pairs = pairs;
+        return true;
+      }
+    }
+    return false;
   }
 
   [[nodiscard]] IdRange seed_range() const { return {graph_.nodes.count, "seed", "nodes"}; }
@@ -203,7 +221,8 @@ Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, co
                          seeds.placement().name());
   }
   check_edge_ids_if_used(graph, options.sampling);
-  const Operation op(where, "sampling runs", stream);
+  const Operation op("sample", where, "sampling runs", stream);
+  op.refuse_capture("the host must learn the sizes of its blocks");
   try {
     return Sampler(op, graph, options).run(seeds);
   } catch (...) {
@@ -220,7 +239,7 @@ Sample sample_hop(const Graph& graph, const ArrayView& destinations, const Array
   const SampleOptions options{{fanout}, seed, sampling};
   check_sampling(Placement::cpu(), graph, options, false);
   check_edge_ids_if_used(graph, sampling);
-  const Operation op(Placement::cpu(), "sampling runs", {});
+  const Operation op("sample", Placement::cpu(), "sampling runs", {});
   return Sampler(op, graph, options).run_hop(destinations, known_sources);
 }
 

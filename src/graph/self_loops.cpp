@@ -10,7 +10,8 @@ Graph add_self_loops(const Graph& graph, const SelfLoopOptions& options, Stream 
     fail<ValueError>("self loops need each destination to be a source, but there are {} destinations and {} sources",
                      nodes, graph.num_sources());
   }
-  const Operation op(graph.placement(), "the graph is", stream);
+  const Operation op("add_self_loops", graph.placement(), "the graph is", stream);
+  op.refuse_capture("it makes a graph; do that beforehand");
   const Adjacency old = adjacency_of(op, graph);
   int64_t edges = old.edges() + nodes;
   Array skipped_before;

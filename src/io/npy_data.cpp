@@ -16,7 +16,7 @@ Array map_elements(const File& file, const NpyHeader& header) {
     std::ranges::reverse(strides);
   }
   const std::shared_ptr<const std::byte> mapping = file.map(header.data_end);
-  return pageable_array(mapping.get() + header.data_offset, header.dtype, header.shape, strides, mapping);
+  return array_at(Placement::cpu(), mapping.get() + header.data_offset, header.dtype, header.shape, strides, mapping);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "core/cuda.h"
 #include "core/fail.h"
 #include "core/pages.h"
 #include "core/prefetch.h"
@@ -39,7 +40,10 @@ RowReader::RowReader(const File& file, int64_t file_bytes, const ReadGeometry& g
       sweeps_{Sweep(geometry), Sweep(geometry)},
       transfers_(kReadDepth) {
   for (size_t index = kReadDepth; index-- > 0;) idle_.push_back(index);
-  thread_ = std::thread([this] { run(); });
+  thread_ = std::thread([this] {
+    cuda::adopt_thread();
+    run();
+  });
 }
 
 RowReader::~RowReader() {

@@ -10,6 +10,7 @@
 #include "core/stopwatch.h"
 #include "core/trace.h"
 #include "featcache/tiers.h"
+#include "graph/graph_access.h"
 #include "graph/sampler.h"
 #include "store/tier.h"
 
@@ -79,8 +80,11 @@ BatchMaker::BatchMaker(Graph graph, std::shared_ptr<Feature> features, const Arr
   }
   if (device_ >= 0) {
     const cuda::DeviceScope scope(device_, stream);
+    cuda::refuse_capture(stream, "making a Loader", "it works on a thread of the host");
     cuda::Event(stream).precede(stream_.emplace(device_));
   }
+  for (size_t layer = 0; layer < options.fanouts.size(); ++layer)
+    transposes_wanted_.push_back(std::make_shared<std::atomic<bool>>());
   take_seeds(seeds, stream);
   if (options.labels && !has_seed_edges()) keep_only_seed_labels(*options.labels);
 }
@@ -129,7 +133,6 @@ int64_t BatchMaker::room_for_announcements(int64_t own) const noexcept {
 Sample BatchMaker::draw(const Array& items, uint64_t batch_number) {
   const TraceSpan span("sample");
   const Stopwatch clock;
-  if (stream_) cuda::bind_thread(device_);
   sampling_.batch_number = batch_number;
   Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, own_stream());
   sample_seconds_ += clock.seconds();
@@ -141,7 +144,7 @@ ForeseenBatch BatchMaker::foresee(const Array& items, uint64_t batch_number, int
   error_of([&] {
     const Sample drawn = draw(items, batch_number);
     const Stopwatch clock;
-    foreseen.announcement = features_->announce(drawn.input_nodes, own_stream());
+    foreseen.announcement = static_cast<Tier&>(*features_).announce_checked(drawn.input_nodes, own_stream());
     foreseen.ids = drawn.input_nodes.size();
     request_seconds_ += clock.seconds();
     if (const int64_t bytes = bytes_of(drawn); bytes <= spare_bytes) {
@@ -165,21 +168,44 @@ void BatchMaker::fill(PendingBatch& pending, const Array& items, const Sample& d
   Stopwatch clock;
   const Stream stream = own_stream();
   Batch& batch = pending.batch;
-  batch.seeds = drawn.seeds.to(destination_, stream);
-  batch.input_nodes = drawn.input_nodes.to(destination_, stream);
-  for (const Graph& block : drawn.blocks) batch.blocks.push_back(block.to(destination_, stream));
-  for (const Array& ids : drawn.edge_ids) batch.edge_ids.push_back(ids.to(destination_, stream));
-  if (has_seed_edges()) batch.pairs = drawn.pairs.to(destination_, stream);
-  if (labels_) batch.labels = labels_->read(items, stream).to(destination_, stream);
-  if (destination_.on_device()) pending.sampled = cuda::Event(stream);
+  std::optional<cuda::DeviceScope> scope;
+  if (stream_) scope.emplace(device_);
+  batch.seeds = deliver(drawn.seeds);
+  batch.input_nodes = deliver(drawn.input_nodes);
   sample_seconds_ += clock.lap();
 
-  if (const auto& tier = static_cast<const Tier&>(*features_); tier.table().updatable()) {
-    pending.watch = std::make_unique<BatchWatch>(
-        tier.updates(), checked_ids(drawn.input_nodes, tier.id_range(), kInt64, Placement::cpu(), stream));
-  }
+  // The rows take longest, so their read starts before the rest of the batch is queued.
+  if (const auto& tier = static_cast<const Tier&>(*features_); tier.table().updatable())
+    pending.watch = std::make_unique<BatchWatch>(tier.updates(), drawn.input_nodes);
   request_rows(pending, stream);
   request_seconds_ += clock.lap();
+
+  for (const Graph& block : drawn.blocks) batch.blocks.push_back(deliver(block, batch.blocks.size()));
+  for (const Array& ids : drawn.edge_ids) batch.edge_ids.push_back(deliver(ids));
+  if (has_seed_edges()) batch.pairs = deliver(drawn.pairs);
+  if (labels_) {
+    const bool on_device = labels_->placement().on_device();
+    batch.labels = deliver(on_device ? labels_->read_async(items, stream).on(stream) : labels_->read(items, stream));
+  }
+  if (destination_.on_device()) pending.sampled = cuda::Event(stream);
+  sample_seconds_ += clock.lap();
+}
+
+Array BatchMaker::deliver(const Array& array) const {
+  const bool uploads = destination_.on_device() && !array.placement().on_device();
+  return uploads ? queue_copy(array, device_, own_stream()) : array.to(destination_, own_stream());
+}
+
+Graph BatchMaker::deliver(const Graph& block, size_t layer) const {
+  if (!destination_.on_device()) return block.to(destination_, own_stream());
+  Graph placed =
+      GraphAccess::make(deliver(block.indptr()), deliver(block.indices()), block.num_sources(), require_checked(block));
+  if (*transposes_wanted_[layer]) {
+    transposed_of(Operation("a Loader", destination_, "the block is", own_stream()), placed);
+  } else {
+    GraphAccess::facts(placed).transpose_wanted = transposes_wanted_[layer];
+  }
+  return placed;
 }
 
 void BatchMaker::request_rows(PendingBatch& pending, Stream stream) const {
@@ -216,7 +242,13 @@ int64_t BatchMaker::affordable_in_flight(const Batch& batch, int64_t wanted) con
   return held - 1 >= static_cast<double>(wanted) ? wanted : std::max<int64_t>(static_cast<int64_t>(held) - 1, 1);
 }
 
-Batch BatchMaker::finish(PendingBatch pending, Stream stream) {
+void BatchMaker::check_stream(Stream stream) const {
+  if (!destination_.on_device()) return;
+  const cuda::DeviceScope scope(device_, stream);
+  cuda::refuse_capture(stream, "taking a batch from a Loader", "each batch has memory and sizes of its own");
+}
+
+Batch BatchMaker::finish(PendingBatch pending, Stream stream, cuda::Event& handed_over) {
   if (pending.error) std::rethrow_exception(pending.error);
   Batch& batch = pending.batch;
   std::optional<cuda::DeviceScope> scope;
@@ -245,6 +277,7 @@ Batch BatchMaker::finish(PendingBatch pending, Stream stream) {
     request_rows(pending, stream);
     take_rows();
   }
+  if (scope) handed_over = cuda::Event(stream);
   return std::move(batch);
 }
 

@@ -14,7 +14,7 @@ namespace featcache {
 /// Hears of the updates that are issued while it lives.
 class BatchWatch {
  public:
-  /// The ids are packed int64 on the host. The queue must outlive the watch.
+  /// The ids are as UpdateWatch takes them. The queue must outlive the watch.
   BatchWatch(UpdateQueue& updates, Array ids) : updates_(updates), watch_(std::move(ids)) {
     updates.add_listener_after_pending(watch_);
   }
@@ -75,8 +75,10 @@ class BatchMaker {
   /// Samples unless that is done, and starts the read. An error is kept for `finish`.
   PendingBatch start(const Array& items, uint64_t batch_number, ForeseenBatch foreseen) noexcept;
   /// Waits for the host's share of the read, and reads again the rows that were updated since it began. The batch is
-  /// then ready in the order of `stream`.
-  Batch finish(PendingBatch pending, Stream stream);
+  /// then ready in the order of `stream`. On a device, `handed_over` is the point at which that stream gets it.
+  Batch finish(PendingBatch pending, Stream stream, cuda::Event& handed_over);
+  /// Throws if batches cannot be taken on the stream.
+  void check_stream(Stream stream) const;
 
   /// How many batches like this one, up to `wanted` and at least one, may be in flight. The memory for `wanted` + 1
   /// batches' rows, and a fixed allowance, must also cover their blocks and bookkeeping.
@@ -95,6 +97,10 @@ class BatchMaker {
   [[nodiscard]] Stream own_stream() const { return stream_ ? Stream(*stream_) : Stream(); }
   [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number);
   void fill(PendingBatch& pending, const Array& items, const Sample& drawn);
+  /// A copy at the destination, ready in the order of the loader's stream, unless the array lies there already.
+  [[nodiscard]] Array deliver(const Array& array) const;
+  /// The same for the block of a layer. It is transposed too, if the trainer has needed that of this layer before.
+  [[nodiscard]] Graph deliver(const Graph& block, size_t layer) const;
   void request_rows(PendingBatch& pending, Stream stream) const;
   void refresh(Batch& batch, UpdatedIds changed, Stream stream);
 
@@ -111,6 +117,8 @@ class BatchMaker {
   /// The one device that the graph, the features or the labels are on, or -1.
   int device_ = -1;
   std::optional<cuda::OwnedStream> stream_;
+  /// By layer. See GraphFacts::transpose_wanted.
+  std::vector<std::shared_ptr<std::atomic<bool>>> transposes_wanted_;
   std::atomic<double> sample_seconds_ = 0;
   std::atomic<double> request_seconds_ = 0;
   std::atomic<int64_t> refreshed_rows_ = 0;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <thread>
 
@@ -81,6 +82,7 @@ class Loader::Pipeline {
 
   std::optional<Batch> next(Stream stream) {
     mark_.require_own("Loader");
+    maker_.check_stream(stream);
     const TraceSpan span("wait for a batch");
     const Stopwatch clock;
     std::unique_lock lock(mutex_);
@@ -92,11 +94,11 @@ class Loader::Pipeline {
     if (++taken_ == num_batches_) changed_.notify_all();
     lock.unlock();
 
-    // The batch is in flight until it is handed over, or has failed.
     std::optional<Batch> batch;
-    const std::exception_ptr error = error_of([&] { batch = maker_.finish(std::move(pending), stream); });
+    cuda::Event handed_over;
+    const std::exception_ptr error = error_of([&] { batch = maker_.finish(std::move(pending), stream, handed_over); });
     lock.lock();
-    --in_flight_;
+    handed_over_.push_back(std::move(handed_over));
     changed_.notify_all();
     wait_seconds_ += clock.seconds();
     if (error) std::rethrow_exception(error);
@@ -128,21 +130,36 @@ class Loader::Pipeline {
   }
 
   void produce() {
+    cuda::adopt_thread();
     std::unique_lock lock(mutex_);
     while (!closing_) {
       in_flight_ -= std::erase_if(abandoned_, [](const PendingBatch& pending) { return pending.ready(); });
-      const bool may_start = in_epoch_ && started_ < num_batches_ && in_flight_ < max_in_flight_;
+      in_flight_ -= std::erase_if(handed_over_, std::mem_fn(&cuda::Event::known_reached));
+      const bool has_more = in_epoch_ && started_ < num_batches_;
+      const bool may_start = has_more && in_flight_ < max_in_flight_;
       // A window fills over the first batches of an epoch, so that the first of them does not wait for it.
       if ((!may_start || foreseen_in_a_row_ < kMaxForeseenInARow) && may_foresee()) {
         foresee_batch(lock);
       } else if (may_start) {
         start_batch(lock);
+      } else if (has_more && !handed_over_.empty()) {
+        wait_for_trainer(lock);
       } else if (abandoned_.empty()) {
         changed_.wait(lock);
       } else {
         changed_.wait_for(lock, std::chrono::milliseconds(1));  // Waiting for their futures would hold up closing.
       }
     }
+  }
+
+  /// Until the trainer's stream has got to the oldest batch that it was handed.
+  void wait_for_trainer(std::unique_lock<std::mutex>& lock) {
+    const cuda::Event oldest = handed_over_.front();
+    lock.unlock();
+    static_cast<void>(error_of([&] { oldest.wait(); }));  // If the device has failed, the next batch says so.
+    lock.lock();
+    handed_over_.pop_front();
+    --in_flight_;
   }
 
   [[nodiscard]] uint64_t number_of(int64_t batch) const { return epoch_ * num_batches_ + batch; }
@@ -219,6 +236,9 @@ class Loader::Pipeline {
   std::deque<PendingBatch> queue_;
   /// Batches of earlier epochs. Their reads still take memory, so they count as in flight until those end.
   std::deque<PendingBatch> abandoned_;
+  /// For each batch that was taken, the point at which the trainer's stream gets it. It counts as in flight until then,
+  /// or a trainer whose host runs far ahead of its GPU would have the memory of a whole epoch allocated.
+  std::deque<cuda::Event> handed_over_;
   bool closing_ = false;
   std::thread producer_;
 };

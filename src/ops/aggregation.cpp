@@ -14,8 +14,12 @@ Array set_weights(const Operation& op, SpmmProblem& problem, ListWeights list) {
   problem.weights = from.data;
   const bool usable = from.type == type && from.stride == list.heads * size_of(type) && from.order.data == nullptr &&
                       list.positions.data == nullptr;
+  if (op.on_device() && from.data == nullptr) {  // The kernel divides, which spares a launch.
+    problem.mean_offsets = list.mean_offsets;
+    return {};
+  }
   if (list.mean_offsets == nullptr && (from.data == nullptr || usable)) return {};
-  Array listed = op.empty({problem.graph.edges(), list.heads}, dtype_of(type));
+  Array listed = op.scratch({problem.graph.edges(), list.heads}, dtype_of(type));
   list.to = float_table(listed, "the weights");
   op.for_each(problem.graph.edges(), list, list.heads);
   problem.weights = listed.data();
@@ -32,18 +36,10 @@ void reduce_rows(const Aggregation& how, const FloatRows& rows, SpmmProblem prob
 
 void run_spmm(const Operation& op, const SpmmProblem& problem) {
   if (problem.graph.nodes.count == 0 || problem.width == 0) return;
-  const Runs runs(problem.graph);
-  const auto room = [&](bool wanted) {
-    return wanted && runs.levels > 0 ? op.empty({runs.slots(), problem.width}, dtype_of(sum_type(problem.type)))
-                                     : Array();
-  };
-  const Array sums = room(true);
-  const Array winners = room(problem.is_extreme());
-  const SpmmWork work{problem, runs, elements<void>(sums), elements<void>(winners)};
   if (!op.on_device()) {
-    spmm_cpu(work);
+    spmm_cpu(problem);
   } else if constexpr (cuda::kBuilt) {
-    spmm_cuda(work, op.stream());
+    spmm_cuda(op, problem);
   }
 }
 
@@ -60,7 +56,7 @@ void Aggregation::forward(const FloatRows& rows, const ArrayView& out) const {
 
 Array Aggregation::winners(const FloatRows& rows) const {
   if (!needs_winners(reduce)) return {};
-  Array result = op.empty({graph.nodes.count, rows.width}, {DType::Kind::kUInt, size_of(sum_type(rows.type))});
+  Array result = op.scratch({graph.nodes.count, rows.width}, {DType::Kind::kUInt, size_of(sum_type(rows.type))});
   reduce_rows(*this, rows,
               {.graph = graph,
                .rows = rows.map,

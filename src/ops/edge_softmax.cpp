@@ -9,7 +9,7 @@ namespace {
 /// The forward pass without `grad`.
 Array softmax_pass(const Graph& graph, const ArrayView& values, const ArrayView* grad, const MutableArrayView* out,
                    Stream stream) {
-  const Operation op(graph.placement(), "the graph is", stream);
+  const Operation op(grad != nullptr ? "edge_softmax_grad" : "edge_softmax", graph.placement(), "the graph is", stream);
   const Adjacency edges = adjacency_of(op, graph);
   use_floats(op, values, grad != nullptr ? "the values of the softmax" : "the scores", edges.edges(), "edges");
   if (grad != nullptr) {

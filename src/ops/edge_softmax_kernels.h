@@ -4,7 +4,7 @@
 
 #include "core/floats.h"
 #include "core/operation.h"
-#include "ops/runs.h"
+#include "graph/adjacency.h"
 
 namespace featcache {
 

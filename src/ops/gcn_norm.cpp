@@ -15,11 +15,11 @@ class Normalisation {
     if (weights != nullptr) take_weights(*weights);
     transposed_ = transposed_of(op, graph);
     if (weights != nullptr) {
-      const Array values = op.empty({edges_.edges()}, kFloat64);
+      const Array values = op.scratch({edges_.edges()}, kFloat64);
       op.for_each(edges_.edges(), ListWeights{.from = weights_, .to = float_table(values, "the weights")});
       roots_ = sums_of(values);
     } else {
-      roots_ = {op.empty({edges_.sources}, kFloat64), op.empty({edges_.nodes.count}, kFloat64)};
+      roots_ = {op.scratch({edges_.sources}, kFloat64), op.scratch({edges_.nodes.count}, kFloat64)};
     }
     for (const auto& [side, roots] : {std::pair(&transposed_, &roots_.sources), {&edges_, &roots_.destinations}}) {
       auto* values = elements<double>(*roots);
@@ -31,7 +31,7 @@ class Normalisation {
 
   /// A weight acts on its own edge, and through two degrees on every edge at its ends.
   void write_grad(const FloatTable& grad, const ArrayView& out) const {
-    const Array products = op_.empty({edges_.edges()}, kFloat64);
+    const Array products = op_.scratch({edges_.edges()}, kFloat64);
     op_.for_each(edges_.nodes, step(weights_, grad, float_table(products, "the products")));
     const PerNode sums = sums_of(products);
     NormaliseEdges finish = step(grad, {}, by_position(out, edges_));
@@ -56,6 +56,7 @@ class Normalisation {
 
   void take_weights(const ArrayView& weights) {
     weights_ = per_edge(weights, "the weights");
+    if (op_.is_captured()) return;  // A replay has no one to report a bad weight to.
     const Array record = op_.zeroed(op_.records<FirstItem>(1));
     op_.for_each(edges_.edges(), CheckWeights{float_table(weights, "the weights"), elements<FirstItem>(record)});
     if (const FirstItem bad = op_.fetch(elements<FirstItem>(record)); bad.found())
@@ -70,7 +71,7 @@ class Normalisation {
   [[nodiscard]] PerNode sums_of(const Array& values) const {
     const auto add_up = [&](Adjacency side, const IdSpan& positions) {
       side.indices = positions;
-      Array sums = op_.empty({side.nodes.count}, kFloat64);
+      Array sums = op_.scratch({side.nodes.count}, kFloat64);
       run_spmm(op_,
                {.graph = side, .rows = rows_of(values), .type = FloatType::kFloat64, .width = 1, .out = rows_of(sums)});
       return sums;
@@ -86,7 +87,7 @@ class Normalisation {
 };
 
 Array normalised(const Graph& graph, const MutableArrayView* out, const GcnNormOptions& options, Stream stream) {
-  const Operation op(graph.placement(), "the graph is", stream);
+  const Operation op("gcn_norm", graph.placement(), "the graph is", stream);
   const Normalisation normalisation(op, graph, pointer_to(options.weights));
   const DType dtype = options.dtype.value_or(options.weights ? options.weights->dtype() : kFloat32);
   float_type(dtype, "the result of gcn_norm");
@@ -97,7 +98,7 @@ Array normalised(const Graph& graph, const MutableArrayView* out, const GcnNormO
 
 Array normalised_grad(const Graph& graph, const ArrayView& weights, const ArrayView& grad, const MutableArrayView* out,
                       Stream stream) {
-  const Operation op(graph.placement(), "the graph is", stream);
+  const Operation op("gcn_norm_grad", graph.placement(), "the graph is", stream);
   const Normalisation normalisation(op, graph, &weights);
   const FloatTable grads = normalisation.per_edge(grad, "the gradients");
   Array result = result_array(op, out, weights.shape(), weights.dtype(), {&weights, &grad});

@@ -56,6 +56,7 @@ Array in_blocks(const Operation& op, const Cloud& cloud, bool cosine) {
   const int64_t count = cloud.points.shape()[0];
   const int64_t dimensions = cloud.points.shape()[1];
   const int64_t padded = round_up(count, kPointsPerBlock);
+  op.refuse_capture("the host checks its points");
   Array blocks = op.empty({1, padded, dimensions + (cosine ? 1 : 0)}, dtype_of(sum_type(points.type)));
   const Array record = op.zeroed(op.records<FirstItem>(1));
   op.for_each(
@@ -71,7 +72,8 @@ Array in_blocks(const Operation& op, const Cloud& cloud, bool cosine) {
 Array nearest(const Cloud& x, const Cloud* y, int64_t k, bool loop, bool cosine, Stream stream) {
   if (k < 0) fail<ValueError>("k is {}, but must not be negative", k);
   const bool y_decides = y != nullptr && x.points.data() == nullptr;
-  const Operation op((y_decides ? *y : x).points.placement(), y_decides ? "y is" : "x is", stream);
+  const Operation op(y != nullptr ? "knn" : "knn_graph", (y_decides ? *y : x).points.placement(),
+                     y_decides ? "y is" : "x is", stream);
   check_cloud(op, x);
   if (y != nullptr) {
     check_cloud(op, *y);

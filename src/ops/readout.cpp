@@ -24,7 +24,7 @@ FloatRows grouped_rows(const Operation& op, const Segments& groups, const Rows& 
 
 Array pool(const Segments& groups, const Rows& rows, const MutableArrayView* out, const ReadoutOptions& options,
            Stream stream) {
-  const Operation op(groups.placement(), kGroupsAre, stream);
+  const Operation op("readout", groups.placement(), kGroupsAre, stream);
   const FloatRows input = grouped_rows(op, groups, rows);
   const Aggregation how = aggregation_of(op, groups, options.reduce);
   Array result = result_array(op, out, with_rows(groups.count(), input.row_shape), input.result_dtype(options.dtype),
@@ -35,7 +35,7 @@ Array pool(const Segments& groups, const Rows& rows, const MutableArrayView* out
 
 Array pool_grad(const Segments& groups, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
                 const ReadoutOptions& options, Stream stream) {
-  const Operation op(groups.placement(), kGroupsAre, stream);
+  const Operation op("readout_grad", groups.placement(), kGroupsAre, stream);
   use_floats(op, grad, "the gradients", groups.count(), "groups");
   const Aggregation how = aggregation_of(op, groups, options.reduce);
   std::optional<FloatRows> input;
@@ -47,7 +47,8 @@ Array pool_grad(const Segments& groups, const Rows& rows, const ArrayView& grad,
   const int64_t members = groups.num_rows();
   Array result = result_array(op, out, with_rows(members, row_shape_of(grad.shape())), grad.dtype(),
                               {&grad, input ? input->array : nullptr});
-  const Array one_edge_each = gather_ids(op, {}, {}, members + 1, kInt64);
+  const Array one_edge_each = op.scratch({members + 1}, kInt64);
+  op.for_each(members + 1, GatherIds{{}, {}, id_sink(one_edge_each)});
   const Adjacency transposed{.nodes = {elements<int64_t>(one_edge_each), members, members},
                              .indices = id_span(groups.ids()),
                              .sources = groups.count(),

@@ -9,7 +9,7 @@ namespace {
 
 Array edge_products(const Graph& graph, const Rows& sources, const Rows& destinations, const MutableArrayView* out,
                     Stream stream) {
-  const Operation op(graph.placement(), "the graph is", stream);
+  const Operation op("sddmm", graph.placement(), "the graph is", stream);
   const FloatRows from(op, sources, "the sources' features", graph.num_sources(), "sources");
   const FloatRows to(op, destinations, "the destinations' features", graph.num_nodes(), "destinations");
   if (from.row_shape != to.row_shape || from.row_shape.empty()) {

@@ -39,8 +39,8 @@ void check_sparse_shape(const Shape& shape) {
 
 /// An empty view may have no address to tell its place by.
 Operation operation_on(const ArrayView& indices, const ArrayView& matrices, Stream stream) {
-  if (matrices.data() == nullptr) return {indices.placement(), "the indices are", stream};
-  return {matrices.placement(), "the matrices are", stream};
+  if (matrices.data() == nullptr) return {"sparse_bmm", indices.placement(), "the indices are", stream};
+  return {"sparse_bmm", matrices.placement(), "the matrices are", stream};
 }
 
 /// The entries' indices, as those of the sparse matrices or of their transposes.
@@ -67,6 +67,7 @@ class EntryIndices {
 
   /// Both throw for an entry that is out of range.
   [[nodiscard]] Stacked stacked() const {
+    op_.refuse_capture("the host checks and orders its entries; use spmm over a Graph");
     Stacked entries{op_.empty({count()}, id_type_for(shape_[0] * rows().extent)),
                     op_.empty({count()}, id_type_for(shape_[0] * columns().extent)), true};
     const Array record = op_.zeroed(op_.records<EntryFindings>(1));
@@ -86,9 +87,8 @@ class EntryIndices {
     const Stacked entries = stacked();
     const int64_t all_rows = shape_[0] * rows().extent;
     if (entries.rows_ascend) return {{group_sorted(op_, id_span(entries.rows), count(), all_rows), entries.columns}};
-    const auto [offsets, order] = group_by(op_, id_span(entries.rows), count(), all_rows);
-    return {{offsets, gather_ids(op_, id_span(entries.columns), id_span(order), count(), entries.columns.dtype())},
-            order};
+    const auto [offsets, order, columns] = group_by(op_, id_span(entries.rows), count(), all_rows, &entries.columns);
+    return {{offsets, columns}, order};
   }
 
  private:

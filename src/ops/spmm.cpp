@@ -40,7 +40,7 @@ void check_grad(const ArrayView& grad, const Graph& graph, const FloatRows& rows
 
 Array product(const Graph& graph, const Rows& rows, const MutableArrayView* out, const SpmmOptions& options,
               Stream stream) {
-  const Operation op(graph.placement(), kGraphIs, stream);
+  const Operation op("spmm", graph.placement(), kGraphIs, stream);
   const FloatRows input = source_rows(op, graph, rows);
   const Aggregation how = aggregation_of(op, graph, options, input.row_shape);
   Array result = result_array(op, out, with_rows(graph.num_nodes(), input.row_shape), input.result_dtype(options.dtype),
@@ -51,7 +51,7 @@ Array product(const Graph& graph, const Rows& rows, const MutableArrayView* out,
 
 Array product_rows_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
                         const SpmmOptions& options, Stream stream) {
-  const Operation op(graph.placement(), kGraphIs, stream);
+  const Operation op("spmm_rows_grad", graph.placement(), kGraphIs, stream);
   use_floats(op, grad, "the gradients", graph.num_nodes(), "destinations");
   const Shape row_shape = row_shape_of(grad.shape());
   const Aggregation how = aggregation_of(op, graph, options, row_shape);
@@ -67,7 +67,7 @@ Array product_rows_grad(const Graph& graph, const Rows& rows, const ArrayView& g
 Array product_weights_grad(const Graph& graph, const Rows& rows, const ArrayView& grad, const MutableArrayView* out,
                            const SpmmOptions& options, Stream stream) {
   if (!options.weights) fail<ValueError>("spmm_weights_grad needs the weights, in its options");
-  const Operation op(graph.placement(), kGraphIs, stream);
+  const Operation op("spmm_weights_grad", graph.placement(), kGraphIs, stream);
   const FloatRows input = source_rows(op, graph, rows);
   const FloatTable grads = use_floats(op, grad, "the gradients", graph.num_nodes(), "destinations");
   check_grad(grad, graph, input, options);

@@ -3,6 +3,7 @@
 #include <ranges>
 #include <vector>
 
+#include "core/float_arrays.h"
 #include "core/threads.h"
 #include "ops/spmm_kernels.h"
 
@@ -170,42 +171,53 @@ class Folder {
  public:
   using FoldPieces = void (*)(const SpmmProblem&, Piece<Sum>, int64_t, int64_t);
 
-  Folder(const SpmmWork& work, FoldPieces fold, int pass) : work_(work), graph_(work.graph), fold_(fold), pass_(pass) {}
+  Folder(const SpmmWork& work, FoldPieces fold) : work_(work), graph_(work.graph), chunks_(work.chunks), fold_(fold) {}
 
-  void fold_runs(int64_t first_item, int64_t last_item) {
-    for (int64_t item = first_item, begin = 0, end = 0; item < last_item; ++item) {
-      if (!work_.runs.find(graph_, pass_, item, begin, end)) continue;
-      const int64_t slot = work_.runs.slot(pass_, begin);
-      fold_edges(begin, end, {.out = reinterpret_cast<std::byte*>(run_sums(slot)), .winners = run_winners(slot)});
+  void fold_shared_parts(int64_t first_slot, int64_t last_slot) {
+    for (int64_t slot = first_slot; slot < last_slot; ++slot) {
+      const Chunks::Part part = chunks_.part_in(kSharedLevel, slot, graph_);
+      if (part.begin < part.end) fold_part(part, kSharedLevel, shared_result(slot));
     }
   }
 
   void fold_nodes(int64_t node, int64_t last_node) {
-    const auto has_runs = [&](int64_t v) {
-      return Runs::singles_end(graph_.begin(v), graph_.end(v), pass_) < graph_.end(v);
-    };
+    const int64_t chunk = chunks_.length(0);
+    const NarrowSum narrow = narrow_sum_for(work_);
     while (node < last_node) {
-      if (has_runs(node)) {
-        fold_edges(graph_.begin(node), graph_.end(node), result_of(node));
-        ++node;
-        continue;
+      int64_t stop = graph_.degree_bound <= chunk ? last_node : node;
+      while (stop < last_node && graph_.degree(stop) <= chunk) ++stop;
+      if (stop == node) {
+        fold_long_node(stop++);
+      } else if (narrow != nullptr) {
+        narrow(work_, node, stop);
+      } else {
+        fold_short_nodes(node, stop);
       }
-      int64_t stop = pass_ == 0 ? last_node : node + 1;
-      while (stop < last_node && !has_runs(stop)) ++stop;
-      find_rows(graph_.begin(node), graph_.begin(stop));
-      Piece<Sum> piece = result_of(node);
-      piece.rows = rows_.data();
-      piece.first = graph_.begin(node);
-      piece.count = piece.degree;
-      fold_(work_, piece, node + 1, stop);
       node = stop;
     }
   }
 
  private:
-  [[nodiscard]] Sum* run_sums(int64_t slot) const { return static_cast<Sum*>(work_.run_sums) + slot * work_.width; }
-  [[nodiscard]] Winner<Sum>* run_winners(int64_t slot) const {
-    return work_.is_extreme() ? static_cast<Winner<Sum>*>(work_.run_winners) + slot * work_.width : nullptr;
+  /// The result of a part. Only an extreme has winners.
+  struct Partial {
+    Sum* sums;
+    Winner<Sum>* winners;
+  };
+
+  [[nodiscard]] Partial partial_at(void* sums, void* winners, int64_t row) const {
+    return {static_cast<Sum*>(sums) + row * work_.width,
+            work_.is_extreme() ? static_cast<Winner<Sum>*>(winners) + row * work_.width : nullptr};
+  }
+  [[nodiscard]] Partial shared_result(int64_t slot) const {
+    return partial_at(work_.shared_sums, work_.shared_winners, slot);
+  }
+  /// This thread's room for one part of the level.
+  [[nodiscard]] Partial own_result(int level) {
+    if (own_sums_.empty()) {
+      own_sums_.resize((chunks_.level_for(graph_.degree_bound) + 1) * work_.width);
+      own_winners_.resize(work_.is_extreme() ? own_sums_.size() : 0);
+    }
+    return partial_at(own_sums_.data(), own_winners_.data(), level);
   }
 
   [[nodiscard]] Piece<Sum> result_of(int64_t node) const {
@@ -234,55 +246,81 @@ class Folder {
     std::fill_n(rows_.begin() + count, kAhead, rows_[count - 1]);
   }
 
-  void fold_singles(int64_t begin, int64_t end, Piece<Sum> piece) {
-    find_rows(begin, end);
+  void fold_short_nodes(int64_t node, int64_t stop) {
+    find_rows(graph_.begin(node), graph_.begin(stop));
+    Piece<Sum> piece = result_of(node);
     piece.rows = rows_.data();
-    piece.first = begin;
-    piece.count = end - begin;
+    piece.first = graph_.begin(node);
+    piece.count = piece.degree;
+    fold_(work_, piece, node + 1, stop);
+  }
+
+  void fold_long_node(int64_t node) {
+    const int level = chunks_.level_for(graph_.degree(node));
+    const Partial total = own_result(level);
+    fold_part({graph_.begin(node), graph_.begin(node), graph_.end(node)}, level, total);
+    // A piece without edges only finishes what it carries, and stores that.
+    Piece<Sum> piece = result_of(node);
+    piece.carry = total.sums;
+    piece.carry_winners = total.winners;
     fold_(work_, piece, 0, 0);
   }
 
-  /// Single edges, then whole runs, then single edges again.
-  void fold_edges(int64_t begin, int64_t end, Piece<Sum> result) {
-    int64_t edge = Runs::singles_end(begin, end, pass_);
-    if (edge == end) return fold_singles(begin, end, result);
-    std::vector<Sum> sums(work_.width);
-    std::vector<Winner<Sum>> winners(work_.width);
-    fold_singles(begin, edge, {.out = reinterpret_cast<std::byte*>(sums.data()), .winners = winners.data()});
-    for (int level = 0; (level = Runs::level_at(edge, end, pass_)) >= 0; edge += Runs::length(level)) {
-      const Sum* run = run_sums(work_.runs.slot(level, edge));
-      const Winner<Sum>* ids = run_winners(work_.runs.slot(level, edge));
-      for (size_t i = 0; i < sums.size(); ++i) {
-        if (ids == nullptr) {
-          sums[i] += run[i];
-        } else if (beats(run[i], sums[i])) {
-          sums[i] = run[i];
-          winners[i] = ids[i];
-        }
+  /// For a level above 0.
+  void fold_part(const Chunks::Part& part, int level, const Partial& result) {
+    std::fill_n(result.sums, work_.width, work_.is_extreme() ? -std::numeric_limits<Sum>::infinity() : 0);
+    if (work_.is_extreme()) std::fill_n(result.winners, work_.width, static_cast<Winner<Sum>>(part.begin));
+    if (level == 1) find_rows(part.begin, part.end);
+    const int below = level - 1;
+    for (int64_t begin = part.begin; begin < part.end; begin += chunks_.length(below)) {
+      const int64_t end = std::min(part.end, begin + chunks_.length(below));
+      const Partial child =
+          below == kSharedLevel ? shared_result(chunks_.slot(below, part.node_begin, begin)) : own_result(below);
+      if (below == 0) {
+        fold_(work_,
+              {.rows = rows_.data() + (begin - part.begin),
+               .first = begin,
+               .count = end - begin,
+               .out = reinterpret_cast<std::byte*>(child.sums),
+               .winners = child.winners},
+              0, 0);
+      } else if (below != kSharedLevel) {
+        fold_part({part.node_begin, begin, end}, below, child);
       }
+      merge(child, result);
     }
-    result.carry = sums.data();
-    result.carry_winners = winners.data();
-    fold_singles(edge, end, result);
+  }
+
+  void merge(const Partial& later, const Partial& into) const {
+    const int64_t width = work_.width;
+    if (into.winners == nullptr) {
+      for (int64_t i = 0; i < width; ++i) into.sums[i] += later.sums[i];
+      return;
+    }
+    for (int64_t i = 0; i < width; ++i) {
+      const bool wins = beats(later.sums[i], into.sums[i]);
+      into.sums[i] = wins ? later.sums[i] : into.sums[i];
+      into.winners[i] = wins ? later.winners[i] : into.winners[i];
+    }
   }
 
   const SpmmWork& work_;
   const Adjacency graph_;
+  const Chunks chunks_;
   FoldPieces fold_;
-  int pass_;
   std::vector<const std::byte*> rows_;
+  std::vector<Sum> own_sums_;
+  std::vector<Winner<Sum>> own_winners_;
 };
 
-void fold_items(const SpmmWork& work, int pass, int64_t begin, int64_t end) {
-  if (const NarrowSum narrow = narrow_sum_for(work)) return narrow(work, begin, end);
+/// The items are the slots of the shared parts, or nodes.
+void fold_items(const SpmmWork& work, bool shared_parts, int64_t begin, int64_t end) {
   with_element(work.type, [&]<class Element>(Element) HWY_ATTR {
-    Folder<SumOf<Element>> folder(work,
-                                  work.is_extreme()         ? fold_pieces<Element, Fold::kExtreme>
-                                  : work.mask != nullptr    ? fold_pieces<Element, Fold::kMaskedSum>
-                                  : work.weights != nullptr ? fold_pieces<Element, Fold::kWeightedSum>
-                                                            : fold_pieces<Element, Fold::kSum>,
-                                  pass);
-    pass < work.runs.levels ? folder.fold_runs(begin, end) : folder.fold_nodes(begin, end);
+    Folder<SumOf<Element>> folder(work, work.is_extreme()         ? fold_pieces<Element, Fold::kExtreme>
+                                        : work.mask != nullptr    ? fold_pieces<Element, Fold::kMaskedSum>
+                                        : work.weights != nullptr ? fold_pieces<Element, Fold::kWeightedSum>
+                                                                  : fold_pieces<Element, Fold::kSum>);
+    shared_parts ? folder.fold_shared_parts(begin, end) : folder.fold_nodes(begin, end);
   });
 }
 
@@ -294,16 +332,22 @@ namespace featcache {
 
 HWY_EXPORT(fold_items);
 
-void spmm_cpu(const SpmmWork& work) {
+void spmm_cpu(const SpmmProblem& problem) {
   constexpr int64_t kElementsPerTask = int64_t{1} << 17;
   constexpr int64_t kTasksPerThread = 12;
-  const int64_t rows_per_task = kElementsPerTask / std::max<int64_t>(work.width, 16);
-  for (int pass = 0; pass < work.runs.levels; ++pass) {
-    parallel_for(work.runs.count(pass), std::max<int64_t>(rows_per_task / Runs::length(0), 4),
-                 [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(fold_items)(work, pass, begin, end); });
-  }
+  const Adjacency& graph = problem.graph;
+  const Chunks chunks = Chunks::for_spmm(graph.edges());
+  const int64_t slots = chunks.slots(kSharedLevel, graph);
+  const auto room = [&](bool wanted) {
+    return wanted ? Array::empty({slots, problem.width}, dtype_of(sum_type(problem.type))) : Array();
+  };
+  const Array sums = room(slots > 0);
+  const Array winners = room(slots > 0 && problem.is_extreme());
+  const SpmmWork work{problem, chunks, elements<void>(sums), elements<void>(winners)};
+  parallel_for(slots, 4, [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(fold_items)(work, true, begin, end); });
+
   // Tasks get equal shares of the rows that are read or written.
-  const Adjacency& graph = work.graph;
+  const int64_t rows_per_task = kElementsPerTask / std::max<int64_t>(work.width, 16);
   const auto node_at = [&](int64_t rows) {
     const auto nodes = std::views::iota(int64_t{0}, graph.nodes.count);
     return std::ranges::partition_point(nodes, [&](int64_t node) { return graph.begin(node) + node < rows; }) -
@@ -311,10 +355,9 @@ void spmm_cpu(const SpmmWork& work) {
   };
   // Neighbouring nodes often read the same rows, which only a long task finds in its core's cache.
   const int64_t all_rows = graph.edges() + graph.nodes.count;
-  parallel_for(all_rows, std::max({rows_per_task, int64_t{256}, all_rows / (kTasksPerThread * num_threads())}),
-               [&](int64_t begin, int64_t end) {
-                 HWY_DYNAMIC_DISPATCH(fold_items)(work, work.runs.levels, node_at(begin), node_at(end));
-               });
+  parallel_for(
+      all_rows, std::max({rows_per_task, int64_t{256}, all_rows / (kTasksPerThread * num_threads())}),
+      [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(fold_items)(work, false, node_at(begin), node_at(end)); });
 }
 
 }  // namespace featcache

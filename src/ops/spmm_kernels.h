@@ -5,7 +5,7 @@
 #include "core/floats.h"
 #include "core/operation.h"
 #include "featcache/spmm.h"
-#include "ops/runs.h"
+#include "ops/chunks.h"
 
 namespace featcache {
 
@@ -19,7 +19,7 @@ FEATCACHE_HOST_DEVICE bool beats(Sum value, Sum best) {
   return !(value <= best) && best == best;  // NOLINT(misc-redundant-expression): false for a NaN.
 }
 
-/// A checked product. A node's rows are taken in the order of its edges, grouped as runs.h says.
+/// A checked product. A node's rows are taken in the order of its edges, grouped as chunks.h says.
 struct SpmmProblem {
   Adjacency graph;
   RowMap rows;
@@ -30,6 +30,9 @@ struct SpmmProblem {
   /// Null, or `heads` sums for each edge, in stored order. Each is for an equal share of the row.
   const void* weights = nullptr;
   int64_t heads = 1;
+  /// Only on a device, and without weights: if set, each row is divided by its source's degree in these offsets. That
+  /// is the gradient of a mean over the graph that they belong to.
+  const int64_t* mean_offsets = nullptr;
   /// Evenly spaced.
   RowMap out = {};
   /// Whether `out` holds sums, and not `type`.
@@ -45,15 +48,19 @@ struct SpmmProblem {
   }
 };
 
-/// The problem, and room for the results of its runs: `width` sums, and for an extreme as many winners, per slot.
+/// On the CPU, the parts of this level are shared among threads first, for nodes that have several.
+inline constexpr int kSharedLevel = 1;
+
+/// The problem on the CPU, and room for the results of its shared parts: `width` sums, and for an extreme as many
+/// winners, per slot.
 struct SpmmWork : SpmmProblem {
-  Runs runs;
-  void* run_sums;
-  void* run_winners;
+  Chunks chunks;
+  void* shared_sums;
+  void* shared_winners;
 };
 
-void spmm_cpu(const SpmmWork& work);
-/// Queues the product on the current device.
-void spmm_cuda(const SpmmWork& work, Stream stream);
+void spmm_cpu(const SpmmProblem& problem);
+/// Queues the product.
+void spmm_cuda(const Operation& op, const SpmmProblem& problem);
 
 }  // namespace featcache

@@ -57,13 +57,12 @@ void sum_narrow_rows(const SpmmProblem& shared, int64_t first_node, int64_t last
 
 using NarrowSum = void (*)(const SpmmProblem&, int64_t, int64_t);
 
-/// Null unless the work is of that kind.
-inline NarrowSum narrow_sum_for(const SpmmWork& work) {
+/// Null unless the work is of that kind. The function takes nodes that have one chunk each.
+inline NarrowSum narrow_sum_for(const SpmmProblem& work) {
   constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<float>());
   const IdSpan& indices = work.graph.indices;
   if (work.type != FloatType::kFloat32 || work.is_extreme() || work.mask != nullptr || work.heads != 1 ||
-      work.runs.levels > 0 || work.rows.addresses != nullptr || indices.data == nullptr || indices.wide ||
-      indices.stride != sizeof(int32_t))
+      work.rows.addresses != nullptr || indices.data == nullptr || indices.wide || indices.stride != sizeof(int32_t))
     return nullptr;
   const bool weighted = work.weights != nullptr;
   switch (work.width) {

@@ -30,6 +30,26 @@ struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Wo
   Element elements[kCount];
 };
 
+/// For an address that the compiler cannot tell to be in global memory, whose loads are quicker than generic ones.
+template <class Value>
+__device__ Value load_global(const Value* address) {
+  __builtin_assume(__isGlobal(address));
+  return *address;
+}
+
+/// Loads a word from global memory past the multiprocessor's own cache, for what another block has just written.
+template <class Value>
+__device__ Value load_from_l2(const Value* address) {
+  using Piece = std::conditional_t<sizeof(Value) >= 16, uint4, std::conditional_t<sizeof(Value) == 8, uint2, unsigned>>;
+  constexpr int kPieces = sizeof(Value) / sizeof(Piece);
+  Piece pieces[kPieces];
+#pragma unroll
+  for (int i = 0; i < kPieces; ++i) pieces[i] = __ldcg(reinterpret_cast<const Piece*>(address) + i);
+  Value value;
+  memcpy(&value, pieces, sizeof value);
+  return value;
+}
+
 /// Whether each row starts where a word of `count` elements of this size may.
 inline bool fits_words(const RowMap& rows, int64_t element_bytes, int count) {
   return common_alignment(rows, {}, 0) >= std::min<int64_t>(element_bytes * count, 16);

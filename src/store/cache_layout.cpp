@@ -11,10 +11,10 @@ namespace {
 /// Slots are numbered with int32.
 constexpr int64_t kMaxSlots = INT32_MAX;
 
-/// The host keeps the state of each row; for announcements, each slot's next use, a cursor, and the
-/// ids to sweep.
+/// For announcements, both caches keep each slot's next use, and the host also a cursor and the ids to sweep. The host
+/// keeps the state of each row too.
 int32_t extra_bytes(bool on_host, int64_t ways, int64_t uses, int64_t id_bytes) {
-  const int64_t for_uses = 4 * uses + (on_host && uses > 0 ? 2 * ways + 1 + uses * id_bytes * 3 / 4 : 0);
+  const int64_t for_uses = uses == 0 ? 0 : 4 * uses + 2 * ways + (on_host ? 1 + uses * id_bytes * 3 / 4 : 0);
   return static_cast<int32_t>(for_uses + (on_host ? 4 * ways : 0));
 }
 

@@ -21,7 +21,7 @@ struct alignas(16) Slot {
   };
 };
 
-/// One 16-byte compare covers a set's tags on the host. On a device each lane of a warp takes a slot.
+/// One 16-byte compare covers a set's tags on the host. On a device they are one memory sector.
 inline constexpr int32_t kHostWays = 16;
 inline constexpr int32_t kDeviceWays = 32;
 

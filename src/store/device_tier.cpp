@@ -1,6 +1,7 @@
 #include "store/device_tier.h"
 
 #include "core/arrays.h"
+#include "core/buffer.h"
 #include "core/fail.h"
 
 namespace featcache {
@@ -14,6 +15,13 @@ void DeviceTier::require_usable_place(Placement where, const char* what) const {
 
 Array DeviceTier::read(const ArrayView& ids, Stream stream) { return read_async(Array::borrow(ids), stream).wait(); }
 
+void DeviceTier::prepare_capture(const ArrayView& ids, Stream stream) {
+  if (!cuda::stream_info(stream).capturing) return;
+  if (!ids.placement().on_device())
+    cuda::refuse_capture(stream, "a read of ids on the host", "a replay could not check them; move them to the device");
+  updates().wait_for_pending();
+}
+
 void DeviceTier::read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream) {
   check_read_into(ids, out);
   require_usable_place(out.placement(), "the output is");
@@ -22,14 +30,17 @@ void DeviceTier::read_into(const ArrayView& ids, const MutableArrayView& out, St
     return;
   }
   const cuda::DeviceScope scope(device(), stream);
-  cuda::synchronize(stream);
+  prepare_capture(ids, stream);
   note_use(out, stream);
-  start_read(Array::borrow(ids), Array::borrow(out), stream)->wait();
+  const auto rows = start_read(Array::borrow(ids), Array::borrow(out), stream);
+  if (!cuda::stream_info(stream).capturing) rows->wait();
 }
 
 Future<Array> DeviceTier::read_async(Array ids, Stream stream) {
   check_ids(ids);
   const cuda::DeviceScope scope(device(), stream);
+  prepare_capture(ids, stream);
+  if (!can_allocate_in_capture()) cuda::refuse_capture(stream, "a read", "it allocates its result; use read_into");
   return Promise<Array>::future(start_read(ids, std::nullopt, stream), shared_from_this());
 }
 
@@ -40,27 +51,36 @@ RowLease DeviceTier::acquire(const ArrayView& ids, Stream stream) {
 Future<RowLease> DeviceTier::acquire_async(Array ids, Stream stream) {
   check_ids(ids);
   const cuda::DeviceScope scope(device(), stream);
+  cuda::refuse_capture(stream, "a lease", "the host could not release what replays hold; use a read");
   return Promise<RowLease>::future(start_lease(ids, stream), shared_from_this());
 }
 
 DeviceTier::DeviceIds DeviceTier::bring_ids(const Array& ids, Stream stream, Stream work) const {
-  if (!ids.placement().on_device()) return {upload_ids(ids, id_range(), ids.dtype(), device(), work), true};
+  if (!ids.placement().on_device()) return {upload_ids(ids, id_range(), ids.dtype(), device(), work), {}};
+  if (cuda::stream_info(stream).capturing) return {ids, {}};
   note_use(ids, stream);
-  if (stream.handle() != work.handle()) cuda::Event(stream).precede(work);
-  return {ids, false};
+  DeviceIds unchecked{ids, make_records<BadId>(1, Placement::pinned())};
+  *unchecked.bad_id() = {};
+  return unchecked;
 }
 
-void DeviceTier::keep_until_done(const DeviceIds& ids, Stream work) {
+void DeviceTier::keep_until(const DeviceIds& ids, const cuda::Event& done) {
+  if (ids.bad_id() == nullptr) return;
+  note_use(ids.report, done);
   ids_in_use_.take_finished();
-  if (!ids.checked) ids_in_use_.add(ids.array, {cuda::Event(work)});
+  ids_in_use_.add(ids.array, {done});
 }
 
-DeviceWork DeviceTier::queued_work(const BadId* bad_id, Stream work) const {
-  if (bad_id == nullptr) return {device(), cuda::Event(work), {}};
-  const Array report = make_records<BadId>(1, Placement::pinned());
-  cuda::copy(elements<BadId>(report), bad_id, sizeof(BadId), work);
-  note_use(report, work);
-  return {device(), cuda::Event(work), [report, range = id_range()] {
+DeviceWork DeviceTier::queued_work(const DeviceIds& ids, const cuda::Event& done, Stream work) const {
+  if (cuda::stream_info(work).capturing) {
+    return {device(), done, [] {
+              fail<ValueError>(
+                  "waiting for a read cannot be captured in a CUDA graph, as the rows come only in a replay; take them "
+                  "with on(), or give the read an output");
+            }};
+  }
+  if (ids.bad_id() == nullptr) return {device(), done, {}};
+  return {device(), done, [report = ids.report, range = id_range()] {
             if (const BadId& bad = *elements<BadId>(report); bad.found != 0) range.reject(bad.id);
           }};
 }

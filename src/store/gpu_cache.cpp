@@ -1,6 +1,3 @@
-#include <atomic>
-#include <bit>
-
 #include "core/arrays.h"
 #include "core/fail.h"
 #include "core/threads.h"
@@ -13,8 +10,8 @@
 namespace featcache {
 namespace {
 
-/// One read or lease, and the memory that its kernels use. All device memory is from the pool of the cache's stream, so
-/// it can be dropped while they are still queued.
+/// One read or lease, and the memory that its kernels use. All device memory is allocated for the stream `work`, so it
+/// can be dropped while they are still queued.
 struct Request {
   Request() = default;
   Request(const Request&) = delete;
@@ -25,47 +22,37 @@ struct Request {
     if (pins_in) std::exchange(pins_in, nullptr)->release(slots);
   }
 
-  /// Set while the request has slots pinned, and no lease has taken them over.
+  /// If it is the caller's stream, all work is queued before the call returns.
+  Stream work;
+  /// It is served out of turn, by DeviceSlotTable::peek.
+  bool peeks = false;
+  /// The point on the caller's stream that `work` must wait for, if that is another stream.
+  cuda::Event inputs;
+
+  DeviceTier::DeviceIds ids;
+  Array rows;
+  /// For a lease.
+  Array slots;
+  Array addresses;
+  /// Set while a lease's slots are pinned, and no RowLease has taken them over.
   std::shared_ptr<DeviceSlotTable> pins_in;
-  Array ids;
-  bool ids_checked = false;
+  Array misses;
+  DeviceBatch batch = {};
+
   /// If the batch was announced. The user may have dropped that by now.
   bool foreseen = false;
   AnnouncementToken announcement;
-  Array rows;
-  Array slots;
-  Array addresses;
-  Array scratch;
-  /// Pinned copies, for a fallback that the device cannot read.
-  Array host_summary;
-  Array host_miss_ids;
+
+  /// For a fallback that the device cannot read: the memory of `list`.
+  Array kept_counts;
+  Array listed_misses;
+  MissList list = {};
   /// Set while the misses are fetched, if the table can be updated.
   std::shared_ptr<UpdateWatch> watch;
-  DeviceBatch batch = {};
-  /// A read, and not a lease.
-  bool gather = false;
 
   std::function<void(Request&, DeviceWork)> succeed;
   Completion fail;
 };
-
-/// Gives the batch its share of `scratch`, or with a null `scratch` only measures it. Returns the bytes that must start
-/// as zeros, and all bytes.
-std::pair<int64_t, int64_t> carve_scratch(DeviceBatch& batch, std::byte* scratch) {
-  int64_t used = 0;
-  const auto take = [&]<class T>(T*& part, int64_t count) {
-    part = scratch != nullptr ? reinterpret_cast<T*>(scratch + used) : nullptr;
-    used += round_up(count * int64_t{sizeof(T)}, 256);  // NOLINT(bugprone-sizeof-expression): T may be a pointer.
-  };
-  batch.first_seen_mask = std::bit_ceil(2 * static_cast<uint32_t>(batch.count)) - 1;
-  take(batch.summary, 1);
-  take(batch.first_seen, int64_t{batch.first_seen_mask} + 1);
-  const int64_t zeroed = used;
-  take(batch.miss_ids, batch.count);
-  take(batch.miss_positions, batch.count);
-  take(batch.miss_targets, batch.count);
-  return {zeroed, used};
-}
 
 class GpuCacheTier final : private UpdateListener, public DeviceTier {
  public:
@@ -74,15 +61,16 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
         fallback_(fallback),
         pinned_rows_(fallback->pinned_rows()),
         slots_(make_process_bound<DeviceSlotTable>(layout, options.policy, options.device)),
+        peek_stream_(options.device),
         stager_(std::make_shared<ThreadPool>(is_staged() ? 1 : 0)),
         policy_(options.policy) {}
   GpuCacheTier(const GpuCacheTier&) = delete;
   GpuCacheTier& operator=(const GpuCacheTier&) = delete;
 
   ~GpuCacheTier() override {
+    input_waiter_.stop();
     stager_->stop();
-    // Kernels may still read the fallback's table. If the device has failed, none does.
-    error_of([this] { synchronize(placement(), slots_->stream()); });
+    slots_->wait();  // Kernels may still read the fallback's table.
   }
 
   [[nodiscard]] Stats stats() const override {
@@ -90,8 +78,9 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     TierStats own;
     own.name = "gpu_cache";
     own.placement = placement();
-    own.misses = slots_->misses();
-    own.hits = requested_ - own.misses;
+    const CacheTotals totals = slots_->totals();
+    own.misses = static_cast<int64_t>(totals.misses);
+    own.hits = static_cast<int64_t>(totals.looked_up + totals.peeked) - own.misses;
     own.capacity_rows = slots_->layout().slots();
     own.capacity_bytes = slots_->layout().total_bytes();
     own.lookahead_ids = slots_->layout().window_ids();
@@ -116,10 +105,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     slots_->announce(token, ids);
   }
 
-  [[nodiscard]] int64_t own_announced_ids() override {
-    const cuda::DeviceScope scope(device());
-    return slots_->announced_ids();
-  }
+  [[nodiscard]] int64_t own_announced_ids() override { return slots_->announced_ids(); }
 
   [[nodiscard]] Array own_cached_ids() override {
     const cuda::DeviceScope scope(device());
@@ -129,101 +115,149 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
   std::shared_ptr<Promise<Array>> start_read(const Array& ids, const std::optional<Array>& out,
                                              Stream stream) override {
     auto promise = std::make_shared<Promise<Array>>();
-    const std::shared_ptr<Request> request = prepare(ids, out, stream);
-    note_use(request->rows, stream);
-    request->gather = true;
+    const auto request = std::make_shared<Request>();
     request->succeed = [promise](const Request& done, DeviceWork work) {
       promise->set_value(done.rows, std::move(work));
     };
     request->fail = [promise](const std::exception_ptr& error) { promise->set_error(error); };
-    start(request);
+    start(request, ids, out, false, stream);
     return promise;
   }
 
   std::shared_ptr<Promise<RowLease>> start_lease(const Array& ids, Stream stream) override {
     auto promise = std::make_shared<Promise<RowLease>>();
-    const std::shared_ptr<Request> request = prepare(ids, std::nullopt, stream);
+    const auto request = std::make_shared<Request>();
     request->succeed = [this, promise](Request& done, DeviceWork work) {
-      const auto release = [table = std::exchange(done.pins_in, nullptr), slots = done.slots](
-                               std::vector<cuda::Event> events) { table->release(slots, std::move(events)); };
+      detail::LeaseState::Release release;
+      if (done.pins_in) {
+        release = [table = std::exchange(done.pins_in, nullptr), slots = done.slots](std::vector<cuda::Event> events) {
+          table->release(slots, std::move(events));
+        };
+      }
       promise->set_value(make_lease(done.addresses, done.rows, release), std::move(work));
     };
     request->fail = [promise](const std::exception_ptr& error) { promise->set_error(error); };
-    start(request);
+    start(request, ids, std::nullopt, true, stream);
     return promise;
   }
 
-  /// Takes all the memory that the request needs, so that running out of it leaves the cache as it was.
-  std::shared_ptr<Request> prepare(const Array& given_ids, const std::optional<Array>& out, Stream stream) {
-    const int64_t count = given_ids.size();
-    if (count > kMaxDeviceBatch) fail<ValueError>("a GpuCache takes {} ids at once, not {}", kMaxDeviceBatch, count);
-    const Stream work = slots_->stream();
-    auto request = std::make_shared<Request>();
-    const DeviceIds ids = bring_ids(given_ids, stream, work);
-    request->ids = ids.array;
-    request->ids_checked = ids.checked;
-    request->rows = out ? *out : empty_rows(count, placement(), work);
-    request->slots = Array::empty({count}, kInt32, placement(), work);
-    request->addresses = make_records<std::byte*>(count, placement(), work);
-
-    DeviceBatch& batch = request->batch;
-    batch.ids = id_span(ids.array);
-    batch.count = static_cast<int32_t>(count);
-    batch.num_rows = num_rows();
-    batch.row_bytes = row_bytes();
-    batch.overflow = rows_of(request->rows);
-    batch.slots = elements<int32_t>(request->slots);
-    batch.addresses = elements<std::byte*>(request->addresses);
-    const auto [zeroed, bytes] = carve_scratch(batch, nullptr);
-    request->scratch = Array::empty({bytes}, kUInt8, placement(), work);
-    carve_scratch(batch, elements<std::byte>(request->scratch));
-    cuda::fill(batch.summary, 0, zeroed, work);
+  void start(const std::shared_ptr<Request>& request, const Array& ids, const std::optional<Array>& out, bool leases,
+             Stream stream) {
+    if (ids.size() > kMaxDeviceBatch)
+      fail<ValueError>("a GpuCache takes {} ids at once, not {}", kMaxDeviceBatch, ids.size());
     if (is_staged()) {
-      request->host_summary = make_records<BatchSummary>(1, Placement::pinned());
-      request->host_miss_ids = Array::empty({count}, kInt64, Placement::pinned());
-      batch.host_miss_ids = elements<int64_t>(request->host_miss_ids);
+      cuda::refuse_capture(stream, "a read of a GpuCache that is not directly over pinned memory",
+                           "the host fetches its misses");
     }
-    request->announcement = slots_->arrive(given_ids);
+    const bool must_wait = updates().has_pending() && !cuda::stream_info(stream).capturing;
+    const bool follows_stream = ids.placement().on_device() || out.has_value();
+    choose_stream(*request, follows_stream ? std::optional(stream) : std::nullopt, must_wait);
+    allocate(*request, ids, out, leases, stream);
+    if (follows_stream && request->work.handle() != stream.handle()) request->inputs = cuda::Event(stream);
+    if (!cuda::stream_info(stream).capturing) request->announcement = slots_->arrive(ids);
     request->foreseen = !request->announcement.expired();
-    return request;
+    if (!must_wait) return serve(request);
+    updates().start_later(
+        static_cast<Tier*>(this), [this, request] { serve(request); },
+        [request](const std::exception_ptr& error) { abandon(*request, error); });
   }
 
-  void start(const std::shared_ptr<Request>& request) {
-    start_after_updates([this, request] { look_up(request); },
-                        [request](const std::exception_ptr& error) { abandon(*request, error); });
+  /// `inputs` is the caller's stream, if the request has to wait for that.
+  ///
+  /// Misses keep the bus busy for long, so they belong on the cache's stream, beside the caller's other work. Hits take
+  /// little more time than the hops between two streams would, so while batches hit they stay on the caller's.
+  void choose_stream(Request& request, std::optional<Stream> inputs, bool starts_later) {
+    request.work = slots_->stream();
+    if (is_staged() || starts_later) return;
+    const std::optional<cuda::StreamInfo> info = inputs ? std::optional(cuda::stream_info(*inputs)) : std::nullopt;
+    request.peeks = (info && info->capturing) || slots_->is_held_up(info ? std::optional(info->id) : std::nullopt);
+    if (inputs && (request.peeks || slots_->is_hitting())) {
+      request.work = *inputs;
+    } else if (request.peeks) {
+      request.work = peek_stream_;
+    }
+  }
+
+  /// Takes all the memory that the request needs, so that running out of it leaves the cache as it was.
+  void allocate(Request& request, const Array& ids, const std::optional<Array>& out, bool leases, Stream stream) {
+    const int64_t count = ids.size();
+    const Stream work = request.work;
+    request.ids = bring_ids(ids, stream, work);
+    request.rows = out ? *out : empty_rows(count, placement(), work);
+    if (leases) {
+      request.slots = Array::empty({count}, kInt32, placement(), work);
+      request.addresses = make_records<std::byte*>(count, placement(), work);
+    } else {
+      note_use(request.rows, stream);
+    }
+    if (!request.peeks) request.misses = make_records<Miss>(count, placement(), work);
+    if (is_staged()) {
+      request.kept_counts = make_records<MissCounts>(1, placement(), work);
+      request.listed_misses = Array::empty({1 + count}, kInt64, Placement::pinned());
+      request.list = {elements<MissCounts>(request.kept_counts), elements<int64_t>(request.listed_misses)};
+    }
+    request.batch = {.ids = id_span(request.ids.array),
+                     .count = static_cast<int32_t>(count),
+                     .num_rows = num_rows(),
+                     .bad_id = request.ids.bad_id(),
+                     .row_bytes = row_bytes(),
+                     .out = rows_of(request.rows),
+                     .addresses = elements<std::byte*>(request.addresses),
+                     .slots = elements<int32_t>(request.slots),
+                     .misses = elements<Miss>(request.misses)};
+  }
+
+  void serve(const std::shared_ptr<Request>& request) {
+    const cuda::DeviceScope scope(device());
+    if (!is_staged()) {
+      read_in_place(*request);
+    } else if (!request->inputs.is_on_users_stream() || request->inputs.reached()) {
+      look_up(request);
+    } else {
+      // Were the cache's stream to wait for the user's, so would every later batch.
+      input_waiter_.grow_to(1);
+      input_waiter_.post([this, request] {
+        run_step(*request, [&] {
+          request->inputs.wait();
+          look_up(request);
+        });
+      });
+    }
+  }
+
+  void read_in_place(Request& request) {
+    cuda::Event done;
+    fallback_->read_in_place([&] {
+      return done = request.peeks ? slots_->peek(request.batch, pinned_rows_, request.work)
+                                  : slots_->read_in_place(request.batch, pinned_rows_, request.work, request.inputs);
+    });
+    looked_up(request, done);
+    request.succeed(request, queued_work(request.ids, done, request.work));
+  }
+
+  void looked_up(Request& request, const cuda::Event& done) {
+    if (request.batch.slots != nullptr && !request.peeks) request.pins_in = slots_;
+    keep_until(request.ids, done);
+    request.ids.array = {};
   }
 
   void look_up(const std::shared_ptr<Request>& request) {
-    const cuda::DeviceScope scope(device());
-    const Stream work = slots_->stream();
-    requested_ += request->batch.count;
-    slots_->look_up(request->batch);
-    request->pins_in = slots_;
-    keep_until_done({std::exchange(request->ids, {}), request->ids_checked}, work);
-    if (!is_staged()) {
-      fallback_->read_in_place([&] { return complete(*request, {pinned_rows_, true, request->batch.count}); });
-      return;
-    }
-    cuda::copy(elements<void>(request->host_summary), request->batch.summary, sizeof(BatchSummary), work);
-    note_use(request->host_summary, work);
-    note_use(request->host_miss_ids, work);
-    stager_->post([this, request, looked_up = cuda::Event(work)] {
-      if (const std::exception_ptr error = error_of([&] { fetch_misses(request, looked_up); }))
-        abandon(*request, error);
-    });
+    const cuda::Event listed = slots_->look_up(request->batch, request->list, request->inputs);
+    note_use(request->listed_misses, listed);
+    looked_up(*request, listed);
+    stager_->post([this, request, listed] { run_step(*request, [&] { ask_fallback(request, listed); }); });
   }
 
   /// On the stager. This is the one wait for the device that a staged read has.
-  void fetch_misses(const std::shared_ptr<Request>& request, const cuda::Event& looked_up) {
-    cuda::bind_thread(device());
-    looked_up.wait();
-    const int64_t misses = elements<BatchSummary>(request->host_summary)->misses;
+  void ask_fallback(const std::shared_ptr<Request>& request, const cuda::Event& listed) {
+    listed.wait();
+    const int64_t misses = request->list.on_host[0];
     if (request->foreseen) fallback_->arrive(request->announcement, misses);
     if (misses == 0) {
-      complete(*request, {});
+      request->succeed(*request, queued_work(request->ids, listed, request->work));
       return;
     }
-    const Array missed = slice(request->host_miss_ids, 0, misses);
+    const Array missed = slice(request->listed_misses, 1, 1 + misses);
     if (table().updatable()) {
       request->watch = std::make_shared<UpdateWatch>(missed);
       const std::lock_guard lock(admission_mutex_);
@@ -234,8 +268,7 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
     fallback_->lease(missed, Placement::pinned(),
                      [this, request, stager = stager_](RowLease rows, const std::exception_ptr& error) {
                        stager->post([this, request, rows = std::move(rows), error] {
-                         const std::exception_ptr failure = error ? error : error_of([&] { admit(*request, rows); });
-                         if (failure) abandon(*request, failure);
+                         error ? abandon(*request, error) : run_step(*request, [&] { admit(*request, rows); });
                        });
                      });
   }
@@ -250,23 +283,22 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
       outdated = Array::empty({rows.num_rows()}, kUInt8, Placement::pinned());
       std::fill_n(elements<uint8_t>(outdated), outdated.size(), 0);
       for (const int64_t position : changed.positions) elements<uint8_t>(outdated)[position] = 1;
-      request.batch.outdated = elements<uint8_t>(outdated);
     }
-    complete(request, {rows_of(rows), false, rows.num_rows()}, [&](Stream work) {
-      rows.record(work);
-      note_use(outdated, work);
-    });
+    const cuda::Event done = slots_->fetch_misses(request.batch, request.list,
+                                                  {.rows = rows_of(rows), .outdated = elements<uint8_t>(outdated)});
+    rows.record(request.work);
+    note_use(outdated, done);
+    request.succeed(request, queued_work(request.ids, done, request.work));
   }
 
-  /// `protect` is told of the kernels that read the source. Returns their end.
-  cuda::Event complete(Request& request, const MissSource& source, const std::function<void(Stream)>& protect = {}) {
-    const Stream work = slots_->stream();
-    slots_->complete(request.batch, source, request.gather);
-    if (request.gather) request.pins_in = nullptr;
-    if (protect) protect(work);
-    const DeviceWork queued = queued_work(request.ids_checked ? nullptr : &request.batch.summary->bad_id, work);
-    request.succeed(request, queued);
-    return queued.done;
+  /// For the cache's own threads: runs `step` with the device current, and fails the request if that throws.
+  template <class Step>
+  void run_step(Request& request, const Step& step) {
+    const std::exception_ptr error = error_of([&] {
+      const cuda::DeviceScope scope(device());
+      step();
+    });
+    if (error) abandon(request, error);
   }
 
   void updated(const Update& update) override {
@@ -301,9 +333,12 @@ class GpuCacheTier final : private UpdateListener, public DeviceTier {
   std::shared_ptr<HostTier> fallback_;
   RowMap pinned_rows_;
   std::shared_ptr<DeviceSlotTable> slots_;
+  /// For the peeks of ids on the host, as the cache's own stream is held up then.
+  cuda::OwnedStream peek_stream_;
   std::shared_ptr<ThreadPool> stager_;
+  /// Holds a staged read back until its ids are ready. Its thread starts with the first such read.
+  ThreadPool input_waiter_{0};
   Policy policy_;
-  std::atomic<int64_t> requested_ = 0;
   /// With it, an update either marks a fetched row as outdated, or has its kernels queued after that row's admission.
   std::mutex admission_mutex_;
   std::vector<std::weak_ptr<UpdateWatch>> watches_;

@@ -1,5 +1,7 @@
-// The steps of a GPU cache's reads and updates. Each queues kernels on the current device. All steps on one cache must
-// be queued on one stream: that order is what lets them do without locks.
+// The kernels of a GPU cache. Each function queues work on the current device.
+//
+// All of them but `peek_cuda` must run one after another, on whichever streams: that order is what lets them do without
+// locks. DeviceSlotTable keeps it.
 #pragma once
 
 #include "core/row_map.h"
@@ -11,81 +13,149 @@ namespace featcache {
 /// Positions in a batch are int32, and the table that finds repeats has up to four entries for each.
 inline constexpr int64_t kMaxDeviceBatch = int64_t{1} << 29;
 
-struct BatchSummary {
-  BadId bad_id;
-  /// Distinct ids that are not cached.
+/// What the kernels of one batch count. It starts as zeros.
+struct MissCounts {
+  /// Distinct ids that are not cached, and further positions that hold one of those ids.
   int32_t misses;
+  int32_t repeats;
+  /// Warps take the misses in shares.
+  int32_t shares_taken;
+  int32_t shares_fetched;
 };
 
-/// One batch's device memory.
+/// Since the cache was made.
+struct CacheTotals {
+  /// The ids of look-ups, and of peeks.
+  uint64_t looked_up;
+  uint64_t peeked;
+  uint64_t misses;
+};
+
+/// What a cache keeps on the device besides its table. It starts as zeros.
+struct CacheState {
+  /// Look-ups use them alternately, and each clears the other, so that none needs a memset.
+  MissCounts counts[2];
+  CacheTotals totals;
+  /// A sequence lock, by which `peek_cuda` learns that slots changed under it. The low half is the number of writers at
+  /// work, and the high half the number that have finished.
+  uint64_t writers;
+  /// The last value that went to CacheReport::missing.
+  uint32_t missing;
+};
+
+/// What kernels tell the host, in pinned memory.
+struct CacheReport {
+  /// Whether the last batch that was read in place had a miss. The host looks at it without waiting.
+  uint32_t missing;
+  CacheTotals totals;
+};
+
+struct DeviceCache : CacheView {
+  CacheState* state = nullptr;
+  CacheReport* report = nullptr;
+};
+
+/// What a cache knows of the batches to come.
+struct DeviceUses {
+  /// `uses_per_set` for each set, in no order. Null if no batch is to come.
+  uint32_t* uses = nullptr;
+  /// For each slot, the earliest of its row's uses, or 0. Admission would otherwise search the set's uses for each way.
+  /// It is found again when the row is next asked for or announced, so until then it may name a batch that has left.
+  uint16_t* next_uses = nullptr;
+  uint16_t first_ticket = 0;
+  /// A bit for each distance from that ticket: whether the batch is still to come.
+  uint32_t live[kMaxWindow / 32] = {};
+};
+
+/// A position whose id is not cached.
+struct alignas(16) Miss {
+  int64_t id;
+  int32_t position;
+  /// The position that stands for all of the batch's with this id.
+  int32_t first;
+};
+
+/// One read or lease.
 struct DeviceBatch {
   IdSpan ids;
   int32_t count;
-  /// Negative if every id is valid.
+  /// Negative if every id is valid. Any other id gets a row of zeros, and is reported to `bad_id` if that is set.
   int64_t num_rows;
+  BadId* bad_id;
   int64_t row_bytes;
-  /// Position i's row goes to overflow[i] if it gets no slot.
-  RowMap overflow;
-
-  /// Both start as zeros. `first_seen` is a hash table of `first_seen_mask` + 1 positions, each plus one.
-  BatchSummary* summary;
-  int32_t* first_seen;
-  uint32_t first_seen_mask;
-
-  /// Per position: a pinned slot, kNoSlot, or a code for the position whose miss it repeats.
-  int32_t* slots;
+  /// A place for each position's row. A read fills them all, and a lease those of the rows that get no slot.
+  RowMap out;
+  /// Null for a read. For each position of a lease: the address of its row, and its pinned slot or kNoSlot.
   std::byte** addresses;
-
-  /// Per distinct miss.
-  int64_t* miss_ids;
-  int32_t* miss_positions;
-  std::byte** miss_targets;
-  /// If set, pinned memory that gets a copy of `miss_ids`.
-  int64_t* host_miss_ids;
-  /// If set, pinned memory that is not zero for each miss whose row was updated since it was fetched.
-  const uint8_t* outdated;
+  int32_t* slots;
+  /// `count` entries: the distinct misses from the front, and their repeats from the back.
+  Miss* misses;
 };
 
-/// One update's device memory. Each array has an entry per id.
+/// A hash table of positions, by which a look-up finds repeated misses. Entries carry the look-up's number, and those
+/// with another number are empty, so that the table is never cleared.
+struct RepeatFinder {
+  uint64_t* entries;
+  uint32_t mask;
+  /// Never 0. Its lowest bit also chooses among CacheState::counts.
+  uint32_t look_up_number;
+};
+
+/// Where the rows of a batch's misses come from: pinned memory.
+struct MissSource {
+  RowMap rows;
+  /// If so, the rows are a whole table. Otherwise they are the distinct misses, in order.
+  bool by_id = false;
+  /// If set, it is not zero for each miss whose row was updated since it was fetched. Those rows are not cached.
+  const uint8_t* outdated = nullptr;
+};
+
+/// Serves the hits, which a read copies at once and a lease pins, and lists the misses.
+void look_up_cuda(const DeviceCache& cache, Scoring scoring, const DeviceUses& upcoming, const DeviceBatch& batch,
+                  const RepeatFinder& repeats, Stream stream);
+
+/// Serves the misses, and caches those that the policy admits. `counts` are the look-up's.
+void fetch_misses_cuda(const DeviceCache& cache, Scoring scoring, const DeviceUses& upcoming, const DeviceBatch& batch,
+                       MissCounts* counts, const MissSource& source, Stream stream);
+
+/// For a batch whose misses the host must get first.
+struct MissList {
+  /// Device memory that keeps the look-up's counts while other batches come and go.
+  MissCounts* kept;
+  /// Pinned memory for the number of distinct misses, followed by their ids.
+  int64_t* on_host;
+};
+void list_misses_cuda(const DeviceCache& cache, const DeviceBatch& batch, const MissCounts* counts,
+                      const MissList& list, Stream stream);
+
+/// Copies every row to the batch's `out`: from its slot if it is cached, and otherwise from `table`, which is pinned
+/// memory. It changes no slot and no score, and may run at the same time as any other kernel of the cache.
+void peek_cuda(const DeviceCache& cache, const DeviceBatch& batch, const RowMap& table, Stream stream);
+
+/// Notes that the batch with this ticket will ask for the ids. Uses for which their set has no room are left out.
+void add_uses_cuda(const DeviceCache& cache, const DeviceUses& upcoming, const IdSpan& ids, int64_t count,
+                   int64_t ticket, Stream stream);
+
+/// One update's memory.
 struct DeviceUpdate {
   /// Distinct.
   const int64_t* ids;
   int32_t count;
-  /// The slot that the new row goes to, pinned, and its address; or kNoSlot and null.
+  /// In pinned memory, row positions[i] of `values` is the new row of ids[i].
+  RowMap values;
+  IdSpan positions;
+  /// Scratch, with an entry per id.
   int32_t* slots;
-  std::byte** targets;
+  uint8_t* must_move;
 };
 
-/// What a cache knows of the batches to come, in device memory.
-struct DeviceUses {
-  /// `uses_per_set` for each set, in no order. Null if no batch is to come.
-  uint32_t* uses = nullptr;
-  Tickets tickets = {};
-};
+/// Gives each id that is cached its new row: in its own slot or, if that is in use, in another, for which the old one
+/// is retired.
+void update_cuda(const DeviceCache& cache, const DeviceUses& upcoming, const DeviceUpdate& update, Stream stream);
 
-/// Notes that the batch with this ticket will ask for the ids. Uses for which their set has no room are left out.
-void add_uses_cuda(const CacheLayout& cache, const DeviceUses& upcoming, const IdSpan& ids, int64_t count,
-                   int64_t ticket, Stream stream);
-
-/// Pins the hits and sets their addresses, lists the distinct misses and adds their number to `*total_misses`, and
-/// gives bad ids a row of zeros.
-void look_up_cuda(const CacheView& cache, Scoring scoring, const DeviceBatch& batch, int64_t* total_misses,
-                  Stream stream);
-
-/// Gives each miss a target: a pinned slot if the policy admits it and it is not outdated, otherwise its place in the
-/// overflow. The slots count as cached from here on, so the copy of the rows must be queued before any other look-up.
-/// `max_misses` sizes the grid.
-void admit_cuda(const CacheView& cache, Scoring scoring, const DeviceUses& upcoming, const DeviceBatch& batch,
-                int64_t max_misses, Stream stream);
-
-/// Sets the addresses of repeated misses. With `unpin`, it also does what `unpin_cuda` does.
-void finish_batch_cuda(const CacheView& cache, const DeviceBatch& batch, bool unpin, Stream stream);
-
-/// Gives each id that is cached a target: its own slot, or if that is in use another, for which the old one is retired.
-/// The copy of the rows must be queued before any look-up, and then `unpin_cuda`.
-void claim_for_update_cuda(const CacheView& cache, const DeviceUpdate& update, Stream stream);
-
-void unpin_cuda(const CacheView& cache, const int32_t* slots, int64_t count, Stream stream);
-void halve_scores_cuda(const CacheView& cache, Stream stream);
+void unpin_cuda(const DeviceCache& cache, const int32_t* slots, int64_t count, Stream stream);
+void halve_scores_cuda(const DeviceCache& cache, Stream stream);
+/// Writes CacheReport::totals.
+void report_totals_cuda(const DeviceCache& cache, Stream stream);
 
 }  // namespace featcache

@@ -73,8 +73,7 @@ class HostMemoryFeature final : private UpdateTarget, public HostTier {
   void read_in_place(const std::function<cuda::Event()>& queue) override {
     Readers& all = readers();
     const std::shared_lock lock(all.mutex);
-    all.kernels.take_finished();
-    all.kernels.add(true, {queue()});
+    all.kernels.add(queue());
   }
 
   [[nodiscard]] Stats stats() const override { return memory_stats(*this, rows_read_); }
@@ -82,9 +81,14 @@ class HostMemoryFeature final : private UpdateTarget, public HostTier {
  private:
   /// Whoever may be reading the table.
   struct Readers {
+    Readers() = default;
+    Readers(const Readers&) = delete;
+    Readers& operator=(const Readers&) = delete;
+    ~Readers() { kernels.wait(); }
+
     /// Exclusive for a write. Readers cannot starve it, as new ones wait for pending updates.
     std::shared_mutex mutex;
-    Deferred<bool> kernels;
+    StreamEnds kernels;
     RunningTasks tasks;
   };
 
@@ -95,9 +99,9 @@ class HostMemoryFeature final : private UpdateTarget, public HostTier {
   void write(Update& update) override {
     if (may_overlap(update.values, table_)) update.values = Array::copy_of(update.values);
     Readers& all = readers();
-    all.kernels.drain();  // Mostly before the lock, which holds up the CPU's workers.
+    all.kernels.wait();  // Mostly before the lock, which holds up the CPU's workers.
     const std::lock_guard lock(all.mutex);
-    all.kernels.drain();
+    all.kernels.wait();
     scatter_rows(update.values, update.positions.values<int64_t>(), table_, update.ids.values<int64_t>(), {});
   }
 
@@ -120,6 +124,10 @@ class DeviceMemoryFeature final : private UpdateTarget, public DeviceTier {
  public:
   DeviceMemoryFeature(TableShape shape, Array table)
       : DeviceTier(std::move(shape), table.placement(), *this), table_(std::move(table)), own_stream_(device()) {}
+  DeviceMemoryFeature(const DeviceMemoryFeature&) = delete;
+  DeviceMemoryFeature& operator=(const DeviceMemoryFeature&) = delete;
+  // The table may be freed as soon as the feature is gone.
+  ~DeviceMemoryFeature() override { readers_.wait(); }
 
   [[nodiscard]] Stats stats() const override { return memory_stats(*this, rows_read_); }
 
@@ -142,7 +150,7 @@ class DeviceMemoryFeature final : private UpdateTarget, public DeviceTier {
                                          Stream stream) {
     auto promise = std::make_shared<Promise<Result>>();
     const DeviceIds ids = bring_ids(given_ids, stream, stream);
-    if (!updates().has_pending()) {
+    if (!updates().has_pending() || cuda::stream_info(stream).capturing) {
       promise->set_value(result, gather(ids, rows, stream));
       return promise;
     }
@@ -159,23 +167,18 @@ class DeviceMemoryFeature final : private UpdateTarget, public DeviceTier {
   }
 
   DeviceWork gather(const DeviceIds& ids, const Array& rows, Stream stream) {
-    DeviceRowCopy copy{.rows = {rows_of(table_), id_span(ids.array), rows_of(rows), ids.array.size(), row_bytes()},
-                       .id_bound = num_rows()};
-    Array report;
-    if (!ids.checked) {
-      report = make_records<BadId>(1, Placement::cuda(device()), stream);
-      copy.bad_id = elements<BadId>(report);
-      cuda::fill(copy.bad_id, 0, sizeof(BadId), stream);
-    }
+    const DeviceRowCopy copy{
+        .rows = {rows_of(table_), id_span(ids.array), rows_of(rows), ids.array.size(), row_bytes()},
+        .id_bound = num_rows(),
+        .bad_id = ids.bad_id()};
     const std::lock_guard lock(order_mutex_);
     last_write_.precede(stream);
     if constexpr (cuda::kBuilt) copy_rows_cuda(copy, stream);
     rows_read_ += ids.array.size();
-    keep_until_done(ids, stream);
-    DeviceWork work = queued_work(copy.bad_id, stream);
-    table_in_use_.take_finished();
-    table_in_use_.add(true, {work.done});
-    return work;
+    const cuda::Event done(stream);
+    readers_.add(done);
+    keep_until(ids, done);
+    return queued_work(ids, done, stream);
   }
 
   void write(Update& update) override {
@@ -183,7 +186,7 @@ class DeviceMemoryFeature final : private UpdateTarget, public DeviceTier {
     if (may_overlap(update.values, table_))
       update.values = Array::copy_of(update.values, Placement::cuda(device()), own_stream_);
     std::unique_lock lock(order_mutex_);
-    table_in_use_.precede(own_stream_);
+    readers_.precede(own_stream_);
     scatter_rows(update.values, update.positions.values<int64_t>(), table_, update.ids.values<int64_t>(), own_stream_);
     const cuda::Event written = last_write_ = cuda::Event(own_stream_);
     lock.unlock();
@@ -198,8 +201,7 @@ class DeviceMemoryFeature final : private UpdateTarget, public DeviceTier {
   /// With it, each read's kernel runs wholly before or wholly after each write's.
   std::mutex order_mutex_;
   cuda::Event last_write_;
-  /// Last, as the table may be freed as soon as the feature is gone.
-  Deferred<bool> table_in_use_;
+  StreamEnds readers_;
 };
 
 }  // namespace

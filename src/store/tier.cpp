@@ -31,7 +31,11 @@ void Tier::destroy(Tier* tier) noexcept {
   UpdateQueue& updates = tier->updates();
   // The owner of an update's arrays may have been the last to hold the tier.
   if (updates.is_own_thread()) {
-    error_of([tier] { std::thread(destroy, tier).detach(); });
+    const auto destroy_elsewhere = [tier] {
+      cuda::adopt_thread();
+      destroy(tier);
+    };
+    error_of([&] { std::thread(destroy_elsewhere).detach(); });
     return;
   }
   updates.cancel(tier);

@@ -34,6 +34,9 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   [[nodiscard]] Array read() final;
 
   [[nodiscard]] Announcement announce(const ArrayView& ids, Stream stream = {}) final;
+  /// For packed ids that are in range and will not change, such as a sample's. They are not copied, unless they lie on
+  /// a device, where they must be complete, and a cache on the host needs them.
+  [[nodiscard]] Announcement announce_checked(const Array& ids, Stream stream);
   void warm_up(const ArrayView& ids, Stream stream = {}) final;
   [[nodiscard]] Array cached_ids() final;
 
@@ -51,6 +54,8 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   [[nodiscard]] const TableShape& table() const { return table_; }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
   [[nodiscard]] IdRange id_range() const { return {num_rows(), num_rows() == kNoRowCount ? "key" : "id", "rows"}; }
+  /// Whether the table at the bottom of the stack is a MemoryFeature.
+  [[nodiscard]] bool is_in_memory() const { return updates_->table_place().kind != Placement::Kind::kDisk; }
   /// The same for all tiers of a table.
   [[nodiscard]] UpdateQueue& updates() const { return *updates_; }
 
@@ -80,7 +85,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   /// A cache, which must keep its fallback alive.
   Tier(const Tier& fallback, Placement where, UpdateListener& listener);
 
-  /// For a cache with a window. The ids are packed and checked, on the host.
+  /// For a cache with a window. The ids are packed and checked, and lie on the host or on the cache's device.
   virtual void expect(const AnnouncementToken& /*token*/, const Array& /*ids*/) {}
   [[nodiscard]] virtual int64_t own_announced_ids() { return 0; }
   /// For a cache.
@@ -106,6 +111,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
  private:
   [[nodiscard]] Array every_id() const;
+  [[nodiscard]] DType narrowest_id_type() const;
   /// The stack's caches, from the top.
   [[nodiscard]] std::vector<Tier*> caches() const;
   /// Those of them that hear of announcements: a GpuCache, and the first HostCache. One below that would not learn

@@ -33,13 +33,26 @@ int64_t Tier::announced_ids() {
   return most;
 }
 
+DType Tier::narrowest_id_type() const { return num_rows() == kNoRowCount ? kInt64 : id_type_for(num_rows()); }
+
 Announcement Tier::announce(const ArrayView& ids, Stream stream) {
-  const TraceSpan span("announce");
   check_ids(ids);
-  const DType narrowest = num_rows() == kNoRowCount ? kInt64 : id_type_for(num_rows());
-  const Array checked = checked_ids(ids, id_range(), narrowest, Placement::cpu(), stream);
+  if (ids.placement().on_device()) {
+    const cuda::DeviceScope scope(ids.placement().device, stream);
+    cuda::refuse_capture(stream, "an announcement", "the host keeps track of the batches to come");
+  }
+  return announce_checked(checked_ids(ids, id_range(), narrowest_id_type(), Placement::cpu(), stream), stream);
+}
+
+Announcement Tier::announce_checked(const Array& ids, Stream stream) {
+  const TraceSpan span("announce");
+  require_usable();
   const auto token = std::make_shared<const bool>();
-  for (Tier* cache : foreseeing_caches()) cache->expect(token, checked);
+  for (Tier* cache : foreseeing_caches()) {
+    const bool usable =
+        ids.placement().on_device() ? ids.placement() == cache->placement() : ids.dtype() == narrowest_id_type();
+    cache->expect(token, usable ? ids : checked_ids(ids, id_range(), narrowest_id_type(), Placement::cpu(), stream));
+  }
   return Announcement(token);
 }
 

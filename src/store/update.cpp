@@ -50,6 +50,7 @@ UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& rang
       device_(std::max(table_place.device, device_of_inputs(ids.placement(), values_.placement()))) {
   if (device_ < 0) return;
   const cuda::DeviceScope scope(device_, stream);
+  cuda::refuse_capture(stream, "an update", "the host applies it");
   ready_ = cuda::Event(stream);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "featcache/feature.h"
+
 namespace featcache {
 namespace {
 
@@ -15,7 +17,14 @@ size_t seek(std::span<const IdAt> entries, size_t from, uint64_t id) {
 
 }  // namespace
 
-const SortedIds& UpdateWatch::sorted() { return sorted_ ? *sorted_ : sorted_.emplace(ids_.values<int64_t>()); }
+const SortedIds& UpdateWatch::sorted() {
+  if (sorted_) return *sorted_;
+  const Placement where = ids_.placement();
+  if (where.on_device()) ids_ = Array::copy_of(ids_, Placement::cpu(), cuda::OwnedStream(where.device));
+  if (ids_.dtype() != kInt64)
+    ids_ = checked_ids(ids_, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
+  return sorted_.emplace(ids_.values<int64_t>());
+}
 
 void UpdateWatch::updated(const Update& update) {
   const std::lock_guard lock(mutex_);

@@ -22,7 +22,7 @@ struct UpdatedIds {
 /// their number. Any thread may call any method.
 class UpdateWatch final : public UpdateListener {
  public:
-  /// Packed int64 ids on the host.
+  /// Ids that will not change. On a device they must be complete, and are copied to the host once an update comes.
   explicit UpdateWatch(Array ids) : ids_(std::move(ids)) {}
 
   void updated(const Update& update) override;

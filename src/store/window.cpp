@@ -7,7 +7,8 @@
 namespace featcache {
 namespace {
 
-uint64_t fingerprint_of(const ArrayView& ids) {
+std::optional<uint64_t> fingerprint_of(const ArrayView& ids) {
+  if (ids.placement().on_device()) return std::nullopt;
   constexpr int64_t kSamples = 16;
   uint64_t hash = 0;
   for (int64_t i = 0; i < ids.size(); i += ceil_div(ids.size(), kSamples)) hash = random_word(hash, id_span(ids)[i]);
@@ -22,10 +23,10 @@ void Window::add(const AnnouncementToken& token, const Array& ids) {
 }
 
 Window::Position Window::find(const ArrayView& ids) {
-  const bool readable = !empty() && !ids.placement().on_device();
-  const uint64_t fingerprint = readable ? fingerprint_of(ids) : 0;
+  const std::optional<uint64_t> fingerprint = empty() ? std::nullopt : fingerprint_of(ids);
   return std::ranges::find_if(batches_, [&](const Batch& batch) {
-    return batch.count == ids.size() && (!readable || batch.fingerprint == fingerprint) && !batch.token.expired();
+    const bool may_be_same = !fingerprint || !batch.fingerprint || batch.fingerprint == fingerprint;
+    return batch.count == ids.size() && may_be_same && !batch.token.expired();
   });
 }
 
@@ -66,9 +67,13 @@ Window::Position Window::erase(Position batch) {
   return batches_.erase(batch);
 }
 
-void Window::advance(const std::function<void(Batch&)>& enter) {
+void Window::forget_withdrawn() {
   for (auto batch = batches_.begin(); batch != batches_.end();)
     batch = batch->token.expired() ? erase(batch) : std::next(batch);
+}
+
+void Window::advance(const std::function<void(Batch&)>& enter) {
+  forget_withdrawn();
   for (Batch& batch : batches_) {
     if (batch.ticket >= 0) continue;
     if (entered_ids_ >= capacity_ids_ || next_ticket_ - first_ticket() >= kMaxWindow) return;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "featcache/array.h"
 #include "store/cache_layout.h"
@@ -19,10 +20,12 @@ class Window {
  public:
   struct Batch {
     AnnouncementToken token;
-    /// Packed, checked and on the host. The cache may drop them once the batch has entered.
+    /// Packed and checked. Only a GpuCache is given any on a device. The cache may drop them once the batch has
+    /// entered.
     Array ids;
     int64_t count = 0;
-    uint64_t fingerprint = 0;
+    /// Empty for ids on a device.
+    std::optional<uint64_t> fingerprint;
     /// Negative until it has entered.
     int64_t ticket = -1;
     /// How many later batches were read before it.
@@ -40,7 +43,8 @@ class Window {
   /// Returns the rows that were fetched for it in advance.
   int64_t arrive(const AnnouncementToken& token);
   [[nodiscard]] bool expects(const ArrayView& ids) { return find(ids) != batches_.end(); }
-  /// Forgets the batches that were withdrawn, and calls `enter` for each that now has room.
+  void forget_withdrawn();
+  /// Does that, and calls `enter` for each batch that now has room.
   void advance(const std::function<void(Batch&)>& enter);
 
   [[nodiscard]] bool empty() const { return batches_.empty(); }

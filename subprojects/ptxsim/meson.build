@@ -41,6 +41,7 @@ ptxsim_lib = shared_library(
   'src/api/compiler.cpp',
   'src/api/device.cpp',
   'src/api/errors.cpp',
+  'src/api/graphs.cpp',
   'src/api/kernels.cpp',
   'src/api/memory.cpp',
   'src/api/per_thread.cpp',

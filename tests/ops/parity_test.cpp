@@ -1,6 +1,7 @@
 // The CPU and the GPU agree.
 #include <cmath>
 
+#include "core/arrays.h"
 #include "support/gpu.h"
 #include "support/placed.h"
 
@@ -133,6 +134,22 @@ TEST(Parity, AggregatesHaveTheSameBits) {
                   bytes_of(spmm(graph, rows, {reduce})))
           << dtype.name();
     }
+  }
+}
+
+// Chunks have 64 edges here, and 32 parts merge into one. See src/ops/chunks.h.
+TEST(Parity, HubsAtTheEdgeOfEachLevelOfMergingHaveTheSameBits) {
+  Ids indptr{0};
+  for (const int64_t degree : {63, 64, 65, 0, 1, 128, 2047, 2048, 2049, 0, 0, 65'537, 30, 4097, 65})
+    indptr.push_back(indptr.back() + degree);
+  const Graph graph = Graph::from_csc(indptr, random_ids(indptr.back(), 300), 300);
+  const Graph on_device = graph.to("cuda:0");
+  const Array rows = floats_as(random_values(300 * 4), kFloat32, {300, 4});
+  const Array grad = slice(rows, 0, graph.num_nodes());
+  for (const Reduce reduce : kReductions) {
+    EXPECT_TRUE(bytes_of(spmm(on_device, rows.to("cuda:0"), {reduce})) == bytes_of(spmm(graph, rows, {reduce})));
+    EXPECT_TRUE(bytes_of(spmm_rows_grad(on_device, rows.to("cuda:0"), grad.to("cuda:0"), {reduce})) ==
+                bytes_of(spmm_rows_grad(graph, rows, grad, {reduce})));
   }
 }
 

@@ -1,15 +1,12 @@
 // How much the GPU path asks of the device, as counted by the simulator. These are counts, and say nothing of time.
-#include <dlfcn.h>
-#include <ptxsim/counters.h>
+#include <deque>
 
-#include "support/gpu.h"
+#include "core/arrays.h"
 #include "support/graphs.h"
+#include "support/simulated.h"
 
 namespace featcache::test {
 namespace {
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
-#define FROM_SIMULATOR(function) reinterpret_cast<decltype(&function)>(dlsym(RTLD_DEFAULT, #function))
 
 double efficiency(const PtxsimTraffic& traffic) {
   return static_cast<double>(traffic.useful_bytes) / (32.0 * traffic.sectors);
@@ -21,15 +18,15 @@ class Counts : public testing::Test {
   static constexpr int64_t kBatch = 1000;
   static constexpr int64_t kWordsPerRow = 32;
 
-  static void reset() {
-    check_cuda(cudaDeviceSynchronize());
-    FROM_SIMULATOR(ptxsim_reset_counts)();
+  /// Checks a count against its limit, and prints it for the docs.
+  static void expect_at_most(const std::string& label, uint64_t count, uint64_t limit) {
+    std::cout << label << ": " << count << "\n";
+    EXPECT_LE(count, limit) << label;
   }
 
   /// Also records the figures, which --gtest_output shows.
   static PtxsimKernelCounts expect_efficient(const char* label, const char* kernel) {
-    check_cuda(cudaDeviceSynchronize());
-    const PtxsimKernelCounts counts = FROM_SIMULATOR(ptxsim_kernel_counts)(kernel);
+    const PtxsimKernelCounts counts = kernel_counts(kernel);
     RecordProperty(label, "loads " + std::to_string(efficiency(counts.loads)) + ", stores " +
                               std::to_string(efficiency(counts.stores)));
     EXPECT_GE(efficiency(counts.loads), 0.9) << label;
@@ -51,18 +48,18 @@ class Counts : public testing::Test {
     Calls calls;
     for (int step = -20; step < 20; ++step) {
       const Array ids = Array(random_ids(kBatch, kRows, step)).to(id_place);
-      reset();
+      reset_counts();
       if (step % 2 == 0) {
         spmm(block, cache.read_async(ids, stream).on(stream), {}, stream);
       } else {
         spmm(block, cache.acquire_async(ids, stream).on(stream), {}, stream);
       }
       if (step < 0) continue;
-      const PtxsimCallCounts all = FROM_SIMULATOR(ptxsim_process_counts)();
+      const PtxsimCallCounts all = process_counts();
       calls.allocations += all.device_allocations + all.pinned_allocations;
       calls.launches = std::max(calls.launches, all.launches - 1);
       calls.synchronisations = std::max(calls.synchronisations, all.synchronisations);
-      calls.on_this_thread += FROM_SIMULATOR(ptxsim_thread_counts)().synchronisations;
+      calls.on_this_thread += thread_counts().synchronisations;
     }
     RecordProperty("most launches with ids on " + id_place.name(), static_cast<int>(calls.launches));
     return calls;
@@ -73,30 +70,162 @@ class Counts : public testing::Test {
 
 TEST_F(Counts, GathersMoveWholeSectorsWithSixteenByteAccesses) {
   if (!enter_simulation({})) return;
+  const auto on_device = MemoryFeature::create(table_.to("cuda:0"));
+  reset_counts();
+  static_cast<void>(on_device->read(random_ids(kBatch, kRows)));
+  EXPECT_EQ(expect_efficient("table", "copy_rows_kernel").loads.accesses_16_byte, kBatch * kWordsPerRow);
+
+  // A cache's kernels also look at its sets, so for them the sectors are counted one by one.
+  constexpr int64_t kSectorsPerRow = kWordsPerRow / 2;
   const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "110%");
-  const Ids ids = ids_from(0, kBatch);
-  reset();
-  const RowLease held = cache->acquire(ids);
-  EXPECT_EQ(expect_efficient("misses", "copy_rows_kernel").loads.accesses_16_byte, kBatch * kWordsPerRow);
-  reset();
+  reset_counts();
+  static_cast<void>(cache->read(ids_from(0, kBatch)));
+  // One more sector tells the host that there were misses.
+  EXPECT_EQ(kernel_counts("fetch_misses_kernel").bus_bytes, 32 * (kBatch * kSectorsPerRow + 1));
+  reset_counts();
   static_cast<void>(cache->read(random_ids(kBatch, kBatch)));
-  const PtxsimKernelCounts hits = expect_efficient("hits", "copy_rows_kernel");
-  EXPECT_EQ(hits.loads.accesses_16_byte, kBatch * kWordsPerRow);
+  const PtxsimKernelCounts hits = kernel_counts("look_up_kernel");
+  // Besides its row, a hit loads its id, two halves of its set's tags, and its slot's key and score.
+  expect_at_most("sectors loaded by hits", hits.loads.sectors, kBatch * (kSectorsPerRow + 5));
+  EXPECT_EQ(hits.loads.accesses_16_byte, kBatch * (kWordsPerRow + 2));
   EXPECT_EQ(hits.stores.accesses_16_byte, kBatch * kWordsPerRow);
-  // A hit pins its slot, scores it, and unpins it.
-  EXPECT_EQ(FROM_SIMULATOR(ptxsim_kernel_counts)("").atomics, 3 * kBatch);
+  EXPECT_GE(efficiency(hits.stores), 0.99);
 }
 
-TEST_F(Counts, AHubsEdgesAreReadByAPassThatHasAGroupOfThreadsPerRun) {
+TEST_F(Counts, AnAllHitReadTakesTwoLaunchesAndAnAtomicPerHit) {
   if (!enter_simulation({})) return;
-  const Graph hub = Graph::from_csc(Ids{0, 1 << 16}, random_ids(1 << 16, kRows), kRows).to("cuda:0");
-  const Array rows = floats_as(random_values(kRows * 4), kFloat32, {kRows, 4}).to("cuda:0");
-  reset();
-  spmm(hub, rows);
-  check_cuda(cudaDeviceSynchronize());
-  // Each edge's row is loaded once, then each of 128 runs, then each of 2 runs of runs.
-  EXPECT_EQ(FROM_SIMULATOR(ptxsim_kernel_counts)("spmm_kernel").loads.accesses_16_byte, (1 << 16) + 128 + 2);
-  EXPECT_EQ(FROM_SIMULATOR(ptxsim_process_counts)().launches, 3);
+  const UserStream stream;
+  const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "110%");
+  static_cast<void>(cache->read(ids_from(0, kBatch)));
+  const Array ids = Array(random_ids(kBatch, kBatch)).to("cuda:0");
+  for (int step = -4; step < 3; ++step) {
+    reset_counts();
+    static_cast<void>(cache->read_async(ids, stream).on(stream));
+    if (step < 0) continue;
+    const PtxsimCallCounts calls = process_counts();
+    expect_at_most("launches", calls.launches, 2);
+    expect_at_most("calls", calls.calls, 12);
+    EXPECT_EQ(calls.memsets + calls.copies + calls.synchronisations, 0);
+    EXPECT_EQ(kernel_counts().atomics, kBatch);
+  }
+}
+
+// One kernel admits the misses and copies them. A cache without slots shows what the copy takes.
+TEST_F(Counts, AdmissionWithLookaheadTakesFewInstructionsPerMiss) {
+  if (!enter_simulation({})) return;
+  constexpr int64_t kManyRows = 25 * kRows;
+  const auto memory = MemoryFeature::create(make_table({kManyRows, 128}).to("pinned"));
+  const auto instructions_per_miss = [&](const char* capacity) {
+    const auto cache = GpuCache::create(memory, capacity);
+    const auto batch = [](size_t step) { return random_ids(kBatch, kManyRows, step); };
+    std::deque<Announcement> announced;
+    int64_t misses_before = 0;
+    for (size_t step = 0; step < 24; ++step) {
+      while (announced.size() < 5) announced.push_back(cache->announce(batch(step + announced.size())));
+      if (step == 20) {
+        misses_before = cache->stats().tiers[0].misses;
+        reset_counts();
+      }
+      static_cast<void>(cache->read(batch(step)));
+      announced.pop_front();
+    }
+    const uint64_t instructions = kernel_counts("fetch_misses_kernel").warp_instructions;
+    const TierStats stats = cache->stats().tiers[0];
+    EXPECT_EQ(stats.lookahead_ids > 5 * kBatch, stats.capacity_rows > 0);
+    return instructions / (stats.misses - misses_before);
+  };
+  const uint64_t copy = instructions_per_miss("0");
+  expect_at_most("copy", copy, 80);
+  expect_at_most("admission", instructions_per_miss("10%") - copy, 150);
+}
+
+TEST_F(Counts, SpmmWithAHubAndOnATransposedBlockHasShortChainsOfLoads) {
+  if (!enter_simulation({})) return;
+  const auto expect_short = [](const std::string& label) {
+    expect_at_most(label + " launches", process_counts().launches, 2);
+    expect_at_most(label + " chain", kernel_counts().longest_load_chain, 32);
+  };
+  const Array rows = table_.to("cuda:0");
+  const Graph hubs = skewed_graph(kRows, 5 * kRows, kInt32).to("cuda:0");
+  reset_counts();
+  spmm(hubs, rows);
+  expect_short("hubs");
+
+  // Half of its edges come from one source.
+  Ids sources = random_ids(4 * kBatch, kRows);
+  for (size_t edge = 0; edge < sources.size(); edge += 2) sources[edge] = 7;
+  Ids indptr = ids_from(0, 1 + kBatch / 2);
+  for (int64_t& offset : indptr) offset *= 8;
+  const Graph block = Graph::from_csc(indptr, sources, kRows).to("cuda:0");
+  const Array grad = spmm(block, rows, {Reduce::kMean});
+  spmm_rows_grad(block, {}, grad);
+  reset_counts();
+  spmm_rows_grad(block, {}, grad, {Reduce::kMean});
+  expect_short("transposed");
+}
+
+TEST_F(Counts, SamplingTwoHopsWaitsOnce) {
+  if (!enter_simulation({})) return;
+  const UserStream stream;
+  const Graph graph = skewed_graph(kRows, 10 * kRows, kInt32).to("cuda:0");
+  for (const Placement seed_place : {Placement::cpu(), Placement::cuda(0)}) {
+    const Array seeds = Array(random_ids(64, kRows)).to(seed_place);
+    for (int step = -3; step < 1; ++step) {
+      reset_counts();
+      sample(graph, seeds, {.fanouts = {10, 10}}, stream);
+    }
+    const PtxsimCallCounts calls = process_counts();
+    expect_at_most("launches", calls.launches, 8);
+    expect_at_most("calls", calls.calls, 60);
+    EXPECT_EQ(calls.synchronisations, 1);
+    EXPECT_EQ(calls.copies, 0);
+  }
+}
+
+TEST_F(Counts, BatchingGraphsTakesNoCallPerGraph) {
+  if (!enter_simulation({})) return;
+  const UserStream stream;
+  std::vector<Graph> graphs;
+  for (uint64_t seed = 0; seed < 1024; ++seed) graphs.push_back(skewed_graph(4, 6, kInt32, seed).to("cuda:0"));
+  for (int step = -3; step < 1; ++step) {
+    reset_counts();
+    batch_graphs(graphs, stream);
+  }
+  expect_at_most("calls", process_counts().calls, 30);
+}
+
+// The work of a two-layer GraphSAGE that is not torch's own. The loader's thread is counted too.
+TEST_F(Counts, ATrainingStepMakesFewCallsAndItsThreadNeverWaits) {
+  if (!enter_simulation({})) return;
+  constexpr int64_t kSteps = 16;
+  const UserStream stream;
+  const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");
+  Loader loader(skewed_graph(kRows, 10 * kRows, kInt32).to("cuda:0"), cache, random_ids(8 * kSteps, kRows),
+                {.fanouts = {5, 5}, .batch_size = 8, .labels = Array(ids_from(0, kRows)).to("cuda:0"), .gather = true});
+  for (int epoch = -3; epoch < 1; ++epoch) {
+    reset_counts();
+    loader.start_epoch();
+    while (const std::optional<Batch> batch = loader.next(stream)) {
+      const Array hidden = spmm(batch->blocks[0], batch->features, {Reduce::kMean}, stream);
+      const Array scores = spmm(batch->blocks[1], hidden, {Reduce::kMean}, stream);
+      spmm_rows_grad(batch->blocks[1], {}, scores, {Reduce::kMean}, stream);
+    }
+  }
+  expect_at_most("calls", process_counts().calls / kSteps, 150);
+  EXPECT_EQ(thread_counts().synchronisations, 0);
+}
+
+TEST_F(Counts, AnExpandedOrTransposedArrayIsPackedOnTheDevice) {
+  if (!enter_simulation({})) return;
+  const UserStream stream;
+  const Array on_device = table_.to("cuda:0");
+  for (const Shape& strides : {Shape{0, 0}, Shape{4, 512}, Shape{0, 8}}) {
+    reset_counts();
+    const Array packed = queue_copy(relaid(on_device, 0, kFloat32, {50, 30}, strides), 0, stream);
+    EXPECT_EQ(process_counts().synchronisations + process_counts().bus_bytes, 0);
+    EXPECT_EQ(kernel_counts().bus_bytes, 0);
+    EXPECT_TRUE(bytes_of(packed) == bytes_of(relaid(table_, 0, kFloat32, {50, 30}, strides)));
+  }
 }
 
 TEST_F(Counts, AnAttentionLayerAndItsGradientsNeverWaitForTheDevice) {
@@ -105,7 +234,7 @@ TEST_F(Counts, AnAttentionLayerAndItsGradientsNeverWaitForTheDevice) {
   const Array rows = floats_as(random_values(100 * 16), kFloat32, {100, 2, 8}).to("cuda:0");
   for (int step = 0; step < 3; ++step) {
     const Graph block = skewed_graph(100, 900).to("cuda:0");
-    reset();
+    reset_counts();
     const Graph graph = add_self_loops(batch_graphs(std::vector{block}, stream).graph, {}, stream);
     const Array attention = edge_softmax(graph, sddmm(graph, rows, rows, stream), stream);
     const SpmmOptions options{Reduce::kMax, attention};
@@ -113,7 +242,7 @@ TEST_F(Counts, AnAttentionLayerAndItsGradientsNeverWaitForTheDevice) {
     spmm_rows_grad(graph, rows, out, options, stream);
     edge_softmax_grad(graph, attention, spmm_weights_grad(graph, rows, out, options, stream), stream);
     gcn_norm(graph, {}, stream);
-    const PtxsimCallCounts calls = FROM_SIMULATOR(ptxsim_process_counts)();
+    const PtxsimCallCounts calls = process_counts();
     EXPECT_EQ(calls.synchronisations, 0);
     synchronize("cuda:0", stream);
   }
@@ -126,10 +255,10 @@ TEST_F(Counts, SpmmMovesWholeSectorsWithSixteenByteAccesses) {
   const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");
   const RowLease lease = cache->acquire(random_ids(kBatch, kRows));
   const Array rows = lease.gather();
-  reset();
+  reset_counts();
   spmm(graph, rows);
   EXPECT_EQ(expect_efficient("array", "spmm_kernel").loads.accesses_16_byte, graph.num_edges() * kWordsPerRow);
-  reset();
+  reset_counts();
   spmm(graph, lease);
   const PtxsimKernelCounts counts = expect_efficient("lease", "spmm_kernel");
   EXPECT_EQ(counts.loads.accesses_16_byte, graph.num_edges() * kWordsPerRow);
@@ -152,14 +281,14 @@ TEST_F(Counts, AnAsyncUpdateFromTheDeviceNeitherAllocatesNorSynchronisesItsCalle
   const Array ids = Array(random_ids(kBatch, kRows)).to("cuda:0");
   const Array values = cache->read(ids);
   for (int step = -5; step < 5; ++step) {
-    reset();
+    reset_counts();
     const Future<void> done = cache->update_async(ids, values);
     done.wait();
     if (step < 0) continue;
-    const PtxsimCallCounts all = FROM_SIMULATOR(ptxsim_process_counts)();
+    const PtxsimCallCounts all = process_counts();
     EXPECT_EQ(all.device_allocations + all.pinned_allocations, 0);
     EXPECT_EQ(all.launches, 4);
-    EXPECT_EQ(FROM_SIMULATOR(ptxsim_thread_counts)().synchronisations, 0);
+    EXPECT_EQ(thread_counts().synchronisations, 0);
   }
 }
 
@@ -168,11 +297,11 @@ TEST_F(Counts, ANewLoaderReusesTheMemoryOfTheLast) {
   const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "10%");
   const Graph graph = skewed_graph(kRows, kRows).to("cuda:0");
   for (int epoch = -10; epoch < 20; ++epoch) {
-    if (epoch == 0) reset();
+    if (epoch == 0) reset_counts();
     for (const Batch& batch : Loader(graph, cache, ids_from(0, 8), {.fanouts = {2}})) EXPECT_EQ(batch.seeds.size(), 8);
     check_cuda(cudaDeviceSynchronize());
   }
-  EXPECT_EQ(FROM_SIMULATOR(ptxsim_process_counts)().device_allocations, 0);
+  EXPECT_EQ(process_counts().device_allocations, 0);
 }
 
 TEST_F(Counts, ReadsOverTheDiskSynchroniseOnceAndNotOnTheCallersThread) {

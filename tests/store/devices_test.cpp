@@ -5,9 +5,9 @@
 
 #include "core/arrays.h"
 #include "core/buffer.h"
-#include "support/gpu.h"
 #include "support/graphs.h"
 #include "support/processes.h"
+#include "support/simulated.h"
 #include "test_paths.h"
 
 namespace featcache::test {
@@ -65,6 +65,24 @@ TEST_F(Devices, EveryArchitectureOfTheBuildAndALaterOneWorkWhileAnotherIsCurrent
     check_cuda(cudaSetDevice((device + 1) % num_gpus()));
     expect_works_on(device);
   }
+}
+
+TEST_F(Devices, WorkOnTheSecondMakesNoContextOnTheFirst) {
+  if (!enter_simulation({two_capabilities()})) return;
+  check_cuda(cudaSetDevice(1));
+  {
+    TempFolder folder;
+    const auto disk = DiskFeature::open(folder.save(table_), {.updates = folder / "updates"});
+    for (const auto& fallback : {MemoryFeature::create(table_.to("pinned")), HostCache::create(disk, "30%")}) {
+      const auto cache = GpuCache::create(fallback, "20%", {.device = 1});
+      for (const Graph& graph : {graph_, graph_.to("cuda:1")}) {
+        for (const Batch& batch : Loader(graph, cache, ids_from(0, 90), {.fanouts = {4}, .batch_size = 30}))
+          cache->update_async(batch.input_nodes, batch.lease.gather()).wait();
+      }
+    }
+  }
+  EXPECT_GT(FROM_SIMULATOR(ptxsim_calls_on_device)(1), 0);
+  EXPECT_EQ(FROM_SIMULATOR(ptxsim_calls_on_device)(0), 0);
 }
 
 TEST_F(Devices, OneThatTheToolkitCannotBuildForIsExplainedAndTheOthersWork) {

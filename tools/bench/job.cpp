@@ -40,7 +40,7 @@ void choose_device(const JobOptions& options, JobResult& result) {
     if (!first_problem.empty())
       result.notes.push_back(fmt::format("Running on {}: {}.", result.device.name(), first_problem));
   }
-  if (result.device.on_device()) return cuda::bind_thread(result.device.device);
+  if (result.device.on_device()) return cuda::set_device(result.device.device);
   result.device_name = fmt::format("{} thread{}", num_threads(), num_threads() == 1 ? "" : "s");
   if (options.gpu_cache) result.notes.emplace_back("--gpu-cache has no effect on the CPU.");
 }

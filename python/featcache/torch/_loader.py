@@ -114,7 +114,7 @@ class Loader:
             seed=seed,
             **options,
         )
-        self._loader._kind = Kind.TORCH
+        self._loader._deliver_as(Kind.TORCH)
 
     def __len__(self) -> int:
         """Batches per epoch."""

@@ -104,6 +104,11 @@ void call_in_forked_child() {
 
 // Global memory.
 
+void allocation_during_capture() {
+  CUDA_OK(cudaStreamBeginCapture(new_stream(), cudaStreamCaptureModeGlobal));
+  device_zeros(1);
+}
+
 void kernel_after_free() {
   int* data = device_zeros(1);
   CUDA_OK(cudaFree(data));
@@ -281,6 +286,7 @@ int main(int argc, char** argv) {
                    CASE(unregistered_while_queued),
                    CASE(call_in_host_function),
                    CASE(call_in_forked_child),
+                   CASE(allocation_during_capture),
                    CASE(kernel_after_free),
                    CASE(copy_after_free),
                    CASE(double_free),

@@ -63,6 +63,7 @@ faults = {
   'unregistered_while_queued': 'unregistered while',
   'call_in_host_function': 'cudaFree inside a host function',
   'call_in_forked_child': 'in a child forked',
+  'allocation_during_capture': 'cudaMalloc while a stream is capturing',
   'kernel_after_free': 'use after free',
   'copy_after_free': 'use after free',
   'double_free': 'already free',
@@ -110,6 +111,9 @@ foreach name : [
   'serves_many_threads',
   'serves_static_destructors',
   'counts_traffic_and_calls',
+  'counts_calls_by_name_and_bytes_over_the_bus',
+  'counts_chains_of_dependent_loads',
+  'runs_captured_work_at_each_replay',
 ]
   cases += [['runtime', name, 0, 'ok', {}]]
 endforeach

@@ -232,6 +232,60 @@ void counts_traffic_and_calls() {
   EXPECT(LOOK_UP(ptxsim_thread_counts)().synchronisations == 0 && LOOK_UP(ptxsim_thread_counts)().launches == 3);
 }
 
+void counts_calls_by_name_and_bytes_over_the_bus() {
+  int* data = device_zeros(32);
+  int* pinned = pinned_zeros(32);
+  LOOK_UP(ptxsim_reset_counts)();
+  CUDA_OK(cudaMemsetAsync(data, 0, 8));
+  CUDA_OK(cudaMemcpyAsync(data, pinned, 12, cudaMemcpyDefault));
+  CUDA_OK(cudaMemcpyAsync(data, data + 16, 4, cudaMemcpyDefault));
+  const PtxsimCallCounts calls = LOOK_UP(ptxsim_process_counts)();
+  EXPECT(calls.calls == 3 && calls.memsets == 1 && calls.copies == 2 && calls.bus_bytes == 12);
+  EXPECT(LOOK_UP(ptxsim_calls_named)("cudaMemcpy") == 2 && LOOK_UP(ptxsim_calls_named)("Event") == 0);
+  EXPECT(LOOK_UP(ptxsim_calls_on_device)(0) == 3 && LOOK_UP(ptxsim_calls_on_device)(1) == 0);
+
+  copy_ints<<<1, 32>>>(data, pinned);
+  synchronise();
+  const PtxsimKernelCounts copy = LOOK_UP(ptxsim_kernel_counts)("copy_ints");
+  EXPECT(copy.bus_bytes == 128 && copy.thread_instructions == 32 * copy.warp_instructions);
+}
+
+__global__ void follow_links(const int* links, int* end, int steps) {
+  int at = 0;
+  for (int step = 0; step < steps; ++step) at = links[at];
+  *end = at;
+}
+
+__global__ void add_four_at_once(const int* values, int* sum) {
+  const int a = values[0], b = values[8], c = values[16], d = values[24];
+  *sum = a + b + c + d;
+}
+
+void counts_chains_of_dependent_loads() {
+  int* data = device_zeros(33);
+  follow_links<<<2, 64>>>(data, data + 32, 7);
+  add_four_at_once<<<1, 1>>>(data, data + 32);
+  synchronise();
+  EXPECT(LOOK_UP(ptxsim_kernel_counts)("follow_links").longest_load_chain == 7);
+  EXPECT(LOOK_UP(ptxsim_kernel_counts)("add_four_at_once").longest_load_chain == 1);
+}
+
+void runs_captured_work_at_each_replay() {
+  int* total = device_zeros(1);
+  cudaStream_t stream = new_stream();
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t instance = nullptr;
+  CUDA_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  add_one<<<1, 1, 0, stream>>>(total);
+  CUDA_OK(cudaStreamEndCapture(stream, &graph));
+  CUDA_OK(cudaGraphInstantiate(&instance, graph));
+  synchronise();
+  EXPECT(fetch(total) == 0);
+  for (int replay = 0; replay < 3; ++replay) CUDA_OK(cudaGraphLaunch(instance, stream));
+  synchronise();
+  EXPECT(fetch(total) == 3);
+}
+
 // The rest need the settings that meson.build gives them.
 
 void presents_several_devices() {
@@ -315,6 +369,9 @@ int main(int argc, char** argv) {
                    CASE(serves_many_threads),
                    CASE(serves_static_destructors),
                    CASE(counts_traffic_and_calls),
+                   CASE(counts_calls_by_name_and_bytes_over_the_bus),
+                   CASE(counts_chains_of_dependent_loads),
+                   CASE(runs_captured_work_at_each_replay),
                    CASE(presents_several_devices),
                    CASE(presents_an_old_driver),
                    CASE(presents_no_device),

@@ -27,14 +27,22 @@ struct PtxsimTraffic {
 struct PtxsimKernelCounts {
   uint64_t launches;
   uint64_t thread_instructions;
-  uint64_t atomics; /* on device and pinned memory, one per thread and instruction */
+  uint64_t warp_instructions; /* one for all lanes that run an instruction together */
+  /* The most times that one warp had to wait for device or pinned memory. Loads that are issued before the result of
+   * any of them is used count as one wait. Instructions are taken in the order of the PTX. */
+  uint64_t longest_load_chain;
+  uint64_t bus_bytes; /* of the sectors of pinned memory that were loaded or stored */
+  uint64_t atomics;   /* on device and pinned memory, one per thread and instruction */
   struct PtxsimTraffic loads;
   struct PtxsimTraffic stores;
 };
 
 struct PtxsimCallCounts {
+  uint64_t calls; /* of any function but those that name an error or a version */
   uint64_t launches;
   uint64_t copies;
+  uint64_t bus_bytes; /* that copies moved between the host and a device */
+  uint64_t memsets;
   uint64_t device_allocations; /* cudaMalloc and cudaMallocManaged */
   uint64_t pinned_allocations; /* cudaHostAlloc, cudaMallocHost and cudaHostRegister */
   uint64_t synchronisations;   /* calls that wait for the device: synchronise, free, and copies that block */
@@ -50,6 +58,12 @@ struct PtxsimKernelCounts ptxsim_kernel_counts(const char* name_part);
 /* Calls made by all threads, and by the calling thread alone. */
 struct PtxsimCallCounts ptxsim_process_counts(void);
 struct PtxsimCallCounts ptxsim_thread_counts(void);
+
+/* Calls by all threads of the functions whose name contains `name_part`. */
+uint64_t ptxsim_calls_named(const char* name_part);
+
+/* Calls that need a context, made while the device was current. A real runtime makes one there at the first. */
+uint64_t ptxsim_calls_on_device(int device);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,7 @@
 // The last error, and the names of errors. None of these starts the runtime.
 #include <utility>
 
+#include "runtime/counts.hpp"
 #include "runtime/runtime.hpp"
 
 using namespace ptxsim;
@@ -60,6 +61,12 @@ const char* cudaGetErrorName(cudaError_t error) { return describe(error).name; }
 
 const char* cudaGetErrorString(cudaError_t error) { return describe(error).text; }
 
-cudaError_t cudaPeekAtLastError() { return this_thread().last_error; }
+cudaError_t cudaPeekAtLastError() {
+  count_function(__func__, this_thread().device);
+  return this_thread().last_error;
+}
 
-cudaError_t cudaGetLastError() { return std::exchange(this_thread().last_error, cudaSuccess); }
+cudaError_t cudaGetLastError() {
+  count_function(__func__, this_thread().device);
+  return std::exchange(this_thread().last_error, cudaSuccess);
+}

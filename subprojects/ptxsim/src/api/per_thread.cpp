@@ -49,6 +49,10 @@ cudaError_t cudaStreamSynchronize_ptsz(cudaStream_t stream) { return cudaStreamS
 
 cudaError_t cudaStreamQuery_ptsz(cudaStream_t stream) { return cudaStreamQuery(own_if_null(stream)); }
 
+cudaError_t cudaStreamIsCapturing_ptsz(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return cudaStreamIsCapturing(own_if_null(stream), status);
+}
+
 cudaError_t cudaStreamGetId_ptsz(cudaStream_t stream, unsigned long long* id) {
   return cudaStreamGetId(own_if_null(stream), id);
 }

@@ -9,6 +9,16 @@ namespace {
 constexpr int kLeastPriority = 0;
 constexpr int kGreatestPriority = -5;
 
+cudaError_t create_stream(const char* function, cudaStream_t* handle, unsigned flags, int priority) {
+  return call(function, [&](Runtime& runtime) {
+    require(handle != nullptr && flags <= cudaStreamNonBlocking);
+    const Stream::Kind kind = flags == cudaStreamNonBlocking ? Stream::kNonBlocking : Stream::kBlocking;
+    Stream& stream = runtime.scheduler.create_stream(this_thread().device, kind);
+    stream.priority = std::clamp(priority, kGreatestPriority, kLeastPriority);
+    *handle = Runtime::handle_of(stream);
+  });
+}
+
 }  // namespace
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
@@ -19,20 +29,16 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* handle, unsigned flags, int priority) {
-  return call("cudaStreamCreate", [&](Runtime& runtime) {
-    require(handle != nullptr && flags <= cudaStreamNonBlocking);
-    const Stream::Kind kind = flags == cudaStreamNonBlocking ? Stream::kNonBlocking : Stream::kBlocking;
-    Stream& stream = runtime.scheduler.create_stream(this_thread().device, kind);
-    stream.priority = std::clamp(priority, kGreatestPriority, kLeastPriority);
-    *handle = Runtime::handle_of(stream);
-  });
+  return create_stream(__func__, handle, flags, priority);
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
-  return cudaStreamCreateWithPriority(handle, flags, kLeastPriority);
+  return create_stream(__func__, handle, flags, kLeastPriority);
 }
 
-cudaError_t cudaStreamCreate(cudaStream_t* handle) { return cudaStreamCreateWithFlags(handle, cudaStreamDefault); }
+cudaError_t cudaStreamCreate(cudaStream_t* handle) {
+  return create_stream(__func__, handle, cudaStreamDefault, kLeastPriority);
+}
 
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return call(__func__, [&](Runtime& runtime) {
@@ -43,11 +49,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* id) {
-  return call(__func__, [&](Runtime& runtime) { set(id, runtime.stream(handle).id); });
+  return call(__func__, [&](Runtime& runtime) { set(id, runtime.uncaptured_stream(handle, "cudaStreamGetId").id); });
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* device) {
-  return call(__func__, [&](Runtime& runtime) { set(device, runtime.stream(handle).device); });
+  return call(__func__,
+              [&](Runtime& runtime) { set(device, runtime.uncaptured_stream(handle, "cudaStreamGetDevice").device); });
 }
 
 cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* priority) {
@@ -60,20 +67,15 @@ cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned* flags) {
   });
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
-  return call(__func__, [&](Runtime& runtime) {
-    runtime.stream(handle);
-    set(status, cudaStreamCaptureStatusNone);
-  });
-}
-
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
-  return call(__func__, [&](Runtime& runtime) { runtime.synchronise(runtime.scheduler.goal(runtime.stream(handle))); });
+  return call(__func__, [&](Runtime& runtime) {
+    runtime.synchronise(runtime.scheduler.goal(runtime.uncaptured_stream(handle, "cudaStreamSynchronize")));
+  });
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
   return call(__func__, [&](Runtime& runtime) {
-    Stream& stream = runtime.stream(handle);
+    Stream& stream = runtime.uncaptured_stream(handle, "cudaStreamQuery");
     require(runtime.scheduler.query(runtime.scheduler.goal(stream), stream.unanswered_queries), cudaErrorNotReady);
   });
 }
@@ -81,7 +83,7 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   return call(__func__, [&](Runtime& runtime) {
     require(flags == cudaEventWaitDefault);
-    merge(runtime.stream(stream).clock, runtime.event(event).clock);
+    merge(runtime.uncaptured_stream(stream, "cudaStreamWaitEvent").clock, runtime.event(event).clock);
   });
 }
 
@@ -110,6 +112,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event_handle, cudaStream_t stream_handle
   return call(__func__, [&](Runtime& runtime) {
     Event& event = runtime.event(event_handle);
     Stream& stream = runtime.stream(stream_handle);
+    if (stream.capture) unsupported("recording an event in a capture");
     if (event.device != stream.device) {
       misuse(cudaErrorInvalidResourceHandle,
              format("wrong device: an event of device %d is recorded on a stream of device %d", event.device,

@@ -60,6 +60,7 @@ void Block::start(uint64_t linear_index) {
     const uint32_t threads = grid_.launch.block_threads() - warp.index * kWarpSize;
     warp.live = threads >= kWarpSize ? kAllLanes : lane_bit(threads) - 1;
     warp.pc.fill(0);
+    warp.loads.restart(kernel_.registers);
     for (int axis = 0; axis < 3; ++axis) fill(warp, kBlockIndex + axis, index_[axis]);
   }
 }

@@ -36,8 +36,8 @@ class Block {
   void run_group(Warp& warp, Turn& turn, LaneMask group, uint32_t pc, uint32_t join);
   void divert(Warp& warp, Turn& turn, const Instruction& instruction, LaneMask lanes);
   void complete_collectives(Warp& warp);
-  void access_memory(const Warp& warp, const Instruction& instruction, LaneMask lanes);
-  void access_space(const Warp& warp, Access& access, Space space);
+  void access_memory(Warp& warp, const Instruction& instruction, LaneMask lanes);
+  void access_space(Warp& warp, Access& access, Space space);
   std::string describe_assertion(const Warp& warp, const Instruction& call, int lane);
   std::byte* local_memory(const Warp& warp, int lane);
 

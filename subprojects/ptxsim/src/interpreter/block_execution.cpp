@@ -86,6 +86,7 @@ void Block::run_group(Warp& warp, Turn& turn, LaneMask group, uint32_t pc, uint3
         lanes &= instruction->guard_negated ? ~guard : guard;
         if (lanes == 0) continue;
       }
+      warp.loads.use_operands(*instruction);
       if (instruction->op == Op::kCompute) [[likely]] {
         instruction->compute(*instruction, registers, lanes);
         continue;
@@ -126,6 +127,8 @@ void Block::run_group(Warp& warp, Turn& turn, LaneMask group, uint32_t pc, uint3
       }
     }
     grid_.thread_instructions += executed * std::popcount(group);
+    grid_.warp_instructions += executed;
+    grid_.longest_load_chain = std::max(grid_.longest_load_chain, warp.loads.waits());
     set_pc(warp, group, pc);
     if (diverted != 0) divert(warp, turn, *instruction, diverted);
   } catch (const LaneFault& problem) {
@@ -170,7 +173,7 @@ void Block::complete_collectives(Warp& warp) {
   }
 }
 
-void Block::access_memory(const Warp& warp, const Instruction& instruction, LaneMask lanes) {
+void Block::access_memory(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   Access access(instruction);
   access.lanes = lanes;
   const uint64_t* base = warp.registers[instruction.source[0]].lane;
@@ -188,10 +191,11 @@ void Block::access_memory(const Warp& warp, const Instruction& instruction, Lane
   }
 }
 
-void Block::access_space(const Warp& warp, Access& access, Space space) {
+void Block::access_space(Warp& warp, Access& access, Space space) {
   const Op op = access.instruction.op;
   if (space == Space::kGlobal) {
     grid_.global.locate(access);
+    warp.loads.request(access.instruction);
   } else if (space == Space::kShared) {
     shared_.locate(access);
   } else if (space == Space::kLocal) {

@@ -15,7 +15,7 @@ void GlobalMemory::locate(Access& access) {
   Site& site = sites_[&access.instruction - launch_.kernel->code.data()];
   site.kind = access.kind();
   const uint32_t bytes = access.instruction.access_bytes();
-  Range runs[kWarpSize];
+  Run runs[kWarpSize];
   size_t run_count = 0;
 
   for (LaneMask rest = access.lanes; rest != 0;) {
@@ -31,7 +31,7 @@ void GlobalMemory::locate(Access& access) {
       access.data[lane] = data + (address - run.begin);
     }
     touch(access, site, run);
-    runs[run_count++] = run;
+    runs[run_count++] = {run, site.allocation->on_host()};
   }
   count(access, {runs, run_count});
 }
@@ -89,7 +89,7 @@ void GlobalMemory::record(const Site& site) {
   if (site.unrecorded.begin != site.unrecorded.end) footprint_.add(site.kind, site.unrecorded);
 }
 
-void GlobalMemory::count(const Access& access, std::span<Range> runs) {
+void GlobalMemory::count(const Access& access, std::span<Run> runs) {
   constexpr uint64_t kSectorBytes = 32;
   const int threads = std::popcount(access.lanes);
   if (access.instruction.op == Op::kAtomic) {
@@ -102,13 +102,16 @@ void GlobalMemory::count(const Access& access, std::span<Range> runs) {
   if (bytes == 16) traffic.accesses_16_byte += threads;
   traffic.widest_bytes = std::max(traffic.widest_bytes, bytes);
 
-  if (!std::ranges::is_sorted(runs, {}, &Range::begin)) std::ranges::sort(runs, {}, &Range::begin);
+  const auto start_of = [](const Run& run) { return run.bytes.begin; };
+  if (!std::ranges::is_sorted(runs, {}, start_of)) std::ranges::sort(runs, {}, start_of);
   const auto sectors_before = [](uint64_t address) { return (address + kSectorBytes - 1) / kSectorBytes; };
   uint64_t counted_end = 0;
-  for (const Range run : runs) {
+  for (const auto [run, over_bus] : runs) {
     if (run.end <= counted_end) continue;
     traffic.useful_bytes += run.end - std::max(run.begin, counted_end);
-    traffic.sectors += sectors_before(run.end) - std::max(run.begin / kSectorBytes, sectors_before(counted_end));
+    const uint64_t sectors = sectors_before(run.end) - std::max(run.begin / kSectorBytes, sectors_before(counted_end));
+    traffic.sectors += sectors;
+    if (over_bus) counts_.bus_bytes += sectors * kSectorBytes;
     counted_end = run.end;
   }
 }

@@ -29,11 +29,16 @@ class GlobalMemory {
     Range unrecorded{};
   };
 
+  struct Run {
+    Range bytes;
+    bool over_bus;
+  };
+
   Allocation& find(const Access& access, int lane);
   void touch(const Access& access, Site& site, Range run);
   void check_initialised(const Access& access, const Allocation& allocation) const;
   void record(const Site& site);
-  void count(const Access& access, std::span<Range> runs);
+  void count(const Access& access, std::span<Run> runs);
 
   const Launch& launch_;
   AddressSpace& memory_;

@@ -69,6 +69,8 @@ PtxsimKernelCounts run_kernel(const Launch& launch, AddressSpace& memory, Footpr
   run_blocks(grid);
   PtxsimKernelCounts counts = grid.global.finish();
   counts.thread_instructions = grid.thread_instructions;
+  counts.warp_instructions = grid.warp_instructions;
+  counts.longest_load_chain = grid.longest_load_chain;
 
   std::fesetenv(&host_environment);
   return counts;

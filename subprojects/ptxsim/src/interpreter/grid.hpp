@@ -27,6 +27,8 @@ struct Grid {
   GlobalMemory global;
   Chance chance;
   uint64_t thread_instructions = 0;
+  uint64_t warp_instructions = 0;
+  uint32_t longest_load_chain = 0;
 };
 
 }  // namespace ptxsim

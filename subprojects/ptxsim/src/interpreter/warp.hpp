@@ -1,6 +1,7 @@
 // The state of a warp. Every lane has its own program counter, as on hardware since Volta.
 #pragma once
 
+#include "interpreter/load_chain.hpp"
 #include "ptx/kernel.hpp"
 
 namespace ptxsim {
@@ -12,6 +13,7 @@ struct Warp {
   LaneMask live = 0;
   LaneMask at_collective = 0;
   LaneMask at_barrier = 0;
+  LoadChain loads;
 
   LaneMask runnable() const { return live & ~(at_collective | at_barrier); }
   uint64_t& at(Register where, int lane) const { return registers[where].lane[lane]; }

@@ -116,6 +116,7 @@ using CombineFunction = uint64_t (*)(uint64_t old, uint64_t operand, uint64_t re
 struct Instruction {
   Op op = Op::kCompute;
   bool guard_negated = false;
+  bool only_renames = false;  ///< A move, for which ptxas needs no instruction and so no wait.
   Register guard = kSink;
   Register result = kSink;
   std::array<Register, 4> source{};  ///< A memory access has its address first, a collective its members last.

@@ -140,15 +140,18 @@ void lower_set(Statement& statement) {
 bool lower_move(Statement& statement) {
   if (statement.opcode == "selp") {
     statement.compute(select(), statement.result(), statement.sources());
-  } else if (statement.opcode != "mov") {
-    return false;
-  } else if (statement.operand(0).elements.size() > 1) {
-    lower_unpack(statement, statement.operand(0).elements);
-  } else if (statement.operand(1).elements.size() > 1) {
-    lower_pack(statement, statement.operand(1).elements);
-  } else {
-    statement.compute(copy(), statement.result(), statement.sources());
+    return true;
   }
+  if (statement.opcode != "mov") return false;
+  statement.out.renaming([&] {
+    if (statement.operand(0).elements.size() > 1) {
+      lower_unpack(statement, statement.operand(0).elements);
+    } else if (statement.operand(1).elements.size() > 1) {
+      lower_pack(statement, statement.operand(1).elements);
+    } else {
+      statement.compute(copy(), statement.result(), statement.sources());
+    }
+  });
   return true;
 }
 

@@ -47,6 +47,14 @@ class Emitter {
   /// Computes into a new register, and returns it.
   Register temporary(Alu alu, const std::vector<Register>& sources, int rounding = FE_TONEAREST);
 
+  /// Runs `lower`, and marks what it emits as moves that only rename registers.
+  template <class Lower>
+  void renaming(const Lower& lower) {
+    const size_t first = kernel_.code.size();
+    lower();
+    for (size_t i = first; i < kernel_.code.size(); ++i) kernel_.code[i].only_renames = true;
+  }
+
   /// Stops the program, naming this kernel.
   [[noreturn]] void reject(const char* what, std::string_view text) const;
 

@@ -15,6 +15,8 @@ struct Counts {
   uint64_t generation = 0;
   PtxsimCallCounts calls{};
   std::map<std::string, PtxsimKernelCounts> kernels;
+  std::map<std::string_view, uint64_t> functions;
+  std::map<int, uint64_t> devices;
 };
 
 Counts& counts() {
@@ -42,6 +44,9 @@ void add(PtxsimTraffic& total, const PtxsimTraffic& part) {
 void add(PtxsimKernelCounts& total, const PtxsimKernelCounts& part) {
   total.launches += part.launches;
   total.thread_instructions += part.thread_instructions;
+  total.warp_instructions += part.warp_instructions;
+  total.longest_load_chain = std::max(total.longest_load_chain, part.longest_load_chain);
+  total.bus_bytes += part.bus_bytes;
   total.atomics += part.atomics;
   add(total.loads, part.loads);
   add(total.stores, part.stores);
@@ -56,10 +61,20 @@ void print_traffic(const char* label, const PtxsimTraffic& traffic) {
 
 }  // namespace
 
-void count_call(uint64_t PtxsimCallCounts::* which) {
+void count_call(uint64_t PtxsimCallCounts::* which, uint64_t amount) {
   const std::lock_guard lock(counts().mutex);
-  ++(counts().calls.*which);
-  ++(thread_calls().*which);
+  counts().calls.*which += amount;
+  thread_calls().*which += amount;
+}
+
+void count_function(std::string_view name, int device) {
+  constexpr std::string_view kWithoutContext[] = {"cudaGetDevice",           "cudaGetDeviceCount",
+                                                  "cudaGetDeviceProperties", "cudaDeviceGetAttribute",
+                                                  "cudaGetLastError",        "cudaPeekAtLastError"};
+  count_call(&PtxsimCallCounts::calls);
+  const std::lock_guard lock(counts().mutex);
+  ++counts().functions[name];
+  if (std::ranges::count(kWithoutContext, name) == 0) ++counts().devices[device];
 }
 
 uint64_t count_launch(const std::string& kernel) {
@@ -77,12 +92,19 @@ void count_run(const std::string& kernel, uint64_t generation, const PtxsimKerne
 void print_counts() {
   const std::lock_guard lock(counts().mutex);
   for (const auto& [name, kernel] : counts().kernels) {
-    std::fprintf(stderr, "ptxsim: %s\n  %lu launches, %lu thread-instructions, %lu atomics\n", abbreviate(name).c_str(),
-                 kernel.launches, kernel.thread_instructions, kernel.atomics);
+    std::fprintf(stderr,
+                 "ptxsim: %s\n  %lu launches, %lu thread-instructions, %lu atomics\n"
+                 "  %lu warp instructions, a longest chain of %lu loads, %lu bytes over the bus\n",
+                 abbreviate(name).c_str(), kernel.launches, kernel.thread_instructions, kernel.atomics,
+                 kernel.warp_instructions, kernel.longest_load_chain, kernel.bus_bytes);
     print_traffic("loads", kernel.loads);
     print_traffic("stores", kernel.stores);
   }
+  for (const auto& [name, count] : counts().functions)
+    std::fprintf(stderr, "ptxsim: %lu calls of %s\n", count, std::string(name).c_str());
   const PtxsimCallCounts& calls = counts().calls;
+  std::fprintf(stderr, "ptxsim: %lu calls, %lu memsets, %lu bytes copied over the bus\n", calls.calls, calls.memsets,
+               calls.bus_bytes);
   std::fprintf(stderr,
                "ptxsim: %lu launches, %lu copies, %lu device allocations, %lu pinned allocations, "
                "%lu host synchronisations\n",
@@ -99,6 +121,8 @@ void ptxsim_reset_counts() {
   ++counts().generation;
   counts().calls = {};
   counts().kernels.clear();
+  counts().functions.clear();
+  counts().devices.clear();
 }
 
 PtxsimKernelCounts ptxsim_kernel_counts(const char* name_part) {
@@ -118,4 +142,18 @@ PtxsimCallCounts ptxsim_process_counts() {
 PtxsimCallCounts ptxsim_thread_counts() {
   const std::lock_guard lock(counts().mutex);
   return ptxsim::thread_calls();
+}
+
+uint64_t ptxsim_calls_named(const char* name_part) {
+  const std::lock_guard lock(counts().mutex);
+  uint64_t total = 0;
+  for (const auto& [name, count] : counts().functions) {
+    if (name.find(name_part) != std::string_view::npos) total += count;
+  }
+  return total;
+}
+
+uint64_t ptxsim_calls_on_device(int device) {
+  const std::lock_guard lock(counts().mutex);
+  return counts().devices[device];
 }

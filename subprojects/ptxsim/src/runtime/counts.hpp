@@ -3,12 +3,16 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "ptxsim/counters.h"
 
 namespace ptxsim {
 
-void count_call(uint64_t PtxsimCallCounts::* which);
+void count_call(uint64_t PtxsimCallCounts::* which, uint64_t amount = 1);
+
+/// Counts a call of a runtime function that left `device` current. The name must last for ever.
+void count_function(std::string_view name, int device);
 
 /// Counts a launch as it is queued. Pass the result to count_run.
 uint64_t count_launch(const std::string& kernel);

@@ -39,6 +39,22 @@ Stream& Runtime::stream(cudaStream_t handle) {
   return *stream;
 }
 
+Stream& Runtime::uncaptured_stream(cudaStream_t handle, const char* function) {
+  Stream& found = stream(handle);
+  if (found.capture) misuse(cudaErrorStreamCaptureUnsupported, format("%s on a stream that is capturing", function));
+  return found;
+}
+
+void Runtime::check_allowed_during_captures(std::string_view function) const {
+  constexpr std::string_view kUnsafe[] = {"cudaMalloc",           "cudaMallocHost",        "cudaHostAlloc",
+                                          "cudaHostRegister",     "cudaHostUnregister",    "cudaFree",
+                                          "cudaFreeHost",         "cudaEventQuery",        "cudaStreamQuery",
+                                          "cudaEventSynchronize", "cudaStreamSynchronize", "cudaDeviceSynchronize"};
+  if (strict_captures == 0 || this_thread().capture_mode == cudaStreamCaptureModeRelaxed) return;
+  if (std::ranges::count(kUnsafe, function) > 0)
+    misuse(cudaErrorStreamCaptureUnsupported, std::string(function) + " while a stream is capturing");
+}
+
 cudaStream_t Runtime::handle_of(const Stream& stream) {
   return reinterpret_cast<cudaStream_t>(stream.id * kHandleSpacing);
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "runtime/counts.hpp"
 #include "runtime/failure.hpp"
 #include "runtime/scheduler.hpp"
 
@@ -27,6 +28,8 @@ class Runtime {
 
   /// Null and the other special handles name streams of the calling thread's device.
   Stream& stream(cudaStream_t handle);
+  /// The same, for a call that a stream must not get while it is capturing.
+  Stream& uncaptured_stream(cudaStream_t handle, const char* function);
   static cudaStream_t handle_of(const Stream& stream);
 
   cudaEvent_t create_event(unsigned flags);
@@ -36,6 +39,11 @@ class Runtime {
   /// Waits, and counts as a host synchronisation. References to streams and events do not survive it.
   void synchronise(const Clock& goal);
 
+  /// A call that may wait or allocate invalidates any capture in a strict mode, unless its thread is in the relaxed
+  /// one.
+  void check_allowed_during_captures(std::string_view function) const;
+
+  int strict_captures = 0;
   std::mutex mutex;
   AddressSpace memory;
   Scheduler scheduler{mutex, memory};
@@ -49,6 +57,7 @@ class Runtime {
 struct ThreadState {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
   std::array<StreamId, kMaxDevices> own_streams{};
 };
 
@@ -60,15 +69,18 @@ Runtime& enter(const char* name);
 /// The frame of a runtime function: runs `body` under the lock, and turns a Failure into the result and the last error.
 template <class Body>
 cudaError_t call(const char* name, Body body) {
+  cudaError_t result = cudaSuccess;
   try {
     Runtime& runtime = enter(name);
     const std::lock_guard lock(runtime.mutex);
+    runtime.check_allowed_during_captures(name);
     body(runtime);
-    return cudaSuccess;
   } catch (const Failure& failure) {
-    if (failure.code != cudaErrorNotReady) this_thread().last_error = failure.code;
-    return failure.code;
+    result = failure.code;
+    if (result != cudaErrorNotReady) this_thread().last_error = result;
   }
+  if (result != cudaErrorInitializationError) count_function(name, this_thread().device);
+  return result;
 }
 
 /// Writes a result through a pointer that the program passed.

@@ -54,6 +54,7 @@ Stream* Scheduler::find_stream(StreamId id) {
 }
 
 void Scheduler::enqueue(Stream& stream, Operation operation) {
+  if (stream.capture) return stream.capture->operations.push_back(std::move(operation));
   operation.sequence = next_sequence_++;
   operation.after = frontier(stream);
   stream.clock = operation.after;

@@ -6,7 +6,9 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <memory>
 #include <string_view>
+#include <vector>
 
 #include "memory/footprint.hpp"
 
@@ -44,6 +46,12 @@ struct Finished {
   Sequence known_from = kNever;  ///< The first operation queued after the host learnt that this one had finished.
 };
 
+/// The work that a stream has captured, in order.
+struct Graph {
+  std::vector<Operation> operations;
+  bool strict = false;
+};
+
 struct Stream {
   enum Kind { kLegacy, kBlocking, kNonBlocking };
 
@@ -57,6 +65,7 @@ struct Stream {
   Sequence known = 0;  ///< The host knows that the operations up to this one have finished.
   std::deque<Operation> queue{};
   std::deque<Finished> history{};
+  std::unique_ptr<Graph> capture{};  ///< While it is set, work goes here in place of the queue.
 };
 
 }  // namespace ptxsim

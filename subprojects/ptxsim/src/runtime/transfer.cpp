@@ -121,11 +121,13 @@ void copy(Runtime& runtime, Region to, Region from, cudaMemcpyKind direction, cu
   Endpoint source(runtime, from);
   check_direction(target, source, direction);
   count_call(&PtxsimCallCounts::copies);
+  if (target.on_host() != source.on_host()) count_call(&PtxsimCallCounts::bus_bytes, to.width * to.rows);
 
   // A plain copy from pageable memory waits for earlier work, but may return before its own data has arrived.
   const bool plain = form == Form::kPlain;
   const bool blocks =
       target.pageable() || (target.on_host() && (plain || source.on_host())) || (plain && source.pinned());
+  if (blocks) runtime.uncaptured_stream(stream, "a copy that blocks");
   if (!blocks && source.pageable()) {
     if (plain) runtime.synchronise(runtime.scheduler.frontier(runtime.stream(stream)));
     source.stage();
@@ -152,6 +154,7 @@ void fill(Runtime& runtime, Region to, int value, cudaStream_t stream, Form form
     misuse(cudaErrorInvalidValue, format("wrong device: a stream of device %d fills memory of device %d", queue.device,
                                          target.allocation().device));
   }
+  count_call(&PtxsimCallCounts::memsets);
   const auto run = [target, value](Footprint& footprint) {
     target.use({.writes = true}, footprint);
     for (uint64_t row = 0; row < target.region().rows; ++row) {

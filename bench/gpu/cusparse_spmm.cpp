@@ -19,18 +19,24 @@ void* load_library() {
   fail<Error>("there is no libcusparse.so.{}; put its folder on LD_LIBRARY_PATH", CUSPARSE_VER_MAJOR);
 }
 
-template <class Function, class... Arguments>
-void call_by_name(const char* name, Arguments... arguments) {
+void* find_function(const char* name) {
   static void* const library = load_library();
-  static const auto function = reinterpret_cast<Function>(dlsym(library, name));
+  void* function = dlsym(library, name);
   if (function == nullptr) fail<Error>("cuSPARSE has no {}", name);
-  if (const cusparseStatus_t status = function(arguments...); status != CUSPARSE_STATUS_SUCCESS) {
-    fail<Error>("{} failed with status {}", name, static_cast<int>(status));
-  }
+  return function;
 }
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
-#define CALL(function, ...) call_by_name<decltype(&function)>(#function, __VA_ARGS__)
+void check(cusparseStatus_t status, const char* name) {
+  if (status != CUSPARSE_STATUS_SUCCESS) fail<Error>("{} failed with status {}", name, static_cast<int>(status));
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name.
+#define CALL(function, ...)                                                                    \
+  do {                                                                                         \
+    static const auto found = reinterpret_cast<decltype(&function)>(find_function(#function)); \
+    check(found(__VA_ARGS__), #function);                                                      \
+  } while (false)
+// NOLINTEND(bugprone-macro-parentheses)
 
 constexpr float kOne = 1;
 constexpr float kZero = 0;
@@ -58,8 +64,9 @@ std::vector<CusparseProduct> cusparse_products(const Graph& graph, const Array& 
   cusparseDnMatDescr_t output = describe_dense(out);
 
   std::vector<CusparseProduct> products;
-  for (const auto& [name, algorithm] :
-       {std::pair{"CSR_ALG2", CUSPARSE_SPMM_CSR_ALG2}, {"ALG_DEFAULT", CUSPARSE_SPMM_ALG_DEFAULT}}) {
+  for (const auto& [name, algorithm] : {std::pair{"cuSPARSE default", CUSPARSE_SPMM_ALG_DEFAULT},
+                                        {"cuSPARSE CSR_ALG2", CUSPARSE_SPMM_CSR_ALG2},
+                                        {"cuSPARSE CSR_ALG3", CUSPARSE_SPMM_CSR_ALG3}}) {
     cusparseSpMatDescr_t matrix = nullptr;
     CALL(cusparseCreateCsr, &matrix, graph.num_nodes(), graph.num_sources(), graph.num_edges(), elements<void>(indptr),
          elements<void>(graph.indices()), elements<void>(ones), CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I,
@@ -68,10 +75,16 @@ std::vector<CusparseProduct> cusparse_products(const Graph& graph, const Array& 
     CALL(cusparseSpMM_bufferSize, handle, kAsItIs, kAsItIs, &kOne, matrix, input, &kZero, output, CUDA_R_32F, algorithm,
          &bytes);
     const Array scratch = Array::empty({static_cast<int64_t>(bytes)}, kUInt8, rows.placement(), stream);
-    products.push_back({name, [=, keep = std::pair(indptr, ones), chosen = algorithm] {
-                          CALL(cusparseSpMM, handle, kAsItIs, kAsItIs, &kOne, matrix, input, &kZero, output, CUDA_R_32F,
-                               chosen, elements<void>(scratch));
-                        }});
+    CALL(cusparseSpMM_preprocess, handle, kAsItIs, kAsItIs, &kOne, matrix, input, &kZero, output, CUDA_R_32F, algorithm,
+         elements<void>(scratch));
+    const auto run = [=, keep = std::tuple(graph, indptr, ones), chosen = algorithm](const Array& from,
+                                                                                     const Array& to) {
+      CALL(cusparseDnMatSetValues, input, elements<void>(from));
+      CALL(cusparseDnMatSetValues, output, elements<void>(to));
+      CALL(cusparseSpMM, handle, kAsItIs, kAsItIs, &kOne, matrix, input, &kZero, output, CUDA_R_32F, chosen,
+           elements<void>(scratch));
+    };
+    products.push_back({name, run});
   }
   return products;
 }
