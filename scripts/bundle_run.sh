@@ -86,8 +86,8 @@ check() {
   step "tests" 110 "${on_device[@]}" gpu_tests --gtest_brief=1
   # The others need the checkout, or have nothing to do with a GPU.
   local wanted="not (importing or test_docs or test_examples or test_distributed)"
-  [[ -z $simulate ]] || wanted=test_features
-  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q python/tests/python -k "$wanted"
+  [[ -n $simulate ]] && local tests=python/tests/python/test_features.py || local tests=python/tests/python
+  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q $tests -k "$wanted"
   if [[ -z $simulate ]] && command -v compute-sanitizer >/dev/null; then
     # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
     step "sanitiser" 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \

@@ -62,7 +62,8 @@ def tensor_of(native: _native.Array, stream: int | None = None) -> Any:
     if owned is None:
         return torch.from_dlpack(native.export().__dlpack__())
     handle, allocated_for = owned
-    tensor = torch._C._aoti.alloc_tensor_by_stealing_from_void_ptr(handle)
+    # Despite its name, the function for a single handle leaves that to its caller, who would leak the tensor.
+    (tensor,) = torch._C._aoti.alloc_tensors_by_stealing_from_void_ptrs([handle])
     if allocated_for != stream:
         tensor.record_stream(torch.cuda.current_stream(tensor.device))
     return tensor

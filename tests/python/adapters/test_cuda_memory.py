@@ -1,5 +1,8 @@
 """torch owns the device memory that it receives. The simulator runs the tests that need none of torch's own kernels."""
 
+import gc
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -29,17 +32,30 @@ def test_results_gradients_and_batches_are_in_torchs_memory(graph, table):
     assert all(map(is_torchs, (result, gradient, cache.read(torch.arange(9).cuda()), batch.x)))
 
 
-def test_torch_can_reclaim_the_memory_of_a_dropped_result(graph):
-    on_device, x = graph.to("cuda:0"), torch.zeros(500, 8192).cuda()
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
+def test_a_dropped_result_goes_back_to_torch(graph):
+    on_device, x = graph.to("cuda:0"), torch.zeros(500, 256).cuda()
+    fct.spmm(on_device, x)
+    gc.collect()
+    before = torch.cuda.memory_allocated()
     result = fct.spmm(on_device, x)
-    assert torch.cuda.memory_reserved() >= before + result.nbytes
+    held = torch.cuda.memory_allocated() - before
     del result
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() < before + x.nbytes
+    assert held >= 500 * 256 * 4
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_epochs_with_gradients_leave_no_memory_behind(graph, table):
+    loader = fct.Loader(graph.to("cuda:0"), fc.GpuCache(fc.MemoryFeature(table), "4KiB"), range(64), [3, 2], 16)
+
+    def held_after(epochs):
+        for batch in itertools.chain(*[loader] * epochs):
+            result = fct.spmm(batch.blocks[0], batch.x.requires_grad_())
+            torch.autograd.grad(result, batch.x, result.detach())
+        return torch.cuda.memory_allocated()
+
+    start = torch.cuda.memory_allocated()
+    warm = held_after(2) - start
+    assert held_after(20) - start < 3 * warm
 
 
 @pytest.mark.parametrize(
