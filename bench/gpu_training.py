@@ -70,7 +70,7 @@ class Bench:
         self.graph = self.data.graph.to(device)
         self.labels = torch.tensor(self.data.labels, device=device)
         self.disk = self.data.features
-        in_memory = torch.from_dlpack(self.disk.read())
+        in_memory = self.disk.read(torch.arange(self.graph.num_nodes))
         self.table = in_memory.to(device)
         self.pinned = fc.MemoryFeature(in_memory.pin_memory() if self.on_gpu else in_memory)
 

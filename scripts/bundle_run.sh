@@ -62,13 +62,15 @@ sweep() {
   # A quarter of the free memory, as pinned memory cannot be swapped.
   local large_table
   large_table=$(awk '/MemAvailable/ { gib = int($2 / 4 / 2^20); print gib < 32 ? gib : 32 }' /proc/meminfo)
-  [[ -n $simulate ]] && local sizes=(--check) || local sizes=(--large-table-gib "$large_table")
+  local sizes=(--large-table-gib "$large_table")
+  [[ -z $simulate ]] || sizes=(--check)
   step "kernels" 400 "${on_device[@]}" gpu_bench --sweep "${sizes[@]}"
 }
 
 train() {
-  [[ -n $simulate ]] && local nodes=3000 || local nodes=1000000
-  step "dataset" 60 featcache generate data --nodes $nodes
+  local nodes=1000000
+  [[ -z $simulate ]] || nodes=3000
+  step "dataset" 60 featcache generate data --nodes "$nodes"
   # The simulator cannot run torch's own kernels, so there the steps are taken on the CPU.
   step "training" 240 "$python" python/gpu_training.py data ${simulate:+--check}
   step "featcache-bench" 160 "${on_device[@]}" featcache-bench data --device cuda:0 --epochs 2 --batches $((nodes / 5000 + 2))
@@ -86,8 +88,9 @@ check() {
   step "tests" 110 "${on_device[@]}" gpu_tests --gtest_brief=1
   # The others need the checkout, or have nothing to do with a GPU.
   local wanted="not (importing or test_docs or test_examples or test_distributed)"
-  [[ -n $simulate ]] && local tests=python/tests/python/test_features.py || local tests=python/tests/python
-  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q $tests -k "$wanted"
+  local tests=python/tests/python
+  [[ -z $simulate ]] || tests+=/test_features.py
+  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q "$tests" -k "$wanted"
   if [[ -z $simulate ]] && command -v compute-sanitizer >/dev/null; then
     # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
     step "sanitiser" 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \

@@ -125,8 +125,9 @@ struct HostCache {
 
 /// A cache in one device's memory. A fallback on a device is a PlacementError.
 ///
-/// Requests run in the order of their calls, and one with ids on the device waits for all that its stream has queued.
-/// So make such ids on a stream of their own, as a Loader does, and not on the one that trains.
+/// A read with ids on the device waits for all that its stream has queued, but holds up no other read. Over pinned
+/// memory, reads that pass it in this way are not cached, so a prefetcher does best to make its ids on a stream of its
+/// own, as a Loader does.
 struct GpuCache {
   GpuCache() = delete;
   static std::shared_ptr<Feature> create(const std::shared_ptr<Feature>& fallback, Capacity capacity,

@@ -14,9 +14,10 @@ __global__ void find_first_kernel(Numbering hop) {
   const int64_t position = cuda::thread_index();
   const int64_t edge = position - sizes.destinations;
   if (edge >= sizes.edges) return;
-  const int64_t in_graph = edge >= 0 && hop.positions != nullptr ? hop.positions[edge] : edge;
+  const bool has_position = edge >= 0 && hop.positions != nullptr;
+  const int64_t in_graph = has_position ? hop.positions[edge] : edge;
   const auto node = static_cast<unsigned long long>(edge < 0 ? hop.frontier[position] : hop.nodes_of_edges[in_graph]);
-  if (edge >= 0 && hop.edge_ids.data != nullptr) hop.positions[edge] = hop.edge_ids[in_graph];
+  if (has_position && hop.edge_ids.data != nullptr) hop.positions[edge] = hop.edge_ids[in_graph];
 
   auto at = static_cast<uint32_t>(scale_to(mix(node), hop.table_size));
   for (;; at = at + 1 < hop.table_size ? at + 1 : 0) {

@@ -185,8 +185,8 @@ TEST_F(Counts, SamplingTwoHopsWaitsOnce) {
 TEST_F(Counts, BatchingGraphsTakesNoCallPerGraph) {
   if (!enter_simulation({})) return;
   const UserStream stream;
-  std::vector<Graph> graphs;
-  for (uint64_t seed = 0; seed < 1024; ++seed) graphs.push_back(skewed_graph(4, 6, kInt32, seed).to("cuda:0"));
+  std::vector<Graph> graphs(1024);
+  for (size_t i = 0; i < graphs.size(); ++i) graphs[i] = skewed_graph(4, 6, kInt32, i).to("cuda:0");
   for (int step = -3; step < 1; ++step) {
     reset_counts();
     batch_graphs(graphs, stream);
