@@ -38,8 +38,7 @@ Case product_case(const Runner& runner, const std::string& name, const Operands&
   return {.description = {{"work", name}},
           .work = work,
           .check = check,
-          .knobs = {{"spmm_share", &Tuning::spmm_share, {8, 16, 32, 48, 64}},
-                    {"variant", &Tuning::variant, {0, 1, 2, 3, 4}}}};
+          .knobs = {{"spmm_share", &Tuning::spmm_share, {8, 16, 32, 48, 64}}}};
 }
 
 /// Adds cuSPARSE's ways of multiplying by `graph` as baselines.

@@ -99,8 +99,7 @@ struct Event::State {
     static std::atomic<uint64_t> events_made = 0;
     number = ++events_made;
     if (handle == nullptr)
-      check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming | (getenv("FC_SPIN") ? 0 : cudaEventBlockingSync)),
-            "create an event");
+      check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming | cudaEventBlockingSync), "create an event");
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;

@@ -2,8 +2,8 @@
 
 namespace featcache {
 
-/// The sizes by which kernels divide their work. None changes a result. The defaults won `gpu_bench sweep` on an H100,
-/// and only that sweep changes them, while nothing else runs.
+/// The sizes by which kernels divide their work. None changes a result. `gpu_bench --sweep` times other values, and is
+/// the only code that changes them. The defaults are estimates that no such run has confirmed.
 struct Tuning {
   /// A warp that copies rows within a device takes as many as make up this many bytes, but 1 to 32.
   int bytes_per_warp = 8192;
@@ -13,7 +13,6 @@ struct Tuning {
   int bus_line_bytes = 128;
   /// The edges and nodes, counted together, that a warp of SpMM takes. At most 64.
   int spmm_share = 32;
-  int variant = 0;
 };
 
 Tuning& tuning();

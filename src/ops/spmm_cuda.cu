@@ -70,7 +70,7 @@ struct Staging {
 };
 
 /// One thread's part in one share.
-template <class Element, int kCount, TileFold kFold, int kFlight>
+template <class Element, int kCount, TileFold kFold>
 class ShareReducer {
  public:
   using Result = Tile<Element, kCount, kFold>;
@@ -80,8 +80,8 @@ class ShareReducer {
   using Winners = typename Result::Winners;
   static constexpr bool kMasked = kFold == TileFold::kMaskedSum;
   /// Winners take as many registers as values do.
-  static constexpr int kRowsInFlight = kMasked ? 4 : kFlight;
-  static constexpr int kPartsInFlight = Result::kExtreme || sizeof(Sums) > 16 ? 4 : kFlight;
+  static constexpr int kRowsInFlight = kMasked ? 4 : 8;
+  static constexpr int kPartsInFlight = Result::kExtreme || sizeof(Sums) > 16 ? 4 : 8;
 
   __device__ ShareReducer(const SpmmProblem& problem, const Division& division, Staging<Sum, kMasked>& staging,
                           const cuda::RowGroup& group, uint32_t tile)
@@ -324,15 +324,19 @@ class ShareReducer {
   Result result_;
 };
 
-template <class Element, int kCount, TileFold kFold,
-          int kBlocks = (sizeof(Element) == 4 && kFold == TileFold::kSum ? 3 : 2), int kFlight = 8>
-__global__ void __launch_bounds__(cuda::kBlockSize, kBlocks) spmm_kernel(SpmmProblem problem, Division division) {
+/// Three blocks on a multiprocessor leave a thread too few registers for any fold but a plain sum of floats.
+template <class Element, TileFold kFold>
+constexpr int kBlocksPerMultiprocessor = sizeof(Element) == 4 && kFold == TileFold::kSum ? 3 : 2;
+
+template <class Element, int kCount, TileFold kFold>
+__global__ void __launch_bounds__(cuda::kBlockSize, (kBlocksPerMultiprocessor<Element, kFold>))
+    spmm_kernel(SpmmProblem problem, Division division) {
   __shared__ Staging<SumOf<Element>, kFold == TileFold::kMaskedSum> staging;
   const cuda::RowGroup group(division.group_bits);
   const int64_t share = division.tiles_per_row == 1 ? group.index : group.index / division.tiles_per_row;
   if (share >= division.shares) return;
   const auto tile = static_cast<uint32_t>(group.index - share * division.tiles_per_row);
-  ShareReducer<Element, kCount, kFold, kFlight>(problem, division, staging, group, tile).reduce(share);
+  ShareReducer<Element, kCount, kFold>(problem, division, staging, group, tile).reduce(share);
 }
 
 using SpmmKernel = void (*)(SpmmProblem, Division);
@@ -388,14 +392,7 @@ bool try_words_of(const Operation& op, const SpmmProblem& problem) {
       !fits_words(problem.out, problem.wide_out ? sizeof(SumOf<Element>) : sizeof(Element), kCount)) {
     return false;
   }
-  SpmmKernel kernel = spmm_kernel<Element, kCount, kFold>;
-  if constexpr (std::is_same_v<Element, float> && kCount > 1 && kFold == TileFold::kSum) {  // TEMP
-    const SpmmKernel variants[] = {kernel, spmm_kernel<Element, kCount, kFold, 4, 4>,
-                                   spmm_kernel<Element, kCount, kFold, 4, 8>, spmm_kernel<Element, kCount, kFold, 5, 4>,
-                                   spmm_kernel<Element, kCount, kFold, 2, 8>};
-    kernel = variants[tuning().variant];
-  }
-  launch_product(op, problem, kernel, problem.width / kCount);
+  launch_product(op, problem, spmm_kernel<Element, kCount, kFold>, problem.width / kCount);
   return true;
 }
 
