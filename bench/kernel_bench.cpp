@@ -8,8 +8,8 @@
 #include <functional>
 #include <numeric>
 
-#include "core/arrays.h"
-#include "core/float_arrays.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
 
 namespace featcache {
 namespace {

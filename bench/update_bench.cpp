@@ -7,19 +7,19 @@
 #include <cstring>
 #include <numeric>
 
+#include "base/completion.h"
+#include "base/fail.h"
+#include "base/stopwatch.h"
+#include "base/threads.h"
 #include "common/command_line.h"
 #include "common/scratch_folder.h"
 #include "common/text.h"
-#include "core/arrays.h"
-#include "core/completion.h"
-#include "core/fail.h"
-#include "core/stopwatch.h"
-#include "core/threads.h"
 #include "featcache/featcache.h"
-#include "graph/shuffle.h"
-#include "io/npy.h"
-#include "store/compact.h"
-#include "store/rocks/settings.h"
+#include "formats/npy.h"
+#include "runtime/arrays.h"
+#include "sampling/shuffle.h"
+#include "storage/compact.h"
+#include "storage/rocks/settings.h"
 
 namespace featcache::tools {
 namespace {

@@ -15,8 +15,9 @@ out=$root/build-fuzz
 mkdir -p "$out"/{objects,npy,table,manifest,pickle}
 
 cd "$root"
-sources=(tests/fuzz/*.cpp src/io/text/*.cpp src/io/{file,json_file,npy_data,npy_header,pickle,python_literal,stored_array}.cpp
-  src/dataset/manifest.cpp src/core/{array,buffer,copy,cuda_absent,device,dtype,ids,layout,limits,pages,process,rows_cpu,threads}.cpp)
+sources=(tests/fuzz/*.cpp src/base/*.cpp src/io/file.cpp src/dataset/manifest.cpp src/formats/text/*.cpp
+  src/formats/{json_file,npy_data,npy_header,pickle,python_literal,stored_array}.cpp
+  src/runtime/{array,buffer,copy,cuda_absent,device,dtype,ids,layout,memory_account,pages,pool,rows_cpu}.cpp)
 flags=(-std=c++20 -O1 -g1 "-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all)
 mkdir -p "$out/include"
 sed 's/FEATCACHE_HAVE_CUDA 1/FEATCACHE_HAVE_CUDA 0/' build/src/build_config.h >"$out/include/build_config.h"

@@ -1,29 +1,47 @@
+# Each folder uses only those before it.
 host_sources = {
-  'core': [
+  'base': [
+    'limits.cpp', 'process.cpp', 'serial_queue.cpp', 'threads.cpp', 'trace.cpp',
+  ],
+  'runtime': [
     'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
-    'lease.cpp', 'limits.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'process.cpp',
-    'serial_queue.cpp', 'sorted_ids.cpp', 'threads.cpp', 'trace.cpp',
+    'lease.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'sorted_ids.cpp',
   ],
   'io': [
-    'archived_array.cpp', 'disk_speed.cpp', 'file.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp',
-    'pread_reader.cpp', 'python_literal.cpp', 'row_reader.cpp', 'stored_array.cpp', 'sweep.cpp', 'uring_reader.cpp',
-    'zip_archive.cpp',
+    'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'pread_reader.cpp', 'row_reader.cpp', 'uring_reader.cpp',
   ],
-  'io/text': [
+  'formats': [
+    'archived_array.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp', 'python_literal.cpp',
+    'stored_array.cpp', 'zip_archive.cpp',
+  ],
+  'formats/text': [
     'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
   ],
-  'store': [
-    'cache_layout.cpp', 'capacity.cpp', 'close_at_exit.cpp', 'compact.cpp', 'device_tier.cpp', 'disk_feature.cpp',
-    'feature_store.cpp', 'host_cache.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
-    'row_pool.cpp', 'slot_table.cpp', 'sweep_planner.cpp', 'tier.cpp', 'tier_hints.cpp', 'upcoming_uses.cpp',
-    'update.cpp', 'update_folder.cpp', 'update_queue.cpp', 'update_watch.cpp', 'window.cpp',
+  'storage': [
+    'compact.cpp', 'update.cpp', 'update_folder.cpp',
   ],
-  'store/rocks': [
+  'storage/rocks': [
     'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
   ],
+  'table': [
+    'close_at_exit.cpp', 'device_tier.cpp', 'disk_feature.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
+    'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp', 'update_watch.cpp',
+  ],
+  'cache': [
+    'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp',
+  ],
+  'cache/plan': [
+    'sweep_planner.cpp', 'window.cpp',
+  ],
+  'cache/host': [
+    'host_cache.cpp', 'row_pool.cpp', 'slot_table.cpp', 'upcoming_uses.cpp',
+  ],
+  'cache/gpu': [],
   'graph': [
-    'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'sample.cpp',
-    'sample_checks.cpp', 'sample_cpu.cpp', 'self_loops.cpp',
+    'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'self_loops.cpp',
+  ],
+  'sampling': [
+    'sample.cpp', 'sample_checks.cpp', 'sample_cpu.cpp',
   ],
   'ops': [
     'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',
@@ -33,7 +51,7 @@ host_sources = {
     'batch_maker.cpp', 'loader.cpp', 'schedule.cpp',
   ],
   'dataset': [
-    'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'shard.cpp', 'manifest.cpp',
+    'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'manifest.cpp', 'shard.cpp',
   ],
   'dataset/import': [
     'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'graphbolt.cpp', 'import.cpp',
@@ -42,24 +60,28 @@ host_sources = {
   ],
 }
 cuda_sources = {
-  'core': [
-    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'cuda_streams.cpp', 'cuda_thread.cpp', 'rows_cuda.cu', 'scan_sort.cu',
+  'runtime': [
+    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'cuda_streams.cpp', 'cuda_thread.cpp', 'rows_cuda.cu',
+    'scan_sort.cu',
   ],
-  'store': [
+  'cache/gpu': [
     'device_slot_table.cpp', 'gpu_cache.cpp', 'gpu_cache_reads.cu', 'gpu_cache_upkeep.cu',
   ],
   'graph': [
-    'bounded_hops_cuda.cu', 'graph_steps.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu',
+    'graph_steps.cu',
+  ],
+  'sampling': [
+    'bounded_hops_cuda.cu', 'number_sources_cuda.cu', 'race_cuda.cu', 'sample_cuda.cu', 'sample_steps.cu',
   ],
   'ops': [
     'edge_softmax_cuda.cu', 'knn_cuda.cu', 'ops_steps.cu', 'sddmm_cuda.cu', 'spmm_cuda.cu',
   ],
 }
-sources_without_cuda = {'core': ['cuda_absent.cpp'], 'store': ['gpu_cache_absent.cpp']}
+sources_without_cuda = {'runtime': ['cuda_absent.cpp'], 'cache/gpu': ['gpu_cache_absent.cpp']}
 # These include themselves once for each instruction set, so a unity build cannot join them.
 highway_sources = files(
-  'core/rows_cpu.cpp', 'ops/edge_softmax_cpu.cpp', 'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
-  'store/slot_search.cpp',
+  'runtime/rows_cpu.cpp', 'cache/host/slot_search.cpp', 'ops/edge_softmax_cpu.cpp', 'ops/knn_pairs_cpu.cpp',
+  'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
 )
 
 configure_file(output: 'build_config.h', configuration: {

@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/gpu.h"
 #include "support/target.h"
 

@@ -13,21 +13,21 @@ test_support = static_library('test_support',
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
-  'support/stacks.cpp', 'store/cache_test.cpp', 'store/coherence_test.cpp', 'store/conformance_test.cpp',
-  'store/feature_store_test.cpp', 'store/kv_feature_test.cpp', 'store/lookahead_test.cpp', 'store/model_test.cpp',
-  'store/soak_test.cpp', 'store/update_test.cpp',
-  'graph/batching_test.cpp', 'graph/graph_test.cpp', 'graph/sample_test.cpp', 'graph/sampling_methods_test.cpp',
+  'support/stacks.cpp', 'cache/cache_test.cpp', 'table/coherence_test.cpp', 'table/conformance_test.cpp',
+  'cache/feature_store_test.cpp', 'storage/kv_feature_test.cpp', 'cache/plan/lookahead_test.cpp', 'table/model_test.cpp',
+  'table/soak_test.cpp', 'table/update_test.cpp',
+  'graph/batching_test.cpp', 'graph/graph_test.cpp', 'sampling/sample_test.cpp', 'sampling/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
   'loader/refresh_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',
-  'host_main.cpp', 'core/array_test.cpp', 'core/floats_test.cpp', 'core/limits_test.cpp', 'core/threads_test.cpp',
-  'io/npy_test.cpp', 'io/sweep_test.cpp',
-  'store/capacity_test.cpp', 'store/disk_feature_test.cpp', 'store/durability_test.cpp', 'store/fork_test.cpp',
-  'store/log_guard_test.cpp', 'store/sweeps_test.cpp', 'store/update_folder_test.cpp', 'store/update_queue_test.cpp',
-  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'io/parsers_test.cpp', 'fuzz/parsers.cpp',
+  'host_main.cpp', 'runtime/array_test.cpp', 'runtime/floats_test.cpp', 'base/limits_test.cpp', 'base/threads_test.cpp',
+  'formats/npy_test.cpp', 'io/elevator_test.cpp',
+  'cache/capacity_test.cpp', 'storage/disk_feature_test.cpp', 'storage/durability_test.cpp', 'table/fork_test.cpp',
+  'storage/log_guard_test.cpp', 'cache/plan/sweeps_test.cpp', 'storage/update_folder_test.cpp', 'table/update_queue_test.cpp',
+  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'formats/parsers_test.cpp', 'fuzz/parsers.cpp',
   'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
@@ -46,7 +46,7 @@ if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
   ptxsim = subproject('ptxsim')
   simulator_lib = ptxsim.get_variable('ptxsim_lib')
   simulator_path = simulator_lib.full_path()
-  simulator_tests = ['store/busy_streams_test.cpp', 'store/counts_test.cpp', 'store/devices_test.cpp']
+  simulator_tests = ['cache/gpu/busy_streams_test.cpp', 'runtime/counts_test.cpp', 'runtime/devices_test.cpp']
   simulator_headers = ptxsim.get_variable('ptxsim_headers')
   # A test that depended on the library itself would have it on its LD_LIBRARY_PATH, and never see a real GPU.
   simulator = custom_target(output: 'simulator.stamp', depends: simulator_lib, command: ['touch', '@OUTPUT@'])
@@ -79,8 +79,8 @@ endif
 
 if have_cuda
   gpu_tests = executable('gpu_tests',
-    'gpu_main.cpp', 'support/gpu.cpp', 'store/gpu_cache_test.cpp', 'store/gpu_update_test.cpp',
-    'store/lease_kernel_test.cu', 'ops/capture_test.cpp', 'ops/parity_test.cpp', simulator_tests,
+    'gpu_main.cpp', 'support/gpu.cpp', 'cache/gpu/gpu_cache_test.cpp', 'cache/gpu/gpu_update_test.cpp',
+    'runtime/lease_kernel_test.cu', 'ops/capture_test.cpp', 'ops/parity_test.cpp', simulator_tests,
     objects: on_every_device.extract_all_objects(recursive: false), link_with: test_support,
     cuda_args: cuda_args, link_language: 'cpp',
     include_directories: test_headers, dependencies: [test_deps, cudart, simulator_headers], override_options: quick)

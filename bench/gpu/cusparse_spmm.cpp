@@ -1,9 +1,9 @@
 // cuSPARSE is loaded at run time: it is only a baseline, and is larger than everything else together.
 #include <dlfcn.h>
 
+#include "base/fail.h"
 #include "baselines.h"
-#include "core/arrays.h"
-#include "core/fail.h"
+#include "runtime/arrays.h"
 
 #if __has_include(<cusparse.h>)
 #include <cusparse.h>

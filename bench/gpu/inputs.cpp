@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/arrays.h"
-#include "core/ids.h"
-#include "core/threads.h"
-#include "graph/shuffle.h"
+#include "base/threads.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
+#include "sampling/shuffle.h"
 
 namespace featcache::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include "baselines.h"
-#include "core/arrays.h"
-#include "core/launch.cuh"
+#include "runtime/arrays.h"
+#include "runtime/launch.cuh"
 
 namespace featcache::bench {
 namespace {

@@ -1,8 +1,8 @@
 #include "baselines.h"
 #include "cases.h"
-#include "core/arrays.h"
-#include "core/cuda.h"
 #include "inputs.h"
+#include "runtime/arrays.h"
+#include "runtime/cuda.h"
 
 namespace featcache::bench {
 namespace {

@@ -2,10 +2,10 @@
 
 #include "baselines.h"
 #include "cases.h"
-#include "core/arrays.h"
-#include "core/cuda.h"
-#include "core/ids.h"
 #include "inputs.h"
+#include "runtime/arrays.h"
+#include "runtime/cuda.h"
+#include "runtime/ids.h"
 
 namespace featcache::bench {
 namespace {

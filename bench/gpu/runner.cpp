@@ -3,11 +3,11 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/arrays.h"
-#include "core/cuda.h"
-#include "core/cuda_error.h"
-#include "core/fail.h"
-#include "core/stopwatch.h"
+#include "base/fail.h"
+#include "base/stopwatch.h"
+#include "runtime/arrays.h"
+#include "runtime/cuda.h"
+#include "runtime/cuda_error.h"
 
 namespace featcache::bench {
 namespace {

@@ -5,8 +5,8 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "core/tuning.h"
 #include "featcache/featcache.h"
+#include "runtime/tuning.h"
 
 namespace featcache::bench {
 

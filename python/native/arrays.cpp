@@ -1,10 +1,10 @@
 // Arrays to and from DLPack, and the order of the work on them.
 #include <nanobind/ndarray.h>
 
+#include "base/fail.h"
 #include "bridge.h"
-#include "core/arrays.h"
-#include "core/cuda.h"
-#include "core/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/cuda.h"
 
 namespace featcache::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "core/interrupt.h"
+#include "base/interrupt.h"
 
 namespace featcache::python {
 namespace {

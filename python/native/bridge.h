@@ -38,7 +38,7 @@ class Unlocked {
   ~Unlocked();
 };
 
-/// The same, and waits raise what Python's signal handlers do. See core/interrupt.h for where it may be used.
+/// The same, and waits raise what Python's signal handlers do. See base/interrupt.h for where it may be used.
 class Interruptible {
  public:
   Interruptible();

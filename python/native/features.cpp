@@ -1,6 +1,6 @@
 #include "bridge.h"
-#include "core/lease_state.h"
-#include "store/tier.h"
+#include "runtime/lease_state.h"
+#include "table/tier.h"
 
 namespace featcache::python {
 namespace {

@@ -1,8 +1,8 @@
 // Graphs, sampling, the loader and datasets.
+#include "base/interrupt.h"
 #include "bridge.h"
-#include "core/interrupt.h"
 #include "dataset/import/import.h"
-#include "graph/sampler.h"
+#include "sampling/sampler.h"
 
 namespace featcache::python {
 namespace {

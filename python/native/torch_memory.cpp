@@ -6,10 +6,10 @@
 
 #include <atomic>
 
+#include "base/fail.h"
 #include "bridge.h"
-#include "core/arrays.h"
-#include "core/buffer.h"
-#include "core/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/buffer.h"
 
 namespace featcache::python {
 namespace {

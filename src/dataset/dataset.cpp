@@ -1,10 +1,10 @@
 #include "featcache/dataset.h"
 
-#include "core/arrays.h"
-#include "core/fail.h"
+#include "base/fail.h"
 #include "dataset/manifest.h"
+#include "formats/npy.h"
 #include "graph/graph_access.h"
-#include "io/npy.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

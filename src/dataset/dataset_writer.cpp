@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <random>
 
-#include "core/fail.h"
-#include "io/npy.h"
+#include "base/fail.h"
+#include "formats/npy.h"
 
 namespace featcache {
 namespace {

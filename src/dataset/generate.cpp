@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/arrays.h"
-#include "core/fail.h"
-#include "core/float_arrays.h"
-#include "core/ids.h"
-#include "core/threads.h"
+#include "base/fail.h"
+#include "base/threads.h"
 #include "dataset/dataset_writer.h"
+#include "formats/npy.h"
 #include "graph/graph_access.h"
-#include "graph/shuffle.h"
-#include "io/npy.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
+#include "runtime/ids.h"
+#include "sampling/shuffle.h"
 
 namespace featcache {
 namespace {

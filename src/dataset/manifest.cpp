@@ -1,7 +1,7 @@
 #include "dataset/manifest.h"
 
-#include "core/fail.h"
-#include "io/json_file.h"
+#include "base/fail.h"
+#include "formats/json_file.h"
 
 namespace featcache {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/arrays.h"
-#include "core/fail.h"
-#include "core/rows.h"
-#include "io/stored_array.h"
+#include "base/fail.h"
+#include "formats/stored_array.h"
+#include "runtime/arrays.h"
+#include "runtime/rows.h"
 
 namespace featcache {
 namespace {

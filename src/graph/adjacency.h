@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/row_map.h"
-#include "core/steps.h"
+#include "runtime/row_map.h"
+#include "runtime/steps.h"
 
 namespace featcache {
 

@@ -1,6 +1,6 @@
 #include "featcache/batching.h"
 
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/graph_access.h"
 #include "graph/grouping.h"
 

@@ -2,9 +2,9 @@
 #include <numeric>
 #include <vector>
 
-#include "core/arrays.h"
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/graph_access.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 

@@ -1,5 +1,5 @@
 // Graphs from lists of edges.
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/graph_access.h"
 #include "graph/grouping.h"
 

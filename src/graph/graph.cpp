@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/arrays.h"
-#include "core/fail.h"
-#include "core/threads.h"
+#include "base/fail.h"
+#include "base/threads.h"
 #include "graph/graph_access.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

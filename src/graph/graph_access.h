@@ -3,11 +3,11 @@
 
 #include <atomic>
 
-#include "core/ids.h"
-#include "core/operation.h"
 #include "featcache/batching.h"
 #include "featcache/error.h"
 #include "graph/adjacency.h"
+#include "runtime/ids.h"
+#include "runtime/operation.h"
 
 namespace featcache {
 

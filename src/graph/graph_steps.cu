@@ -1,6 +1,5 @@
-#include "core/steps.cuh"
 #include "graph/graph_steps.h"
-#include "graph/sample_steps.h"
+#include "runtime/steps.cuh"
 
 namespace featcache {
 
@@ -16,10 +15,5 @@ FEATCACHE_STEP(InsertLoops);
 FEATCACHE_GROUPED_STEP(InsertLoops);
 FEATCACHE_GROUPED_STEP(JoinNodes);
 FEATCACHE_GROUPED_STEP(JoinEdges);
-
-FEATCACHE_STEP(DrawRepeats);
-FEATCACHE_STEP(MakePairs);
-FEATCACHE_GROUPED_STEP(FlagKeptEdges);
-FEATCACHE_STEP(KeepEdges);
 
 }  // namespace featcache

@@ -1,4 +1,4 @@
-// The steps that build graphs. See core/steps.h.
+// The steps that build graphs. See runtime/steps.h.
 #pragma once
 
 #include "graph/adjacency.h"

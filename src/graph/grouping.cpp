@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "core/fail.h"
-#include "core/scan_sort.h"
+#include "base/fail.h"
+#include "runtime/scan_sort.h"
 
 namespace featcache {
 namespace {

@@ -1,9 +1,9 @@
 // Checking keys, and sorting items by them, wherever an operation runs.
 #pragma once
 
-#include "core/ids.h"
-#include "core/operation.h"
 #include "graph/graph_steps.h"
+#include "runtime/ids.h"
+#include "runtime/operation.h"
 
 namespace featcache {
 

@@ -1,4 +1,4 @@
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/graph_access.h"
 #include "graph/graph_steps.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/pages.h"
-#include "core/portable.h"
-#include "core/stopwatch.h"
+#include "base/portable.h"
+#include "base/stopwatch.h"
 #include "io/row_reader.h"
+#include "runtime/pages.h"
 
 namespace featcache {
 namespace {

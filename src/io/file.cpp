@@ -13,8 +13,8 @@
 #include <random>
 #include <utility>
 
-#include "core/fail.h"
-#include "core/pages.h"
+#include "base/fail.h"
+#include "runtime/pages.h"
 
 namespace featcache {
 namespace {

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "core/threads.h"
+#include "base/threads.h"
 #include "io/reader.h"
 
 namespace featcache {

@@ -4,11 +4,11 @@
 #include <cerrno>
 #include <cstring>
 
-#include "core/cuda.h"
-#include "core/fail.h"
-#include "core/pages.h"
-#include "core/prefetch.h"
-#include "core/trace.h"
+#include "base/fail.h"
+#include "base/prefetch.h"
+#include "base/trace.h"
+#include "runtime/cuda.h"
+#include "runtime/pages.h"
 
 namespace featcache {
 namespace {

@@ -8,9 +8,9 @@
 #include <thread>
 #include <vector>
 
+#include "io/elevator.h"
 #include "io/file.h"
 #include "io/reader.h"
-#include "io/sweep.h"
 
 namespace featcache {
 

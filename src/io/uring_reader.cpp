@@ -6,9 +6,9 @@
 #include <cerrno>
 #include <thread>
 
-#include "core/fail.h"
-#include "core/pages.h"
+#include "base/fail.h"
 #include "io/reader.h"
+#include "runtime/pages.h"
 
 namespace featcache {
 namespace {

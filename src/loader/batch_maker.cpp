@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "core/arrays.h"
-#include "core/completion.h"
-#include "core/fail.h"
-#include "core/ids.h"
-#include "core/mapped_rows.h"
-#include "core/stopwatch.h"
-#include "core/trace.h"
+#include "base/completion.h"
+#include "base/fail.h"
+#include "base/stopwatch.h"
+#include "base/trace.h"
 #include "featcache/tiers.h"
 #include "graph/graph_access.h"
-#include "graph/sampler.h"
-#include "store/tier.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
+#include "runtime/mapped_rows.h"
+#include "sampling/sampler.h"
+#include "table/tier.h"
 
 namespace featcache {
 namespace {

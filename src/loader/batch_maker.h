@@ -5,9 +5,9 @@
 #include <exception>
 #include <optional>
 
-#include "core/cuda.h"
 #include "featcache/loader.h"
-#include "store/update_watch.h"
+#include "runtime/cuda.h"
+#include "table/update_watch.h"
 
 namespace featcache {
 

@@ -7,16 +7,16 @@
 #include <mutex>
 #include <thread>
 
-#include "core/arrays.h"
-#include "core/completion.h"
-#include "core/fail.h"
-#include "core/interrupt.h"
-#include "core/process.h"
-#include "core/stopwatch.h"
-#include "core/trace.h"
+#include "base/completion.h"
+#include "base/fail.h"
+#include "base/interrupt.h"
+#include "base/process.h"
+#include "base/stopwatch.h"
+#include "base/trace.h"
+#include "cache/cache_layout.h"
 #include "loader/batch_maker.h"
 #include "loader/schedule.h"
-#include "store/cache_layout.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

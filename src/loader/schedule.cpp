@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/arrays.h"
-#include "graph/shuffle.h"
+#include "runtime/arrays.h"
+#include "sampling/shuffle.h"
 
 namespace featcache {
 namespace {

@@ -1,6 +1,6 @@
 #include "ops/aggregation.h"
 
-#include "core/fail.h"
+#include "base/fail.h"
 #include "ops/ops_steps.h"
 
 namespace featcache {

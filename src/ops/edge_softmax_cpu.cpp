@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/threads.h"
+#include "base/threads.h"
 #include "ops/edge_softmax_kernels.h"
 
 #undef HWY_TARGET_INCLUDE

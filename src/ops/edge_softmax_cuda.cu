@@ -1,8 +1,8 @@
 // A group of threads finds the total of each node and head, with hubs divided as chunks.h says. A thread per value then
 // scales it.
-#include "core/launch.cuh"
 #include "ops/chunks.h"
 #include "ops/edge_softmax_kernels.h"
+#include "runtime/launch.cuh"
 
 namespace featcache {
 namespace {

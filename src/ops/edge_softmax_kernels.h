@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/floats.h"
-#include "core/operation.h"
 #include "graph/adjacency.h"
+#include "runtime/floats.h"
+#include "runtime/operation.h"
 
 namespace featcache {
 

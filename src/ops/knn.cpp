@@ -1,9 +1,9 @@
 #include "featcache/knn.h"
 
-#include "core/fail.h"
-#include "core/ids.h"
+#include "base/fail.h"
 #include "ops/knn_kernels.h"
 #include "ops/operands.h"
+#include "runtime/ids.h"
 
 namespace featcache {
 namespace {

@@ -1,8 +1,8 @@
 // A warp compares four centres with all points of their example, a block at a time. A lane holds two points of the
 // block, so two loads feed eight distances.
-#include "core/smallest.cuh"
 #include "ops/knn_kernels.h"
 #include "ops/words.cuh"
+#include "runtime/smallest.cuh"
 
 namespace featcache {
 namespace {

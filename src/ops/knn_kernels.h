@@ -2,10 +2,10 @@
 
 #include <span>
 
-#include "core/operation.h"
-#include "core/smallest.h"
 #include "ops/ops_steps.h"
 #include "ops/spmm_kernels.h"
+#include "runtime/operation.h"
+#include "runtime/smallest.h"
 
 namespace featcache {
 

@@ -10,7 +10,7 @@
 
 #include <type_traits>
 
-#include "core/floats.h"
+#include "runtime/floats.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace featcache::HWY_NAMESPACE {

@@ -1,7 +1,7 @@
 #include "ops/operands.h"
 
-#include "core/fail.h"
-#include "core/lease_state.h"
+#include "base/fail.h"
+#include "runtime/lease_state.h"
 
 namespace featcache {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <initializer_list>
 
-#include "core/float_arrays.h"
-#include "core/operation.h"
 #include "featcache/spmm.h"
 #include "graph/adjacency.h"
+#include "runtime/float_arrays.h"
+#include "runtime/operation.h"
 
 namespace featcache {
 

@@ -1,5 +1,5 @@
-#include "core/steps.cuh"
 #include "ops/ops_steps.h"
+#include "runtime/steps.cuh"
 
 namespace featcache {
 

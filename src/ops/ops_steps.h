@@ -1,11 +1,11 @@
-// The steps that prepare and finish the work of the kernels. See core/steps.h.
+// The steps that prepare and finish the work of the kernels. See runtime/steps.h.
 #pragma once
 
 #include <cfloat>
 #include <cmath>
 
-#include "core/floats.h"
 #include "graph/adjacency.h"
+#include "runtime/floats.h"
 
 namespace featcache {
 

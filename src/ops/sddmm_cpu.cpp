@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/threads.h"
+#include "base/threads.h"
 #include "ops/sddmm_kernels.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,8 +1,8 @@
 // A group of threads takes as many (edge, head) pairs as it has lanes. Each lane finds the rows of one and keeps its
 // result, and all lanes multiply each in turn. Work is divided by edge, so hubs need no care.
-#include "core/launch.cuh"
 #include "ops/sddmm_kernels.h"
 #include "ops/words.cuh"
+#include "runtime/launch.cuh"
 
 namespace featcache {
 namespace {

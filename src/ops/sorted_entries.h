@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/row_map.h"
 #include "featcache/array.h"
+#include "runtime/row_map.h"
 
 namespace featcache {
 

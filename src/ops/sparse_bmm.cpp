@@ -2,7 +2,7 @@
 // of the result.
 #include "featcache/sparse_bmm.h"
 
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/grouping.h"
 #include "ops/aggregation.h"
 #include "ops/ops_steps.h"

@@ -1,6 +1,6 @@
 #include "featcache/spmm.h"
 
-#include "core/fail.h"
+#include "base/fail.h"
 #include "graph/graph_access.h"
 #include "ops/aggregation.h"
 #include "ops/sddmm_kernels.h"

@@ -3,9 +3,9 @@
 #include <ranges>
 #include <vector>
 
-#include "core/float_arrays.h"
-#include "core/threads.h"
+#include "base/threads.h"
 #include "ops/spmm_kernels.h"
+#include "runtime/float_arrays.h"
 
 // Highway compiles this file once per instruction set, and picks one at run time.
 #undef HWY_TARGET_INCLUDE

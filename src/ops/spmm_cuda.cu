@@ -4,10 +4,10 @@
 // with several rows in flight, and stores a result whenever the stream leaves a node.
 #include <string>
 
-#include "core/launch.cuh"
-#include "core/tuning.h"
 #include "featcache/error.h"
 #include "ops/spmm_tile.cuh"
+#include "runtime/launch.cuh"
+#include "runtime/tuning.h"
 
 namespace featcache {
 namespace {

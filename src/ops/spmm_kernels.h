@@ -2,10 +2,10 @@
 
 #include <type_traits>
 
-#include "core/floats.h"
-#include "core/operation.h"
 #include "featcache/spmm.h"
 #include "ops/chunks.h"
+#include "runtime/floats.h"
+#include "runtime/operation.h"
 
 namespace featcache {
 

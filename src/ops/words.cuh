@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "core/floats.h"
+#include "runtime/floats.h"
 
 namespace featcache {
 

@@ -2,11 +2,11 @@
 #include <fstream>
 #include <numeric>
 
-#include "core/arrays.h"
 #include "dataset/generate.h"
 #include "dataset/import/import.h"
+#include "formats/npy.h"
 #include "graph/graph_access.h"
-#include "io/npy.h"
+#include "runtime/arrays.h"
 #include "support/graphs.h"
 
 namespace featcache::test {

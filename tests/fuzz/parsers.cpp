@@ -5,12 +5,12 @@
 
 #include <stdexcept>
 
-#include "core/arrays.h"
 #include "dataset/manifest.h"
-#include "io/pickle.h"
-#include "io/stored_array.h"
-#include "io/text/cells.h"
-#include "io/text/text_table.h"
+#include "formats/pickle.h"
+#include "formats/stored_array.h"
+#include "formats/text/cells.h"
+#include "formats/text/text_table.h"
+#include "runtime/arrays.h"
 
 namespace featcache::test {
 namespace {

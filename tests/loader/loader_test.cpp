@@ -3,8 +3,8 @@
 #include <fstream>
 #include <thread>
 
-#include "core/arrays.h"
-#include "io/npy.h"
+#include "formats/npy.h"
+#include "runtime/arrays.h"
 #include "support/graphs.h"
 #include "support/readers.h"
 #include "support/target.h"

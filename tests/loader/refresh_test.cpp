@@ -1,7 +1,7 @@
 // Batches that were prefetched before an update.
 #include <set>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/graphs.h"
 #include "support/stacks.h"
 

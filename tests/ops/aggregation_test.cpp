@@ -2,7 +2,7 @@
 #include <cmath>
 #include <thread>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/placed.h"
 
 namespace featcache::test {

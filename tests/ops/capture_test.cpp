@@ -1,5 +1,5 @@
 // Capture in a CUDA graph either works, or is refused by name and leaves the capture intact.
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/gpu.h"
 #include "support/graphs.h"
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/placed.h"
 
 namespace featcache::test {

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/arrays.h"
-#include "io/npy.h"
+#include "formats/npy.h"
+#include "runtime/arrays.h"
 #include "support/placed.h"
 
 namespace featcache::test {

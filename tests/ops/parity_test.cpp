@@ -1,7 +1,7 @@
 // The CPU and the GPU agree.
 #include <cmath>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/gpu.h"
 #include "support/placed.h"
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 #include "support/placed.h"
 
 namespace featcache::test {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "core/arrays.h"
+#include "runtime/arrays.h"
 
 namespace featcache::test {
 namespace {

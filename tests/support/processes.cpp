@@ -13,7 +13,7 @@
 #include <optional>
 #include <thread>
 
-#include "core/completion.h"
+#include "base/completion.h"
 #include "support/tables.h"
 
 namespace featcache::test {

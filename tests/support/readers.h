@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "store/disk_feature.h"
 #include "support/file_faults.h"
+#include "table/disk_feature.h"
 
 namespace featcache::test {
 

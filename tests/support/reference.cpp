@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/portable.h"
+#include "base/portable.h"
 
 namespace featcache::test {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/arrays.h"
-#include "store/kv_feature.h"
+#include "runtime/arrays.h"
+#include "table/kv_feature.h"
 
 namespace featcache::test {
 

@@ -6,10 +6,10 @@
 #include <sstream>
 #include <thread>
 
-#include "core/arrays.h"
-#include "core/ids.h"
-#include "core/stopwatch.h"
-#include "io/npy.h"
+#include "base/stopwatch.h"
+#include "formats/npy.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
 #include "test_paths.h"
 
 namespace featcache::test {

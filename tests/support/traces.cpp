@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/portable.h"
+#include "base/portable.h"
 
 namespace featcache::test {
 namespace {

@@ -1,8 +1,8 @@
 // --verify is only worth something if it notices each kind of wrong batch.
 #include "bench/verifier.h"
 
-#include "core/arrays.h"
 #include "dataset/generate.h"
+#include "runtime/arrays.h"
 #include "support/graphs.h"
 
 namespace featcache::test {

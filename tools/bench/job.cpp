@@ -8,17 +8,17 @@
 #include <functional>
 #include <numeric>
 
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/stopwatch.h"
+#include "base/trace.h"
 #include "bench/verifier.h"
 #include "common/progress.h"
 #include "common/scratch_folder.h"
-#include "core/arrays.h"
-#include "core/cuda.h"
-#include "core/fail.h"
-#include "core/limits.h"
-#include "core/stopwatch.h"
-#include "core/trace.h"
 #include "dataset/generate.h"
 #include "graph/graph_access.h"
+#include "runtime/arrays.h"
+#include "runtime/cuda.h"
 
 namespace featcache::tools {
 namespace {

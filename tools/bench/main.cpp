@@ -2,11 +2,11 @@
 #include <charconv>
 #include <map>
 
+#include "base/fail.h"
 #include "bench/job.h"
 #include "bench/report.h"
 #include "bench/trace_file.h"
 #include "common/command_line.h"
-#include "core/fail.h"
 
 namespace featcache::tools {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "base/fail.h"
+#include "base/trace.h"
 #include "common/json.h"
-#include "core/fail.h"
-#include "core/trace.h"
 
 namespace featcache::tools {
 

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/arrays.h"
-#include "core/fail.h"
-#include "core/ids.h"
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
 
 namespace featcache::tools {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "featcache/dataset.h"
 #include "featcache/loader.h"
-#include "io/npy.h"
+#include "formats/npy.h"
 
 namespace featcache::tools {
 

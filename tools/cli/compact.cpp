@@ -5,7 +5,7 @@
 #include "common/progress.h"
 #include "common/text.h"
 #include "dataset/manifest.h"
-#include "store/compact.h"
+#include "storage/compact.h"
 
 namespace featcache::tools {
 

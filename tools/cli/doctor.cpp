@@ -4,14 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fail.h"
+#include "base/limits.h"
+#include "base/portable.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "core/buffer.h"
-#include "core/fail.h"
-#include "core/limits.h"
-#include "core/portable.h"
 #include "io/disk_speed.h"
 #include "io/row_reader.h"
+#include "runtime/buffer.h"
 
 namespace featcache::tools {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <csignal>
 
+#include "base/fail.h"
+#include "base/limits.h"
 #include "cli/info.h"
 #include "common/progress.h"
 #include "common/text.h"
-#include "core/fail.h"
-#include "core/limits.h"
 #include "dataset/import/import.h"
 #include "dataset/manifest.h"
 #include "featcache/tiers.h"
-#include "io/text/records.h"
+#include "formats/text/records.h"
 
 namespace featcache::tools {
 namespace {

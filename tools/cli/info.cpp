@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "base/fail.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "core/arrays.h"
-#include "core/fail.h"
 #include "dataset/import/elements.h"
 #include "dataset/manifest.h"
 #include "featcache/dataset.h"
+#include "formats/stored_array.h"
 #include "graph/graph_access.h"
-#include "io/stored_array.h"
+#include "runtime/arrays.h"
 
 namespace featcache::tools {
 namespace {

@@ -7,9 +7,9 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/fail.h"
 #include "build_config.h"
 #include "common/text.h"
-#include "core/fail.h"
 
 namespace featcache::tools {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/stopwatch.h"
+#include "base/stopwatch.h"
 
 namespace featcache::tools {
 

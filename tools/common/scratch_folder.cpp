@@ -3,7 +3,7 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "core/fail.h"
+#include "base/fail.h"
 
 namespace featcache::tools {
 

@@ -5,9 +5,9 @@
 #include <bit>
 #include <numeric>
 
-#include "core/arrays.h"
-#include "core/ids.h"
-#include "core/threads.h"
+#include "base/threads.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
 
 namespace featcache {
 namespace {

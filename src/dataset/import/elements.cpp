@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/arrays.h"
-#include "core/fail.h"
-#include "core/float_arrays.h"
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
 
 namespace featcache {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/floats.h"
 #include "featcache/array.h"
+#include "runtime/floats.h"
 
 namespace featcache {
 

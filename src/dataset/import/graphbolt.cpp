@@ -2,10 +2,10 @@
 #include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
 
-#include "core/arrays.h"
 #include "dataset/import/elements.h"
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

@@ -1,7 +1,5 @@
 #include "dataset/import/import.h"
 
-#include "core/arrays.h"
-#include "core/float_arrays.h"
 #include "dataset/generate.h"
 #include "dataset/import/edge_reader.h"
 #include "dataset/import/edge_sort.h"
@@ -9,7 +7,9 @@
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
 #include "dataset/import/splits.h"
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
 
 namespace featcache {
 namespace {

@@ -1,6 +1,6 @@
 #include "dataset/import/name_table.h"
 
-#include "core/fail.h"
+#include "base/fail.h"
 #include "io/file.h"
 
 namespace featcache {

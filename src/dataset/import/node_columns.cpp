@@ -1,6 +1,6 @@
 #include "dataset/import/node_columns.h"
 
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
 
 namespace featcache {
 namespace {

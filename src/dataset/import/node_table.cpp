@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
 
 namespace featcache {
 

@@ -5,10 +5,10 @@
 #include <cstring>
 #include <numeric>
 
-#include "core/arrays.h"
-#include "core/float_arrays.h"
 #include "dataset/import/elements.h"
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
 
 namespace featcache {
 namespace {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "dataset/import/published.h"
-#include "io/archived_array.h"
-#include "io/text/cells.h"
+#include "formats/archived_array.h"
+#include "formats/text/cells.h"
 
 namespace featcache {
 namespace {

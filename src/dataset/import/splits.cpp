@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "core/arrays.h"
 #include "dataset/import/elements.h"
 #include "dataset/import/node_table.h"
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

@@ -1,11 +1,11 @@
 // The TU collection's layout: many small graphs as one, with ids from 1.
 #include <cstring>
 
-#include "core/arrays.h"
-#include "core/float_arrays.h"
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
-#include "io/text/cells.h"
+#include "formats/text/cells.h"
+#include "runtime/arrays.h"
+#include "runtime/float_arrays.h"
 
 namespace featcache {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "core/arrays.h"
 #include "dataset/import/elements.h"
-#include "io/archived_array.h"
+#include "formats/archived_array.h"
+#include "runtime/arrays.h"
 
 namespace featcache {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "dataset/dataset_writer.h"
 #include "dataset/import/import.h"
-#include "io/stored_array.h"
-#include "io/text/text_table.h"
+#include "formats/stored_array.h"
+#include "formats/text/text_table.h"
 
 namespace featcache {
 

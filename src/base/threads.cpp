@@ -1,0 +1,196 @@
+#include "base/threads.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <memory>
+
+#include "base/fail.h"
+#include "base/interrupt.h"
+#include "base/limits.h"
+#include "base/portable.h"
+#include "base/process.h"
+#include "base/stopwatch.h"
+#include "featcache/device.h"
+#include "runtime/cuda.h"
+
+namespace featcache {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+std::atomic<int>& thread_setting() {
+  static std::atomic<int> count = static_cast<int>(std::min<int64_t>(usable_cpus(), kMaxThreads));
+  return count;
+}
+
+/// Waking a thread takes tens of microseconds, as long as a small loop's work. So a short wait is not slept through. It
+/// yields, which leaves the core to any thread that has work.
+template <class Test>
+void linger_until(const Test& test) {
+  constexpr double kSeconds = 100e-6;
+  for (const Stopwatch clock; !test() && clock.seconds() < kSeconds;) std::this_thread::yield();
+}
+
+struct CpuWorkers : ThreadPool {
+  CpuWorkers() : ThreadPool(0) {}
+};
+
+/// One parallel_for. A worker that starts after the last range was taken finds nothing, and never touches `body`.
+class Loop {
+ public:
+  Loop(int64_t count, int64_t grain, const RangeWork& body)
+      : count_(count), grain_(grain), ranges_(ceil_div(count, grain)), body_(body), failed_range_(ranges_) {}
+
+  void work() {
+    int64_t finished = 0;
+    for (int64_t range = next_++; range < ranges_; range = next_++, ++finished) {
+      try {
+        body_(range * grain_, std::min(count_, (range + 1) * grain_));
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        if (range < failed_range_) {
+          failed_range_ = range;
+          error_ = std::current_exception();
+        }
+      }
+    }
+    if (finished_.fetch_add(finished) + finished < ranges_) return;
+    const std::lock_guard lock(mutex_);
+    done_.notify_one();
+  }
+
+  void wait() {
+    linger_until([this] { return finished_ == ranges_; });
+    std::unique_lock lock(mutex_);
+    done_.wait(lock, [this] { return finished_ == ranges_; });
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  int64_t count_;
+  int64_t grain_;
+  int64_t ranges_;
+  const RangeWork& body_;
+  std::atomic<int64_t> next_ = 0;
+  std::mutex mutex_;
+  std::condition_variable done_;
+  std::atomic<int64_t> finished_ = 0;
+  int64_t failed_range_;
+  std::exception_ptr error_;
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  try {
+    grow_to(threads);
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void ThreadPool::grow_to(int threads) {
+  const std::lock_guard lock(mutex_);
+  while (std::ssize(threads_) < threads) threads_.emplace_back([this] { work(); });
+}
+
+void ThreadPool::post(Task task, bool linger) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    tasks_.push_back({std::move(task), linger});
+    if (++queued_ <= lingering_) return;
+  }
+  changed_.notify_one();
+}
+
+void ThreadPool::stop() {
+  std::deque<Queued> dropped;
+  std::vector<std::thread> threads;
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    dropped.swap(tasks_);
+    threads.swap(threads_);
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads) thread.join();
+}
+
+void ThreadPool::work() {
+  cuda::adopt_thread();
+  for (bool linger = false;;) {
+    std::unique_lock lock(mutex_);
+    if (linger && tasks_.empty()) {
+      ++lingering_;
+      lock.unlock();
+      // Sleeping on the lock would cost what lingering saves.
+      linger_until([&] { return queued_ > 0 && lock.try_lock(); });
+      if (!lock) lock.lock();
+      --lingering_;
+    }
+    changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
+    if (stopped_) return;
+    const Task task = std::move(tasks_.front().task);
+    linger = tasks_.front().linger;
+    tasks_.pop_front();
+    --queued_;
+    lock.unlock();
+    task();
+  }
+}
+
+ThreadPool& cpu_workers() {
+  ThreadPool& pool = process_instance<CpuWorkers>();
+  pool.grow_to(num_threads());
+  return pool;
+}
+
+void parallel_for(int64_t count, int64_t grain, const RangeWork& body) {
+  grain = std::max<int64_t>(grain, 1);
+  const int64_t helpers = std::min<int64_t>(num_threads(), ceil_div(count, grain)) - 1;
+  if (helpers <= 0) {
+    for (int64_t begin = 0; begin < count; begin += grain) body(begin, std::min(count, begin + grain));
+    return;
+  }
+  const auto loop = std::make_shared<Loop>(count, grain, body);
+  ThreadPool& pool = cpu_workers();
+  for (int64_t i = 0; i < helpers; ++i) pool.post([loop] { loop->work(); }, /*linger=*/true);
+  loop->work();
+  loop->wait();
+}
+
+void parallel_for(int64_t count, int64_t grain, const RangeWork& body, const RangeWork& then) {
+  grain = std::max<int64_t>(grain, 1);
+  std::mutex mutex;
+  // With one more, which is never done.
+  std::vector<bool> done(ceil_div(count, grain) + 1);
+  int64_t next = 0;
+  parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+    body(begin, end);
+    std::unique_lock lock(mutex);
+    done[begin / grain] = true;
+    // Whoever did the range that is due also follows up the later ones that are done.
+    if (begin / grain != next) return;
+    for (; done[next]; ++next) {
+      const int64_t first = next * grain;
+      lock.unlock();
+      then(first, std::min(count, first + grain));
+      lock.lock();
+    }
+  });
+}
+
+thread_local void (*interrupt_check)() = nullptr;
+
+void set_num_threads(int count) {
+  if (count < 1 || count > kMaxThreads)
+    fail<ValueError>("the thread count is {}, but must be 1 to {}", count, kMaxThreads);
+  thread_setting() = count;
+}
+
+int num_threads() { return thread_setting(); }
+
+}  // namespace featcache

@@ -1,0 +1,109 @@
+// The GPU cache's slots, and the order in which they change.
+//
+// Calls take turns: the kernels of each wait for those of the one before, through an event if that used another stream.
+// So a turn on a user's stream, which may have a long queue, holds up all later turns. A read can ask whether it would
+// be held up, and `peek` instead, which needs no turn.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cache/gpu/gpu_cache_kernels.h"
+#include "cache/plan/window.h"
+#include "featcache/array.h"
+#include "runtime/deferred.h"
+#include "storage/update.h"
+
+namespace featcache {
+
+/// Any thread may call any method, with the device current. Only `totals`, `cached_ids`, `wait`, the destructor and
+/// some updates wait for the device. Methods that return an event return the end of their work.
+class DeviceSlotTable {
+ public:
+  DeviceSlotTable(const CacheLayout& layout, Policy policy, int device);
+  DeviceSlotTable(const DeviceSlotTable&) = delete;
+  DeviceSlotTable& operator=(const DeviceSlotTable&) = delete;
+  ~DeviceSlotTable() { wait(); }
+
+  [[nodiscard]] const CacheLayout& layout() const { return cache_; }
+  /// The cache's own, on which all work runs that is given no stream.
+  [[nodiscard]] Stream stream() const { return stream_; }
+
+  /// Ids on the device must be complete.
+  void announce(const AnnouncementToken& token, const Array& ids);
+  /// Says that the look-up of these ids is next, and returns their announcement if they have one.
+  AnnouncementToken arrive(const ArrayView& ids);
+  [[nodiscard]] int64_t announced_ids();
+
+  /// Whether a turn would wait for a user's stream, other than the one with this id.
+  [[nodiscard]] bool is_held_up(std::optional<uint64_t> awaited_stream);
+  /// Whether the last `read_in_place` that has run had no miss. It does not wait, so its answer may be out of date.
+  [[nodiscard]] bool is_hitting() const;
+
+  /// Serves a batch from the slots and a pinned table, on `work`, once `inputs` is reached. The caller must `release`
+  /// a lease's slots.
+  cuda::Event read_in_place(const DeviceBatch& batch, const RowMap& table, Stream work, const cuda::Event& inputs);
+  /// The same in two steps, for misses that the host must get in between.
+  cuda::Event look_up(const DeviceBatch& batch, const MissList& list, const cuda::Event& inputs);
+  cuda::Event fetch_misses(const DeviceBatch& batch, const MissList& list, const MissSource& source);
+  /// As `read_in_place`, but out of turn, so it caches nothing and pins nothing. `work` may be capturing.
+  cuda::Event peek(const DeviceBatch& batch, const RowMap& table, Stream work);
+
+  /// Gives the cached rows their new values; only those cross the bus. The update is used only during the call, unless
+  /// its values stay. For a large one, this waits for all but its last parts.
+  void update(const Update& update);
+  /// Retires every slot.
+  void clear();
+  /// Unpins the slots, once the events are reached. It needs no device to be current.
+  void release(Array slots, std::vector<cuda::Event> events = {});
+
+  [[nodiscard]] CacheTotals totals();
+  [[nodiscard]] Array cached_ids();
+  /// For all work so far. It needs no device to be current.
+  void wait();
+
+ private:
+  class Turn;
+
+  // These need a turn on their stream.
+  void unpin_released(Stream work);
+  /// Brings the device's view of the window up to date, and returns it.
+  DeviceUses advance_window(Stream work);
+  /// Returns the look-up's counts.
+  MissCounts* queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work);
+
+  [[nodiscard]] DeviceUses current_uses() const;
+  void update_part(const Update& part);
+
+  int device_;
+  std::shared_ptr<std::byte> metadata_;
+  std::shared_ptr<std::byte> rows_;
+  std::shared_ptr<std::byte> state_;
+  std::shared_ptr<std::byte> report_;
+  DeviceCache cache_;
+  cuda::OwnedStream stream_;
+  Deferred<Array> released_;
+  StreamEnds peeks_;
+  /// Held from asking for CacheReport::totals until they are read.
+  std::mutex totals_mutex_;
+
+  /// Guards the rest, and keeps the kernels of one turn together.
+  std::mutex mutex_;
+  cuda::Event last_turn_;
+  /// The last point on a user's stream that the turns wait for.
+  cuda::Event user_work_;
+  /// Before this point slots may hold rows that are out of date, which a peek must not serve.
+  cuda::Event last_update_;
+  /// A peek was captured in a CUDA graph. Its replays wait for no event, so each update must end before it returns.
+  bool captured_ = false;
+  Ageing ageing_;
+  Window window_;
+  /// Made at the first announcement: the uses, and then the next use of each slot.
+  std::shared_ptr<std::byte> upcoming_;
+  /// The entries of the RepeatFinder. It grows with the batches.
+  Array repeat_table_;
+  uint32_t look_ups_ = 0;
+};
+
+}  // namespace featcache

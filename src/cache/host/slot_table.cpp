@@ -1,0 +1,407 @@
+#include "cache/host/slot_table.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "base/threads.h"
+#include "cache/host/slot_search.h"
+#include "runtime/buffer.h"
+#include "runtime/ids.h"
+#include "runtime/rows.h"
+
+namespace featcache {
+namespace {
+
+/// In Claim::rows while it is made: the key has a slot that this claim cannot use, and is fetched again.
+constexpr int32_t kUnshared = -2;
+constexpr int64_t kAhead = 8;
+constexpr int64_t kIdsPerTask = 4096;
+/// Ids go through each step of a look-up in groups, so that their cache misses overlap.
+constexpr int64_t kGroup = 32;
+/// A lease's spares replace its overflow. A read's are extra, so they must fit a loader's fixed allowance.
+constexpr int64_t kMaxSpareBytesForReads = int64_t{12} << 20;
+
+Array widened(const Array& ids) {
+  return checked_ids(ids, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
+}
+
+}  // namespace
+
+/// The homes of a batch's ids.
+class SlotTable::Homes {
+ public:
+  /// The ids are packed int64.
+  explicit Homes(const Array& ids)
+      : ids_(ids.values<int64_t>()), storage_(make_records<Home>(ids.size())), homes_(elements<Home>(storage_)) {}
+
+  /// Works them out for a range of positions, and writes each id's slot or kNoSlot.
+  void find(const SlotTable& table, int32_t* slots, int64_t begin, int64_t end) const {
+    find_slots(table.view_, table.slots_.uses_second_sets(), ids_.data() + begin, end - begin, homes_ + begin,
+               slots + begin);
+  }
+  void find(const SlotTable& table, int32_t* slots) const {
+    parallel_for(std::ssize(ids_), kIdsPerTask, [&](int64_t begin, int64_t end) { find(table, slots, begin, end); });
+  }
+  const Home& operator[](int64_t position) const { return homes_[position]; }
+
+ private:
+  std::span<const int64_t> ids_;
+  Array storage_;
+  Home* homes_;
+};
+
+SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
+    : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
+      view_(layout, metadata_.get(), nullptr),
+      pool_(layout, where),
+      slots_(view_, pool_, policy),
+      window_(layout.window_ids()) {
+  std::memset(metadata_.get(), 0, layout.metadata_bytes());
+  for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
+}
+
+std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone) {
+  const int64_t count = ids.size();
+  // All memory is taken first, so that nothing throws while slots are half claimed.
+  auto claim = std::make_shared<Claim>(ids);
+  auto* rows = elements<int32_t>(claim->rows);
+  if (view_.sets == 0) {
+    std::fill_n(rows, count, kNoSlot);
+    for (int64_t i = 0; i < count; ++i) claim->misses.push_back(i);
+    return claim;
+  }
+  std::list<Waiter> waiter(1, {claim, nullptr, nullptr});
+  const Homes homes(ids);
+  unpin_released();
+  provide_spares(ids, purpose);
+
+  const std::lock_guard lock(mutex_);
+  claim->announced = !window_.arrive(ids).expired() || std::exchange(arrived_, false);
+  advance_window();
+  if (slots_.ageing().start_batch(count)) halve_scores();
+  // Hits come first, so that no miss evicts a row that this batch needs.
+  parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count,
+               [&](int64_t begin, int64_t end) { pin_hits(homes, fetch_alone, *claim, begin, end); });
+  place_misses(homes, purpose, *claim);
+  ++unfilled_;
+  if (!claim->awaited.empty()) waiters_.splice(waiters_.end(), waiter);
+  return claim;
+}
+
+Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
+  constexpr int64_t kRowsAtOnce = 16 * kGroup;
+  const Array found = Array::empty({ids.size()}, kInt32);
+  auto* slots = elements<int32_t>(found);
+  const Homes homes(ids);
+  {
+    const std::lock_guard lock(mutex_);
+    advance_window();
+    // Only its state would tell that a row is still to arrive, or was swept and so counts as a miss.
+    if (view_.sets == 0 || unfilled_ > 0 || has_swept_ || arrived_ || !window_.empty())
+      return all_ids(ids.size(), kInt64);
+    if (slots_.ageing().start_batch(ids.size())) halve_scores();
+    parallel_for(ids.size(), kRowsAtOnce, [&](int64_t begin, int64_t end) {
+      std::byte* from[kRowsAtOnce];
+      std::byte* to[kRowsAtOnce];
+      int64_t count = 0;
+      homes.find(*this, slots, begin, end);
+      for (int64_t i = begin; i < end; ++i) {
+        if (slots[i] == kNoSlot) continue;
+        slots_.note_hit(slots[i], homes[i]);
+        from[count] = pool_.address(view_.all_slots[slots[i]].row);
+        to[count++] = out[i];
+      }
+      copy_rows({.from = RowMap::listed(from), .to = RowMap::listed(to), .count = count, .row_bytes = view_.row_bytes});
+    });
+  }
+  Array left = Array::empty({std::count(slots, slots + ids.size(), kNoSlot)}, kInt64);
+  for (int64_t i = 0, count = 0, wanted = left.size(); count < wanted; ++i) {
+    if (slots[i] == kNoSlot) elements<int64_t>(left)[count++] = i;
+  }
+  return left;
+}
+
+inline bool SlotTable::is_for_a_later_batch(uint32_t state) const {
+  const uint32_t sequence = (state & RowPool::kSequence) >> RowPool::kSequenceShift;
+  return sequence != 0 && window_.live_batches().live[sequence - 1] != 0;
+}
+
+inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept) {
+  const int32_t row = view_.all_slots[slot].row;
+  const std::atomic_ref shared(pool_.state(row));
+  uint32_t state = shared.load(std::memory_order_relaxed);
+  do {
+    if ((state & RowPool::kPins) == RowPool::kPins) return kNoSlot;
+  } while (!shared.compare_exchange_weak(state, (state + 1) & ~RowPool::kSwept, std::memory_order_relaxed));
+  swept += (state & RowPool::kSwept) != 0 ? 1 : 0;
+  if ((state & RowPool::kFilling) != 0) claim.awaited.push_back_shared(row);
+  slots_.note_hit(slot, home);
+  return row;
+}
+
+void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end) {
+  auto* rows = elements<int32_t>(claim.rows);
+  int64_t swept = 0;
+  for (int64_t first = begin; first < end; first += kGroup) {
+    const int64_t last = std::min(end, first + kGroup);
+    homes.find(*this, rows, first, last);
+    int64_t hits[kGroup];
+    int64_t count = 0;
+    for (int64_t i = first; i < last; ++i) {
+      hits[count] = i;
+      count += rows[i] != kNoSlot ? 1 : 0;
+    }
+    for (const int64_t i : std::span(hits, count)) {
+      prefetch(&slots_.state_of(rows[i]));
+      slots_.prefetch_next_use(homes[i]);
+    }
+    for (const int64_t i : std::span(hits, count)) {
+      const uint32_t state = std::atomic_ref(slots_.state_of(rows[i])).load(std::memory_order_relaxed);
+      const bool unshared = (state & RowPool::kFilling) != 0 &&
+                            (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
+      if (unshared) slots_.note_hit(rows[i], homes[i]);
+      const int32_t row = unshared ? kNoSlot : pin(rows[i], homes[i], claim, swept);
+      rows[i] = row != kNoSlot ? row : kUnshared;
+    }
+  }
+  std::atomic_ref(claim.swept) += swept;
+}
+
+inline int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
+  const int32_t own_slot = slots_.slot_of(key, home);  // An earlier position may have brought it in.
+  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim, claim.swept) : kNoSlot; row != kNoSlot)
+    return row;
+  claim.misses.push_back(position);
+  if (own_slot != kNoSlot) return kNoSlot;
+  const uint32_t score = slots_.note_miss(home);
+  const uint32_t distance = slots_.next_use(home);
+  return slots_.admit({key, home, score, distance, retention_of(score, distance)});
+}
+
+void SlotTable::place_misses(const Homes& homes, Purpose purpose, Claim& claim) {
+  const int64_t count = claim.ids.size();
+  const int64_t* keys = elements<int64_t>(claim.ids);
+  auto* rows = elements<int32_t>(claim.rows);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i + kAhead < count && rows[i + kAhead] == kNoSlot) {
+      slots_.prefetch_next_use(homes[i + kAhead]);
+      slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
+    }
+    if (rows[i] >= 0) continue;
+    if (rows[i] == kUnshared) claim.misses.push_back(i);
+    rows[i] = rows[i] == kUnshared ? kNoSlot : place(keys[i], homes[i], i, claim);
+    // Then the spares are all the memory that announced batches need, however many of their rows are admitted.
+    if (rows[i] == kNoSlot && purpose == Purpose::kLease && pool_.has_spare())
+      rows[i] = pool_.take_spare(RowPool::kFilling | 1);
+  }
+}
+
+std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
+  auto claim = std::make_shared<Claim>(view_.sets > 0 ? ids : slice(ids, 0, 0));
+  const int64_t count = claim->ids.size();
+  auto* rows = elements<int32_t>(claim->rows);
+  if (view_.sets == 0) return claim;
+  PooledList<int64_t> moving(count);
+  const Homes homes(ids);
+  unpin_released();
+
+  const std::lock_guard lock(mutex_);
+  homes.find(*this, rows);
+  ++unfilled_;
+  // Rows that stay where they are come first, so that none of them is evicted by one that moves.
+  for (int64_t i = 0; i < count; ++i) {
+    if (rows[i] == kNoSlot) continue;
+    if (uint32_t& state = slots_.state_of(rows[i]); (state & RowPool::kPins) == 0) {
+      state |= RowPool::kFilling | 1;
+      rows[i] = view_.all_slots[rows[i]].row;
+      claim->misses.push_back(i);
+    } else {
+      moving.push_back(i);
+    }
+  }
+  for (const int64_t i : moving) {
+    const auto key = static_cast<uint64_t>(elements<int64_t>(ids)[i]);
+    // With spares, one that moved before it may have taken its slot.
+    const int32_t old_slot = slots_.slot_of(key, homes[i]);
+    rows[i] = kNoSlot;
+    if (old_slot == kNoSlot) continue;
+    const uint32_t score = view_.all_slots[old_slot].score;
+    slots_.retire(old_slot);
+    rows[i] = slots_.admit({key, homes[i], score, slots_.next_use(homes[i]), kUnavailable});
+    if (rows[i] != kNoSlot) claim->misses.push_back(i);
+  }
+  return claim;
+}
+
+/// A sweep starts when half of the budget is free, and takes all of that. So its rows share their reads even when the
+/// disk has time to serve each batch by itself.
+Window::Batch* SlotTable::next_to_sweep(int64_t budget_rows) {
+  int64_t waiting = 0;
+  int64_t last = 0;
+  for (Window::Batch& batch : window_.batches()) {
+    if (batch.swept_rows >= 0) {
+      waiting += last = batch.swept_rows;
+      continue;
+    }
+    sweeping_ = budget_rows > 0 && (sweeping_ ? waiting + last / 2 < budget_rows : 2 * waiting <= budget_rows);
+    return sweeping_ && batch.sequence >= 0 ? &batch : nullptr;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAlone& fetch_alone) {
+  const std::lock_guard lock(mutex_);
+  advance_window();
+  Window::Batch* batch = next_to_sweep(budget_rows);
+  if (batch == nullptr) return nullptr;
+  batch->swept_rows = 0;
+  const Array ids = widened(std::exchange(batch->ids, {}));
+  const int64_t* keys = elements<int64_t>(ids);
+  auto claim = std::make_shared<Claim>(ids);
+  auto* rows = elements<int32_t>(claim->rows);
+  const Homes homes(ids);
+  homes.find(*this, rows);
+
+  ++unfilled_;
+  has_swept_ = true;
+  const uint32_t due = window_.live_batches().distance(batch->sequence);
+  const auto swept =
+      static_cast<uint32_t>(RowPool::kSwept | (batch->sequence % kMaxWindow + 1) << RowPool::kSequenceShift);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    if (rows[i] != kNoSlot) slots_.keep_until(rows[i], due);
+  }
+  for (int64_t i = 0, count = ids.size(); i < count; ++i) {
+    if (i + kAhead < count && rows[i + kAhead] == kNoSlot)
+      slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
+    const auto key = static_cast<uint64_t>(keys[i]);
+    if (std::exchange(rows[i], kNoSlot) != kNoSlot || slots_.slot_of(key, homes[i]) != kNoSlot || fetch_alone(keys[i]))
+      continue;
+    // Rank a swept row by its next use alone. If its frequency counted too, it could evict a row that the same batch
+    // needs.
+    rows[i] = slots_.admit({key, homes[i], slots_.uncached_score(homes[i]), due, retention_of(0, due)});
+    if (rows[i] == kNoSlot) continue;
+    pool_.state(rows[i]) |= swept;
+    claim->misses.push_back(i);
+  }
+  batch->swept_rows = claim->misses.size();
+  return claim;
+}
+
+void SlotTable::provide_spares(const Array& ids, Purpose purpose) {
+  std::unique_lock lock(mutex_);
+  if (!arrived_ && !window_.expects(ids)) return;
+  int64_t rows = std::min(ids.size() - pool_.spares(), pool_.room());
+  if (purpose == Purpose::kRead)
+    rows = std::min(rows, (kMaxSpareBytesForReads - pool_.added_bytes()) / view_.row_bytes);
+  if (rows <= 0) return;
+  lock.unlock();
+  // Without them the cache only evicts less well.
+  error_of([&] {
+    RowPool::Spares spares = pool_.allocate_spares(rows);
+    lock.lock();
+    pool_.add(std::move(spares));
+  });
+}
+
+void SlotTable::note_uses(const Window::Batch& batch) {
+  const Array ids = widened(batch.ids);
+  const Array found = Array::empty({batch.count}, kInt32);
+  const int32_t* slots = elements<int32_t>(found);
+  const Homes homes(ids);
+  homes.find(*this, elements<int32_t>(found));
+  slots_.follow(window_);
+  for (int64_t i = 0; i < batch.count; ++i) {
+    if (i + 2 * kAhead < batch.count) slots_.prefetch_for_note(homes[i + 2 * kAhead], slots[i + 2 * kAhead]);
+    slots_.note_use(homes[i], slots[i], batch.sequence);
+  }
+}
+
+void SlotTable::advance_window() noexcept {
+  // Without memory a hint is lost, and nothing else.
+  error_of([this] { window_.advance([this](const Window::Batch& batch) { note_uses(batch); }); });
+  slots_.follow(window_);
+}
+
+void SlotTable::announce(const AnnouncementToken& token, const Array& ids) {
+  const std::lock_guard lock(mutex_);
+  slots_.prepare_for_announcements();
+  window_.add(token, ids);
+  advance_window();
+}
+
+int64_t SlotTable::arrive(const AnnouncementToken& token, bool no_claim) {
+  const std::lock_guard lock(mutex_);
+  const int64_t swept = window_.arrive(token);
+  advance_window();
+  arrived_ = !no_claim;
+  return swept;
+}
+
+int64_t SlotTable::announced_ids() {
+  const std::lock_guard lock(mutex_);
+  advance_window();
+  return window_.announced_ids();
+}
+
+Array SlotTable::cached_ids() {
+  const std::lock_guard lock(mutex_);
+  return keys_by_score(view_);
+}
+
+void SlotTable::clear() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
+}
+
+void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready) {
+  std::list<Waiter> finished;
+  {
+    const std::lock_guard lock(mutex_);
+    --unfilled_;
+    for (const int64_t position : claim->misses) {
+      const int32_t row = elements<int32_t>(claim->rows)[position];
+      if (row == kNoSlot) continue;
+      pool_.state(row) &= ~(RowPool::kFilling | RowPool::kSequence);
+      if (!error) continue;
+      const int64_t key = elements<int64_t>(claim->ids)[position];
+      if (const int32_t slot = slots_.slot_of(key, view_.home(key));
+          slot != kNoSlot && view_.all_slots[slot].row == row)
+        slots_.retire(slot);
+    }
+    for (auto next = waiters_.begin(); next != waiters_.end();) {
+      const auto waiter = next++;
+      // Waiters are checked at every fill, so whatever has stopped filling belongs to this claim.
+      const int64_t arrived =
+          waiter->claim->awaited.erase_if([&](int32_t row) { return (pool_.state(row) & RowPool::kFilling) == 0; });
+      if ((arrived > 0 || waiter->claim == claim) && !waiter->error) waiter->error = error;
+      if (waiter->claim == claim) waiter->ready = std::exchange(ready, nullptr);
+      if (waiter->ready && waiter->claim->awaited.empty()) finished.splice(finished.end(), waiters_, waiter);
+    }
+  }
+  if (ready) ready(error);
+  for (const Waiter& waiter : finished) waiter.ready(waiter.error);
+}
+
+void SlotTable::release(const Array& rows, std::vector<cuda::Event> events) {
+  if (view_.sets == 0) return;
+  if (!events.empty()) {
+    released_.add(rows, std::move(events));
+    return;
+  }
+  const std::lock_guard lock(mutex_);
+  for (const int32_t row : rows.values<int32_t>()) {
+    if (row != kNoSlot) pool_.unpin(row);
+  }
+}
+
+void SlotTable::unpin_released() {
+  for (const Array& rows : released_.take_finished()) release(rows);
+}
+
+void SlotTable::halve_scores() {
+  for (Slot& slot : std::span(view_.all_slots, view_.slots())) slot.score /= 2;
+  for (uint8_t& counter : std::span(view_.all_counters, view_.sets * view_.counters_per_set)) counter /= 2;
+}
+
+}  // namespace featcache

@@ -1,0 +1,33 @@
+// What the files that implement runtime/cuda.h share about the calling thread. Only for builds with CUDA.
+#pragma once
+
+#include <optional>
+
+#include "runtime/cuda.h"
+#include "runtime/cuda_error.h"
+
+namespace featcache::cuda {
+
+/// Throws unless the device exists, and this process may use it.
+void require_present(int device);
+int current_device();
+/// Precedes each CUDA call that may be made outside a DeviceScope. See `adopt_thread`.
+void bind_adopted_thread() noexcept;
+/// Makes the current device the one that adopted threads turn to.
+void remember_current_device();
+/// Empty unless the stream is an OwnedStream's.
+std::optional<StreamInfo> owned_stream_info(Stream stream);
+
+/// Runs a clean-up call. It fails only if the device has failed or the process is exiting, and then nothing is lost.
+/// Objects may be dropped at any moment, so the call is kept from invalidating a capture that is under way.
+template <class Call>
+void release(const Call& call) noexcept {
+  if (inherited()) return;
+  bind_adopted_thread();
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  const bool relaxed = cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess;
+  if (call() != cudaSuccess) cudaGetLastError();
+  if (relaxed) cudaThreadExchangeStreamCaptureMode(&mode);
+}
+
+}  // namespace featcache::cuda

@@ -1,0 +1,75 @@
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/lease_state.h"
+#include "runtime/rows.h"
+
+namespace featcache {
+namespace detail {
+
+RowLease LeaseState::make(LeasedRows rows, Release release) {
+  return RowLease(std::make_shared<LeaseState>(std::move(rows), std::move(release)));
+}
+
+void LeaseState::amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
+                       std::span<const int64_t> fresh_rows, Stream stream) {
+  lease.state_->amendments_.push_back(fresh);
+  scatter_rows(rows_of(fresh).addresses, fresh_rows, rows_of(lease).addresses, positions, stream);
+}
+
+Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stream) {
+  if (count < 0 || count > lease.num_rows())
+    fail<ValueError>("cannot gather {} rows of a lease that has {}", count, lease.num_rows());
+  const Placement where = result_placement(lease.placement());
+  std::optional<cuda::DeviceScope> scope;
+  if (where.on_device()) scope.emplace(where.device, stream);
+  Array out = Array::empty(with_rows(count, lease.row_shape()), lease.dtype(), where, stream);
+  const RowCopy copy{.from = featcache::rows_of(lease),
+                     .to = featcache::rows_of(out),
+                     .count = count,
+                     .row_bytes = byte_size(lease.row_shape(), lease.dtype())};
+  if (!where.on_device()) {
+    copy_rows(copy);
+  } else if constexpr (cuda::kBuilt) {
+    copy_rows_cuda({copy}, stream);
+    lease.record(stream);
+  }
+  return out;
+}
+
+LeaseState::~LeaseState() {
+  if (release_ && !mark_.inherited()) release_(consumers_.events());
+}
+
+}  // namespace detail
+
+RowLease::RowLease() : RowLease(detail::LeaseState::make({})) {}
+
+RowLease::RowLease(std::shared_ptr<detail::LeaseState> state) : state_(std::move(state)) {}
+
+int64_t RowLease::num_rows() const { return state_->rows_.addresses.size(); }
+
+const Shape& RowLease::row_shape() const { return state_->rows_.row_shape; }
+
+DType RowLease::dtype() const { return state_->rows_.dtype; }
+
+Placement RowLease::placement() const { return state_->rows_.addresses.placement(); }
+
+const void* const* RowLease::addresses() const {
+  require_reachable(placement());
+  return static_cast<const void* const*>(state_->rows_.addresses.data());
+}
+
+void RowLease::record(Stream stream) const {
+  const Placement where = placement();
+  if (where == Placement::cpu()) return;
+  require_reachable(where);
+  const cuda::DeviceScope scope(where.on_device() ? where.device : cuda::stream_info(stream).device, stream);
+  note_use(state_->rows_.addresses, stream);
+  note_use(state_->rows_.overflow, stream);
+  for (const RowLease& amendment : state_->amendments_) amendment.record(stream);
+  if (state_->release_) state_->consumers_.add(cuda::Event(stream));
+}
+
+Array RowLease::gather(Stream stream) const { return detail::LeaseState::gather_first(*this, num_rows(), stream); }
+
+}  // namespace featcache

@@ -1,0 +1,61 @@
+// The idle blocks of one placement. Any thread may call any method.
+#pragma once
+
+#include <list>
+
+#include "runtime/buffer.h"
+
+namespace featcache {
+
+class Pool {
+ public:
+  using Block = detail::Buffer::Block;
+
+  static Pool& of(Placement where);
+  explicit Pool(Placement where) : where_(where) {}
+
+  /// A block that no queued work can touch, other than work on the stream with this id.
+  Block take(int64_t bytes, std::optional<uint64_t> stream_id);
+  void give_back(Block block);
+  /// For a block of a DeviceAllocator's. That knows only of the block's first stream, so the pool keeps the block until
+  /// its other streams are done with it.
+  void return_to_allocator(Block block);
+
+  /// Ends the stream's use of dropped blocks that another stream may want. That is not done when a block is dropped, as
+  /// the stream may be gone by then. The device must be current.
+  void seal(Stream stream, uint64_t stream_id);
+
+  /// Returns whether there was anything to free. It may wait for the device.
+  bool free_idle();
+
+ private:
+  struct Idle {
+    Idle(Block idle_block, int64_t shortages_so_far) : block(std::move(idle_block)), shortages(shortages_so_far) {}
+    Idle(const Idle&) = delete;
+    Idle& operator=(const Idle&) = delete;
+    ~Idle();
+
+    Block block;
+    /// `shortages_` when it was dropped.
+    int64_t shortages;
+  };
+  /// Declared before a lock, so that the slow freeing happens after that is released.
+  using Discarded = std::list<Idle>;
+
+  std::list<Idle>::iterator find_free(int64_t bytes, std::optional<uint64_t> stream_id);
+  void discard_oldest(Discarded& discarded);
+
+  Placement where_;
+  std::mutex mutex_;
+  /// The newest first.
+  std::list<Idle> idle_;
+  /// Those of `return_to_allocator`, without their first use. The oldest first.
+  std::list<Block> borrowed_;
+  int64_t idle_bytes_ = 0;
+  int64_t used_bytes_ = 0;
+  int64_t peak_bytes_ = 0;
+  /// How often `take` found no free block.
+  int64_t shortages_ = 0;
+};
+
+}  // namespace featcache

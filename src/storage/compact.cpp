@@ -1,0 +1,98 @@
+#include "storage/compact.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "storage/update_folder.h"
+
+namespace featcache {
+namespace {
+
+/// Copies a table from its first row to its last, a piece at a time, with some rows replaced on the way.
+class Merger {
+ public:
+  Merger(const File& from, const NpyHeader& header, const File& to,
+         const std::function<void(int64_t, int64_t)>& progress)
+      : from_(from),
+        header_(header),
+        to_(to),
+        progress_(progress),
+        rows_(header.shape[0]),
+        row_bytes_(byte_size(row_shape_of(header.shape), header.dtype)),
+        step_(row_bytes_ == 0 ? rows_ : std::min(rows_, ceil_div(kPieceBytes, row_bytes_))),
+        piece_(Array::empty({step_, row_bytes_}, kUInt8)) {}
+
+  /// The ids ascend.
+  void replace(int64_t id, const std::byte* row) {
+    while (id >= end_) next_piece();
+    std::memcpy(rows_of(piece_)[id - begin_], row, row_bytes_);
+  }
+
+  void finish() {
+    while (begin_ < rows_) next_piece();
+  }
+
+ private:
+  static constexpr int64_t kPieceBytes = int64_t{8} << 20;
+
+  void next_piece() {
+    to_.append(piece_.data(), (end_ - begin_) * row_bytes_);
+    if (progress_) progress_(end_, rows_);
+    begin_ = end_;
+    end_ = std::min(rows_, begin_ + step_);
+    from_.read(elements<void>(piece_), (end_ - begin_) * row_bytes_, header_.data_offset + begin_ * row_bytes_);
+  }
+
+  const File& from_;
+  const NpyHeader& header_;
+  const File& to_;
+  const std::function<void(int64_t, int64_t)>& progress_;
+  int64_t rows_;
+  int64_t row_bytes_;
+  int64_t step_;
+  Array piece_;
+  /// The rows in the piece.
+  int64_t begin_ = 0;
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+CompactResult compact(const std::filesystem::path& file, const std::filesystem::path& updates,
+                      const std::filesystem::path& out, const std::function<void(int64_t, int64_t)>& progress) {
+  if (updates.empty() || out.empty())
+    fail<ValueError>("the path of the {} is empty", out.empty() ? "output" : "updates");
+  std::error_code unknown;
+  if (std::filesystem::exists(std::filesystem::symlink_status(out, unknown)))
+    fail<IoError>("{} exists; compacting writes a new file, so choose another path", out.string());
+  const File source = File::open(file);
+  const NpyHeader header = read_table_header(source);
+  UpdateFolder folder(source, header, updates, true);
+  File target = File::create_unpublished(out);
+  require_space(out.has_parent_path() ? out.parent_path() : ".", header.data_end, out);
+
+  // A few updated rows would escape the sampled checksum, and the copy would pass for the original.
+  const std::string new_header =
+      header_for_copy(source, header, mix(folder.database().num_updates()) + folder.num_rows());
+  target.append(new_header.data(), std::ssize(new_header));
+  Merger merger(source, header, target, progress);
+  CompactResult result{.rows = header.shape[0]};
+  folder.database().scan([&](uint64_t key, const std::byte* row) {
+    // A power cut can keep a row's later update and lose the one that listed it. Reads do not serve it either.
+    const auto id = static_cast<int64_t>(key);
+    if (!in_range(id, result.rows) || !folder.holds(id)) return;
+    merger.replace(id, row);
+    ++result.updated_rows;
+  });
+  if (result.updated_rows != folder.num_rows()) {
+    fail<IoError>("{} is damaged: {} rows were updated, but it has only {}", updates.string(), folder.num_rows(),
+                  result.updated_rows);
+  }
+  merger.finish();
+  target.publish();
+  return result;
+}
+
+}  // namespace featcache

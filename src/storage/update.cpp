@@ -1,0 +1,84 @@
+#include "storage/update.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "runtime/sorted_ids.h"
+
+namespace featcache {
+namespace {
+
+Update last_of_each_id(const Array& ids) {
+  const SortedIds sorted(ids.values<int64_t>());
+  const Array distinct_ids = Array::empty(ids.shape(), kInt64);
+  const Array last_positions = Array::empty(ids.shape(), kInt64);
+  auto* distinct = elements<uint64_t>(distinct_ids);
+  auto* last = elements<int64_t>(last_positions);
+  int64_t count = 0;
+  for (const IdAt& entry : sorted.entries()) {
+    if (count > 0 && distinct[count - 1] == entry.id) {
+      last[count - 1] = std::max(last[count - 1], entry.position);
+    } else {
+      distinct[count] = entry.id;
+      last[count++] = entry.position;
+    }
+  }
+  return {slice(distinct_ids, 0, count), slice(last_positions, 0, count), {}};
+}
+
+int device_of_inputs(Placement ids, Placement values) {
+  if (ids.on_device() && values.on_device() && ids.device != values.device) {
+    fail<PlacementError>("the ids are on {}, but the values on {}; use one device, or the host", ids.name(),
+                         values.name());
+  }
+  return std::max(ids.device, values.device);
+}
+
+}  // namespace
+
+RowCopy Update::copy_to(const RowMap& to) const {
+  return {rows_of(values), id_span(positions), to, size(), byte_size(row_shape_of(values.shape()), values.dtype())};
+}
+
+UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream)
+    : range_(range),
+      ids_(ids.placement().on_device() ? ids : checked_ids(ids, range, kInt64, Placement::cpu(), stream)),
+      values_(std::move(values)),
+      table_on_device_(table_place.on_device()),
+      device_(std::max(table_place.device, device_of_inputs(ids.placement(), values_.placement()))) {
+  if (device_ < 0) return;
+  const cuda::DeviceScope scope(device_, stream);
+  cuda::refuse_capture(stream, "an update", "the host applies it");
+  ready_ = cuda::Event(stream);
+}
+
+int64_t UpdateRequest::bytes() const { return byte_size(values_.shape(), values_.dtype()) + 8 * ids_.size(); }
+
+Update UpdateRequest::resolve() const {
+  std::optional<cuda::DeviceScope> scope;
+  std::optional<cuda::OwnedStream> own_stream;
+  Stream stream;
+  if (device_ >= 0) {
+    scope.emplace(device_);
+    stream = own_stream.emplace(device_);
+    // Not a wait on the device: the table's kernels use another stream, and the host may use the values as they lie.
+    ready_.wait();
+  }
+  Update update = last_of_each_id(
+      ids_.placement().on_device() ? checked_ids(ids_, range_, kInt64, Placement::cpu(), stream) : ids_);
+
+  const bool from_device = values_.placement().on_device();
+  if (from_device == table_on_device_ && has_packed_rows(values_)) {
+    update.values = values_;
+  } else if (table_on_device_) {
+    update.values = Array::copy_of(values_, Placement::cuda(device_), stream);
+  } else {
+    update.values = Array::copy_of(values_, from_device ? Placement::pinned() : Placement::cpu(), stream);
+    update.values_stay = from_device;
+  }
+  return update;
+}
+
+}  // namespace featcache

@@ -1,0 +1,96 @@
+#include "table/kv_feature.h"
+
+#include "base/fail.h"
+#include "runtime/arrays.h"
+#include "storage/rocks/key_reader.h"
+#include "table/close_at_exit.h"
+#include "table/host_tier.h"
+
+namespace featcache {
+namespace {
+
+TableShape table_of(const rocks::Description& description, const KvOptions& options) {
+  return {Feature::kNoRowCount, description.row_shape, description.dtype,
+          options.read_only ? "it was opened read-only" : ""};
+}
+
+class KvTier final : private UpdateTarget, public HostTier {
+ public:
+  KvTier(std::unique_ptr<rocks::Database> database, const KvOptions& options)
+      : HostTier(table_of(database->description(), options), Placement(Placement::Kind::kDisk), *this),
+        missing_(options.missing),
+        database_(std::move(database)),
+        reader_(*database_, [this](uint64_t key) { on_missing(key); }) {}
+
+  void fetch(const Array& ids, const RowMap& out, Completion done) override {
+    rows_read_ += ids.size();
+    reader_.read(ids.values<int64_t>(), out, std::move(done));
+  }
+
+  [[nodiscard]] bool is_best_fetched_alone(int64_t /*id*/) const override { return true; }
+
+  [[nodiscard]] Stats stats() const override {
+    TierStats stats;
+    stats.name = "kv";
+    stats.placement = placement();
+    stats.hits = rows_read_;
+    stats.key_lookups = reader_.lookups();
+    return {{stats}};
+  }
+
+ private:
+  void on_missing(uint64_t key) const {
+    if (missing_ == MissingKeys::kZeros) return;
+    const auto as_signed = static_cast<int64_t>(key);
+    fail<IndexError>("key {}{} is not in {}", key, as_signed < 0 ? fmt::format(" ({} as int64)", as_signed) : "",
+                     database_->name());
+  }
+
+  void require_own_process() const override { mark_.require_own("KvFeature"); }
+  void write(Update& update) override { database_->write(update, {}); }
+  void sync() override { database_->sync(); }
+  void release_files() override { database_->close(); }
+
+  ProcessMark mark_;
+  MissingKeys missing_;
+  std::unique_ptr<rocks::Database> database_;
+  std::atomic<int64_t> rows_read_ = 0;
+  rocks::KeyReader reader_;
+};
+
+void check_description(const rocks::Description& found, const std::filesystem::path& folder, const KvOptions& options) {
+  if (found.file) fail<ValueError>("{} holds the updates of a .npy file, and not a KvFeature", folder.string());
+  const Shape row_shape = options.row_shape.value_or(found.row_shape);
+  if (const DType dtype = options.dtype.value_or(found.dtype); row_shape != found.row_shape || dtype != found.dtype) {
+    fail<ValueError>("{} has rows of {} {}, not {} {}", folder.string(), shape_text(found.row_shape),
+                     found.dtype.name(), shape_text(row_shape), dtype.name());
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, const KvOptions& options,
+                                         const std::shared_ptr<rocksdb::FileSystem>& files) {
+  if (folder.empty()) fail<ValueError>("the KvFeature's path is empty");
+  rocks::DatabaseOptions database{
+      .folder = folder,
+      .read_only = options.read_only,
+      .check = [&](const rocks::Description& found) { check_description(found, folder, options); },
+      .files = files};
+  if (options.row_shape && options.dtype) {
+    static_cast<void>(byte_size(*options.row_shape, *options.dtype));
+    database.if_new = {*options.row_shape, *options.dtype};
+  } else if (!options.read_only && !rocks::Folder::exists(folder)) {
+    fail<ValueError>("there is no KvFeature at {}; give a row shape and a dtype to create one", folder.string());
+  }
+  std::shared_ptr<Feature> feature =
+      make_tier<KvTier>(IfInherited::kAbandon, std::make_unique<rocks::Database>(database), options);
+  close_at_exit(feature, options.read_only);
+  return feature;
+}
+
+std::shared_ptr<Feature> KvFeature::open(const std::filesystem::path& folder, const KvOptions& options) {
+  return open_kv_feature(folder, options, nullptr);
+}
+
+}  // namespace featcache

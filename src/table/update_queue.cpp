@@ -1,0 +1,216 @@
+#include "table/update_queue.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "base/fail.h"
+#include "base/serial_queue.h"
+#include "runtime/arrays.h"
+#include "runtime/promise.h"
+
+namespace featcache {
+namespace {
+
+/// A caller that is faster than the disk waits here, and does not fill the memory.
+constexpr int64_t kMaxWaitingBytes = int64_t{256} << 20;
+
+}  // namespace
+
+/// The end of an asynchronous update.
+class UpdateQueue::Outcome final : public detail::FutureState<void> {
+ public:
+  void settle(const std::exception_ptr& error) { promise_.settle({}, error); }
+  [[nodiscard]] bool was_seen() const { return seen_; }
+
+  bool ready() override { return promise_.ready(); }
+  void wait() override {
+    const std::exception_ptr error = error_of([this] { promise_.wait(); });
+    seen_ = true;
+    if (error) std::rethrow_exception(error);
+  }
+  void on(Stream /*stream*/) override { wait(); }
+
+ private:
+  Promise<Array> promise_;
+  std::atomic<bool> seen_ = false;
+};
+
+class UpdateQueue::State {
+ public:
+  /// Blocks while too much is waiting already.
+  void reserve(int64_t bytes) {
+    std::unique_lock lock(room_mutex_);
+    room_changed_.wait(lock, [this] { return waiting_bytes_ < kMaxWaitingBytes; });
+    waiting_bytes_ += bytes;
+  }
+
+  void give_back(int64_t bytes) {
+    const std::lock_guard lock(room_mutex_);
+    waiting_bytes_ -= bytes;
+    room_changed_.notify_all();
+  }
+
+  /// Only from a task, like `take_unseen_failure`.
+  void note_failure(const std::shared_ptr<Outcome>& outcome) {
+    // One whose future was dropped unseen stays so, and then no later one can be the first.
+    const auto is_abandoned = [](const auto& failure) { return failure.use_count() == 1 && !failure->was_seen(); };
+    if (std::ranges::any_of(failures_, is_abandoned)) return;
+    std::erase_if(failures_, [](const auto& failure) { return failure->was_seen(); });
+    failures_.push_back(outcome);
+  }
+
+  std::shared_ptr<Outcome> take_unseen_failure() {
+    const std::vector<std::shared_ptr<Outcome>> failures = std::exchange(failures_, {});
+    const auto first = std::ranges::find(failures, false, &Outcome::was_seen);
+    return first != failures.end() ? *first : nullptr;
+  }
+
+  void add(UpdateListener& listener) {
+    const std::lock_guard lock(listeners_mutex_);
+    listeners_.push_back(&listener);
+  }
+
+  void remove(UpdateListener& listener) {
+    const std::lock_guard lock(listeners_mutex_);
+    std::erase(listeners_, &listener);
+  }
+
+  void announce(const Update& update) {
+    const std::lock_guard lock(listeners_mutex_);
+    for (UpdateListener* listener : listeners_) {
+      if (error_of([&] { listener->updated(update); })) listener->distrust_all();
+    }
+  }
+
+  SerialQueue& tasks() { return tasks_; }
+
+ private:
+  std::mutex room_mutex_;
+  std::condition_variable room_changed_;
+  int64_t waiting_bytes_ = 0;
+  std::vector<std::shared_ptr<Outcome>> failures_;
+  std::mutex listeners_mutex_;
+  std::vector<UpdateListener*> listeners_;
+  /// Last, as they use the rest.
+  SerialQueue tasks_;
+};
+
+UpdateQueue::UpdateQueue(UpdateTarget& target, Placement place) : target_(target), place_(place) {}
+
+UpdateQueue::~UpdateQueue() = default;
+
+UpdateQueue::State& UpdateQueue::state() {
+  return state_.get([this] {
+    if (has_pending()) {
+      fail<Error>(
+          "an update was under way when this process was forked, so its rows may be torn; flush before forking");
+    }
+    return std::make_unique<State>();
+  });
+}
+
+void UpdateQueue::require_open() const {
+  if (closed_) fail<ValueError>("the table is closed");
+}
+
+void UpdateQueue::write(State& state, const UpdateRequest& request) {
+  require_open();
+  Update update = request.resolve();
+  if (update.size() == 0) return;
+  target_.write(update);
+  state.announce(update);
+}
+
+void UpdateQueue::apply(const UpdateRequest& request) {
+  State& own = state();
+  ++pending_;
+  const std::exception_ptr error = error_of([&] { own.tasks().run([&] { write(own, request); }); });
+  --pending_;
+  if (error) std::rethrow_exception(error);
+}
+
+std::shared_ptr<detail::FutureState<void>> UpdateQueue::apply_async(UpdateRequest request) {
+  State& own = state();
+  const int64_t bytes = request.bytes();
+  auto outcome = std::make_shared<Outcome>();
+  SerialQueue::Task task = [this, &own, bytes, outcome, inputs = std::make_optional(std::move(request))]() mutable {
+    const std::exception_ptr error = error_of([&] { write(own, *inputs); });
+    inputs.reset();  // Before anyone hears that the update is done.
+    own.give_back(bytes);
+    --pending_;
+    if (error) own.note_failure(outcome);
+    outcome->settle(error);
+  };
+  own.reserve(bytes);
+  ++pending_;
+  if (const std::exception_ptr error = error_of([&] { own.tasks().post(std::move(task)); })) {
+    own.give_back(bytes);
+    --pending_;
+    std::rethrow_exception(error);
+  }
+  return outcome;
+}
+
+void UpdateQueue::settle(const std::function<void()>& work) {
+  State& own = state();
+  own.tasks().run([&] {
+    const std::exception_ptr error = error_of(work);
+    if (const std::shared_ptr<Outcome> failure = own.take_unseen_failure()) failure->wait();
+    if (error) std::rethrow_exception(error);
+  });
+}
+
+void UpdateQueue::flush() {
+  settle([this] {
+    if (!closed_) target_.sync();
+  });
+}
+
+void UpdateQueue::close() {
+  settle([this] {
+    if (!closed_.exchange(true)) target_.release_files();
+  });
+}
+
+void UpdateQueue::drain() noexcept {
+  if (State* own = state_.find()) error_of([own] { own->tasks().run([] {}); });
+}
+
+void UpdateQueue::wait_for_pending() {
+  if (has_pending()) state().tasks().run([] {});
+}
+
+void UpdateQueue::start_later(const void* owner, std::function<void()> start, Completion fail) {
+  state().tasks().post(
+      [start = std::move(start), fail = std::move(fail)] {
+        if (const std::exception_ptr error = error_of(start)) fail(error);
+      },
+      owner);
+}
+
+void UpdateQueue::cancel(const void* owner) noexcept {
+  if (State* own = state_.find()) own->tasks().cancel(owner);
+}
+
+bool UpdateQueue::is_own_thread() noexcept {
+  State* own = state_.find();
+  return own != nullptr && own->tasks().is_own_thread();
+}
+
+void UpdateQueue::add_listener(UpdateListener& listener) { state().add(listener); }
+
+void UpdateQueue::add_listener_after_pending(UpdateListener& listener) {
+  State& own = state();
+  if (!has_pending()) return own.add(listener);
+  own.tasks().post([&own, &listener] { own.add(listener); }, &listener);
+}
+
+void UpdateQueue::remove_listener(UpdateListener& listener) noexcept {
+  cancel(&listener);
+  if (State* own = state_.find()) own->remove(listener);
+}
+
+}  // namespace featcache

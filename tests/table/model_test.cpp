@@ -1,0 +1,334 @@
+// Random work on every stack of tiers, against a plain map from ids to versions. RC_PARAMS chooses other seeds and more
+// runs, such as RC_PARAMS="seed=7 max_success=1000".
+#include <rapidcheck.h>
+
+#include <cerrno>
+#include <deque>
+#include <map>
+#include <thread>
+
+#include "runtime/arrays.h"
+#include "support/stacks.h"
+
+namespace featcache::test {
+namespace {
+
+constexpr int64_t kRows = 120;
+constexpr int64_t kWords = 24;
+
+/// A row is its version, and then words that follow from that and from its id.
+int64_t word_of(int64_t id, int64_t version, int64_t word) {
+  return word == 0 ? version : static_cast<int64_t>(random_word(random_word(id, version), word));
+}
+
+Array rows_at(const Ids& ids, const Ids& versions) {
+  Array rows = Array::empty({std::ssize(ids), kWords}, kInt64);
+  for (int64_t at = 0; at < rows.size(); ++at)
+    elements<int64_t>(rows)[at] = word_of(ids[at / kWords], versions[at / kWords], at % kWords);
+  return rows;
+}
+
+/// -1 for a row that is torn, or another id's.
+Ids versions_in(const ArrayView& rows, const Ids& ids) {
+  const Array host = Array::copy_of(rows);
+  Ids versions;
+  for (int64_t i = 0; i < std::ssize(ids); ++i) {
+    const int64_t* row = elements<int64_t>(host) + i * kWords;
+    bool whole = true;
+    for (int64_t word = 0; word < kWords; ++word) whole &= row[word] == word_of(ids[i], row[0], word);
+    versions.push_back(whole ? row[0] : -1);
+  }
+  return versions;
+}
+
+/// The stack's tiers, and a cache beside the top one if there can be any.
+std::vector<std::shared_ptr<Feature>> with_sibling(const Stack& stack) {
+  std::vector<std::shared_ptr<Feature>> tiers = stack.tiers();
+  const std::shared_ptr<Feature> shared = tiers[std::max<size_t>(tiers.size(), 2) - 2];
+  if (!shared->placement().on_device()) tiers.push_back(make_cache(shared, 40 * kWords * 8, Policy::kLru));
+  return tiers;
+}
+
+enum Action : uint8_t {
+  kRead,
+  kStartRead,
+  kFinishRead,
+  kLease,
+  kRelease,
+  kUpdate,
+  kUpdateAsync,
+  kFlush,
+  kReopen,
+  kFailedRead,
+  kFailedWrite,
+  kMisreportedWrite,
+  kAnnounce,
+  kFulfil,
+  kWithdraw,
+  kLoad
+};
+/// An action, and the seed of its arguments.
+using Step = std::pair<int, uint32_t>;
+
+class Model {
+ public:
+  explicit Model(const std::string& layers)
+      : stack_(layers, rows_at(ids_from(0, kRows), Ids(kRows, 0)), Stack::Access::kUpdatable) {}
+
+  void take(Action action, uint64_t seed) {
+    const Ids ids = random_ids(random_word(seed, 0) % 60, seed % 3 == 0 ? 20 : kRows, seed);
+    Feature& tier = *tiers_[random_word(seed, 1) % tiers_.size()];
+    const Placement where = random_word(seed, 2) % 2 == 0 ? Placement::cpu() : target();
+    const Array placed = Array(ids).to(where);
+    switch (action) {
+      case kRead: RC_ASSERT(versions_in(tier.read(placed), ids) == current(ids)); break;
+      case kStartRead: reads_.push_back({tier.read_async(placed), ids, current(ids)}); break;
+      case kFinishRead: return finish_read();
+      case kLease: leases_.push_back({tier.acquire(placed), ids, current(ids)}); break;
+      case kRelease: return release();
+      case kUpdate: return update(ids, [&](const Array& rows) { tier.update(placed, rows.to(where)); });
+      case kUpdateAsync:
+        return update(ids, [&](const Array& rows) { static_cast<void>(tier.update_async(placed, rows.to(where))); });
+      case kAnnounce: return announce(tier, ids, placed);
+      case kFulfil: return fulfil(seed);
+      case kWithdraw: return withdraw(seed);
+      case kLoad: return load(seed);
+      case kFlush: return tier.flush();
+      case kReopen: return reopen();
+      case kFailedRead: return read_with_faults(tier, ids);
+      case kFailedWrite:
+      case kMisreportedWrite: return write_with_faults(tier, ids, action, seed);
+    }
+  }
+
+  void finish() {
+    while (!reads_.empty()) finish_read();
+    while (!leases_.empty()) release();
+    tiers_.back()->flush();
+    const Ids all = ids_from(0, kRows);
+    for (const auto& tier : tiers_) RC_ASSERT(versions_in(tier->read(all), all) == current(all));
+  }
+
+ private:
+  template <class Result>
+  struct Held {
+    Result result;
+    Ids ids;
+    Ids versions;
+  };
+
+  Ids current(const Ids& ids) {
+    Ids versions;
+    for (const int64_t id : ids) versions.push_back(history_[id].empty() ? 0 : history_[id].back());
+    return versions;
+  }
+
+  /// The map changes unless `write` throws.
+  void update(const Ids& ids, const std::function<void(const Array&)>& write) {
+    const Ids versions = ids_from(next_version_, std::ssize(ids));
+    next_version_ += std::ssize(ids);
+    write(rows_at(ids, versions));
+    std::map<int64_t, int64_t> last;
+    for (size_t i = 0; i < ids.size(); ++i) last[ids[i]] = versions[i];
+    for (const auto& [id, version] : last) history_[id].push_back(version);
+  }
+
+  /// Updates that were issued after a read began may show in it.
+  void finish_read() {
+    if (reads_.empty()) return;
+    const auto& [future, ids, oldest] = reads_.front();
+    const Ids found = versions_in(future.wait(), ids);
+    for (size_t i = 0; i < ids.size(); ++i)
+      RC_ASSERT(found[i] == oldest[i] || (found[i] > oldest[i] && std::ranges::count(history_[ids[i]], found[i]) == 1));
+    reads_.pop_front();
+  }
+
+  void release() {
+    if (leases_.empty()) return;
+    RC_ASSERT(versions_in(leases_.front().result.gather(), leases_.front().ids) == leases_.front().versions);
+    leases_.pop_front();
+  }
+
+  /// With a few more, which are small enough to be swept.
+  void announce(Feature& tier, const Ids& ids, const Array& placed) {
+    announced_.push_back({&tier, tier.announce(placed), ids});
+    for (size_t end = 3; end < std::min<size_t>(ids.size(), 12); end += 3) {
+      const Ids few(&ids[end - 3], &ids[end]);
+      announced_.push_back({&tier, tier.announce(few), few});
+    }
+  }
+
+  void fulfil(uint64_t seed) {
+    for (uint64_t count = seed % 5; count > 0 && !announced_.empty(); --count, announced_.pop_front()) {
+      const auto& [tier, announcement, ids] = announced_.front();
+      if ((seed / 5 + count) % 2 == 0) {
+        reads_.push_back({tier->read_async(ids), ids, current(ids)});
+      } else {
+        leases_.push_back({tier->acquire(ids), ids, current(ids)});
+      }
+    }
+  }
+
+  void withdraw(uint64_t seed) {
+    if (!announced_.empty()) announced_.erase(announced_.begin() + static_cast<int64_t>(seed % announced_.size()));
+  }
+
+  /// One of two loaders over the top tier gives a batch, or abandons its epoch.
+  void load(uint64_t seed) {
+    std::optional<Loader>& loader = loaders_[seed % 2];
+    if (!loader) {
+      const Graph graph = Graph::from_edges(random_ids(400, kRows, seed), random_ids(400, kRows, seed + 1), kRows);
+      loader.emplace(graph, stack_.top(), ids_from(0, kRows),
+                     LoaderOptions{.fanouts = {2}, .batch_size = 2, .seed = seed});
+    }
+    const std::optional<Batch> batch = seed % 7 == 0 ? std::nullopt : loader->next();
+    if (!batch) return loader->start_epoch();
+    const Ids ids = ids_of(batch->input_nodes);
+    leases_.push_back({batch->lease, ids, current(ids)});
+  }
+
+  void reopen() {
+    loaders_ = {};
+    announced_.clear();
+    while (!reads_.empty()) finish_read();
+    if (next_version_ % 2 == 0) tiers_.back()->close();  // Or they are just dropped.
+    tiers_.clear();
+    stack_.reopen();
+    tiers_ = with_sibling(stack_);
+  }
+
+  /// So that a fault meets only the call that it is meant for.
+  void settle(Feature& tier) {
+    while (!reads_.empty()) finish_read();
+    loaders_ = {};
+    tier.flush();
+  }
+
+  void read_with_faults(Feature& tier, const Ids& ids) {
+    settle(tier);
+    stack_.control().fail_with(EIO);
+    stack_.control().database().fail_reads = true;
+    Ids found = current(ids);
+    try {
+      found = versions_in(tier.read(ids), ids);
+    } catch (const IoError&) {
+      RC_ASSERT(stack_.is_stored());
+    }
+    stack_.control().heal();
+    stack_.control().database().fail_reads = false;
+    RC_ASSERT(found == current(ids));
+  }
+
+  void write_with_faults(Feature& tier, const Ids& ids, Action fault, uint64_t seed) {
+    settle(tier);
+    FileFaults& faults = stack_.control().database();
+    if (fault == kFailedWrite) faults.free_bytes = static_cast<int64_t>(seed % 8000);
+    faults.misreport_writes = fault == kMisreportedWrite;
+    try {
+      update(ids, [&](const Array& rows) { tier.update(ids, rows); });
+    } catch (const IoError&) {
+      RC_ASSERT(stack_.is_stored());
+    }
+    faults.free_bytes = FileFaults::kEndless;
+    faults.misreport_writes = false;
+  }
+
+  Stack stack_;
+  std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
+  std::map<int64_t, Ids> history_;
+  int64_t next_version_ = 1;
+  std::deque<Held<Future<Array>>> reads_;
+  std::deque<Held<RowLease>> leases_;
+  std::deque<std::tuple<Feature*, Announcement, Ids>> announced_;
+  std::array<std::optional<Loader>, 2> loaders_;
+};
+
+class RandomWork : public testing::TestWithParam<std::string> {};
+
+TEST_P(RandomWork, MatchesAPlainMap) {
+  setenv("RC_PARAMS", target().on_device() ? "seed=1 max_success=5" : "seed=1 max_success=20", 0);
+  const auto action = rc::gen::weightedElement<int>({{6, kRead},
+                                                     {4, kStartRead},
+                                                     {3, kFinishRead},
+                                                     {4, kLease},
+                                                     {3, kRelease},
+                                                     {4, kUpdate},
+                                                     {4, kUpdateAsync},
+                                                     {4, kAnnounce},
+                                                     {4, kFulfil},
+                                                     {1, kWithdraw},
+                                                     {4, kLoad},
+                                                     {1, kFlush},
+                                                     {1, kReopen},
+                                                     {1, kFailedRead},
+                                                     {1, kFailedWrite},
+                                                     {1, kMisreportedWrite}});
+  const auto step = rc::gen::pair(action, rc::gen::noShrink(rc::gen::arbitrary<uint32_t>()));
+  EXPECT_TRUE(rc::check([&] {
+    const std::vector<Step> steps = *rc::gen::resize(100, rc::gen::container<std::vector<Step>>(step));
+    Model model(GetParam());
+    for (const auto& [kind, seed] : steps) model.take(static_cast<Action>(kind), seed);
+    model.finish();
+  }));
+}
+
+/// Each writer owns the ids that leave its remainder, and publishes a version once its call has returned.
+class Racing {
+ public:
+  static constexpr int kWriters = 2;
+
+  explicit Racing(const std::string& layers)
+      : stack_(layers, rows_at(ids_from(0, kRows), Ids(kRows, 0)), Stack::Access::kUpdatable) {}
+
+  void write(int writer, int64_t rounds) {
+    for (int64_t version = 1; version <= rounds; ++version) {
+      Ids ids = random_ids(20, kRows / kWriters, 2 * version + writer);
+      for (int64_t& id : ids) id = id * kWriters + writer;
+      const Array rows = rows_at(ids, Ids(ids.size(), version));
+      Feature& tier = *tiers_[version % tiers_.size()];
+      version % 3 == 0 ? tier.update(ids, rows) : static_cast<void>(tier.update_async(ids, rows));
+      for (const int64_t id : ids) published_[id] = version;
+      check_read(ids, version);
+    }
+    ++finished_writers_;
+  }
+
+  void read(int reader) {
+    for (int64_t round = 0; finished_writers_ < kWriters; ++round)
+      check_read(random_ids(50, kRows, 1000 * round + reader), round + reader);
+  }
+
+ private:
+  void check_read(const Ids& ids, int64_t choice) {
+    Ids oldest;
+    for (const int64_t id : ids) oldest.push_back(published_[id]);
+    Feature& tier = *tiers_[mix(choice) % tiers_.size()];
+    const Announcement announced = choice % 3 == 0 ? Announcement() : tier.announce(ids);
+    const RowLease lease = choice % 2 == 0 ? tier.acquire(ids) : RowLease();
+    const Ids found = versions_in(choice % 2 == 0 ? lease.gather() : tier.read(ids), ids);
+    for (size_t i = 0; i < ids.size(); ++i) ASSERT_GE(found[i], oldest[i]) << "row " << ids[i] << "; -1 is torn";
+    std::this_thread::yield();
+    if (choice % 2 == 0) {
+      ASSERT_EQ(versions_in(lease.gather(), ids), found) << "a leased row changed";
+    }
+  }
+
+  Stack stack_;
+  std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
+  std::array<std::atomic<int64_t>, kRows> published_ = {};
+  std::atomic<int> finished_writers_ = 0;
+};
+
+TEST_P(RandomWork, ThreadsFindNoStaleOrTornRow) {
+  Racing racing(GetParam());
+  std::vector<std::jthread> threads;
+  for (int index = 0; index < Racing::kWriters; ++index) {
+    threads.emplace_back([&, index] { racing.write(index, target().on_device() ? 30 : 300); });
+    threads.emplace_back([&, index] { racing.read(index); });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Stacks, RandomWork, testing::ValuesIn(updatable_stacks()), stack_name);
+
+}  // namespace
+}  // namespace featcache::test
