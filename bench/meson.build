@@ -6,6 +6,9 @@ if have_cuda
     override_options: ['optimization=1'])
 endif
 
+engine_bench = executable('engine_bench', 'engine_bench.cpp',
+  include_directories: tool_headers, link_with: tools_common, dependencies: featcache_internal)
+
 update_bench = executable('update_bench', 'update_bench.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: [featcache_internal, rocksdb])
 

@@ -6,6 +6,7 @@ root=$(dirname "$(dirname "$(realpath "$0")")")
 source "$root/scripts/setup.sh"
 
 reports=()
+rm -f "$root"/build/released-*.junit.xml
 targets=()
 status=0
 scripts_failed=0
@@ -19,10 +20,11 @@ run_tests() {
   build "$1" "${targets[@]}" && meson test -C "$1" --print-errorlogs --quiet "${@:2}" >&2 || status=1
 }
 
-# configure_sanitised SANITISERS sets `folder`. These builds also check that the project works without CUDA.
+# configure_sanitised SANITISERS sets `folder`. These builds also check that the project works without CUDA, and
+# have its assertions on.
 configure_sanitised() {
   folder=$root/build-${1%,*}
-  configure "$folder" -Dcuda=disabled "-Db_sanitize=$1" -Db_lundef=false -Doptimization=1 -Dcpp_args=-g1
+  configure "$folder" -Dcuda=disabled "-Db_sanitize=$1" -Db_lundef=false -Db_ndebug=false -Doptimization=1 -Dcpp_args=-g1
 }
 
 if [[ ${1:-} != --asan ]]; then
@@ -41,6 +43,7 @@ elif [[ ${1:-} != --full ]]; then
   run_tests "$root/build" --no-suite full
 else
   run_tests "$root/build"
+  "$root/scripts/test_released.sh" || ((++scripts_failed))
   if command -v nvcc >/dev/null; then
     configure_release
     run_tests "$release" --no-suite full

@@ -1,14 +1,15 @@
 # Each folder uses only those before it.
 host_sources = {
   'base': [
-    'limits.cpp', 'process.cpp', 'serial_queue.cpp', 'threads.cpp', 'trace.cpp',
+    'limits.cpp', 'process.cpp', 'serial_queue.cpp', 'thread_pool.cpp', 'threads.cpp', 'trace.cpp',
   ],
   'runtime': [
     'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
-    'lease.cpp', 'mapped_rows.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'sorted_ids.cpp',
+    'lease.cpp', 'mapped_rows.cpp', 'memory_account.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'sorted_ids.cpp',
   ],
   'io': [
-    'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'pread_reader.cpp', 'row_reader.cpp', 'uring_reader.cpp',
+    'disk.cpp', 'disk_queue.cpp', 'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'pread_reader.cpp', 'row_reader.cpp',
+    'staging.cpp', 'uring_reader.cpp',
   ],
   'formats': [
     'archived_array.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp', 'python_literal.cpp',
@@ -18,14 +19,16 @@ host_sources = {
     'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
   ],
   'storage': [
-    'compact.cpp', 'update.cpp', 'update_folder.cpp',
+    'compact.cpp', 'file_source.cpp', 'key_source.cpp', 'memory_source.cpp', 'update_folder.cpp', 'update_overlay.cpp',
   ],
   'storage/rocks': [
     'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
+    'shared_jobs.cpp', 'write_buffers.cpp',
   ],
   'table': [
-    'close_at_exit.cpp', 'device_tier.cpp', 'disk_feature.cpp', 'host_tier.cpp', 'kv_feature.cpp', 'memory_feature.cpp',
-    'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp', 'update_watch.cpp',
+    'close_at_exit.cpp', 'device_tier.cpp', 'host_tier.cpp', 'memory_feature.cpp', 'prefetch.cpp', 'request.cpp',
+    'stored_features.cpp', 'table.cpp', 'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp', 'update_request.cpp',
+    'update_watch.cpp',
   ],
   'cache': [
     'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp',
@@ -48,7 +51,7 @@ host_sources = {
     'sddmm.cpp', 'sorted_entries.cpp', 'sparse_bmm.cpp', 'spmm.cpp',
   ],
   'loader': [
-    'batch_maker.cpp', 'loader.cpp', 'schedule.cpp',
+    'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'loader.cpp', 'pipeline.cpp', 'schedule.cpp',
   ],
   'dataset': [
     'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'manifest.cpp', 'shard.cpp',

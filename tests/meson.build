@@ -13,22 +13,24 @@ test_support = static_library('test_support',
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
-  'support/stacks.cpp', 'cache/cache_test.cpp', 'table/coherence_test.cpp', 'table/conformance_test.cpp',
-  'cache/feature_store_test.cpp', 'storage/kv_feature_test.cpp', 'cache/plan/lookahead_test.cpp', 'table/model_test.cpp',
-  'table/soak_test.cpp', 'table/update_test.cpp',
+  'support/stacks.cpp', 'storage/kv_feature_test.cpp',
+  'table/coherence_test.cpp', 'table/conformance_test.cpp', 'table/model_test.cpp', 'table/soak_test.cpp',
+  'table/update_test.cpp', 'cache/cache_test.cpp', 'cache/feature_store_test.cpp', 'cache/plan/lookahead_test.cpp',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'sampling/sample_test.cpp', 'sampling/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
-  'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp', 'loader/loader_test.cpp',
-  'loader/refresh_test.cpp',
+  'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp',
+  'loader/loader_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',
-  'host_main.cpp', 'runtime/array_test.cpp', 'runtime/floats_test.cpp', 'base/limits_test.cpp', 'base/threads_test.cpp',
-  'formats/npy_test.cpp', 'io/elevator_test.cpp',
-  'cache/capacity_test.cpp', 'storage/disk_feature_test.cpp', 'storage/durability_test.cpp', 'table/fork_test.cpp',
-  'storage/log_guard_test.cpp', 'cache/plan/sweeps_test.cpp', 'storage/update_folder_test.cpp', 'table/update_queue_test.cpp',
-  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'formats/parsers_test.cpp', 'fuzz/parsers.cpp',
-  'tools/verifier_test.cpp',
+  'host_main.cpp', 'base/limits_test.cpp', 'base/serial_queue_test.cpp', 'base/threads_test.cpp',
+  'runtime/array_test.cpp', 'runtime/floats_test.cpp', 'io/disk_test.cpp', 'io/elevator_test.cpp',
+  'formats/npy_test.cpp', 'formats/parsers_test.cpp', 'fuzz/parsers.cpp',
+  'storage/disk_feature_test.cpp', 'storage/durability_test.cpp', 'storage/log_guard_test.cpp',
+  'storage/update_folder_test.cpp', 'table/fork_test.cpp', 'table/update_queue_test.cpp',
+  'cache/capacity_test.cpp', 'cache/host/slot_table_test.cpp', 'cache/plan/sweep_planner_test.cpp',
+  'cache/plan/sweeps_test.cpp', 'cache/plan/window_test.cpp', 'loader/pipeline_test.cpp',
+  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
 test('host', host_tests, kwargs: test_settings)
@@ -36,6 +38,14 @@ test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
 test('host_whole_bunny', host_tests, kwargs: whole_bunny)
+
+# A sanitiser has an operator new of its own.
+if get_option('b_sanitize') == 'none'
+  out_of_memory_tests = executable('out_of_memory_tests', 'out_of_memory_test.cpp',
+    link_with: test_support, include_directories: test_headers, override_options: quick,
+    dependencies: [test_deps, dependency('gtest', main: true, include_type: 'system')])
+  test('out_of_memory', out_of_memory_tests, kwargs: test_settings)
+endif
 
 # ptxsim stands in for this version of the runtime only.
 simulator = []
@@ -56,8 +66,7 @@ configure_file(output: 'test_paths.h', configuration: {
   'SIMULATOR_PATH': f'"@simulator_path@"',
   'FEATCACHE_PATH': '"@0@"'.format(featcache_cli.full_path()),
   'BENCH_PATH': '"@0@"'.format(featcache_bench.full_path()),
-  'EXAMPLE_PATH': '"@0@"'.format(aggregate_example.full_path()),
-  'EMBEDDING_PATH': '"@0@"'.format(have_cuda ? embedding_example.full_path() : ''),
+  'EXAMPLES_PATH': '"@0@"'.format(fs.parent(aggregate_example.full_path())),
   'GPU_ARCHS': ','.join(archs),
   'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
 })
@@ -71,6 +80,7 @@ test('accuracy', program_tests, args: '--gtest_filter=Slow*', suite: 'full', kwa
   depends: [featcache_cli, trainers])
 small_kernel_bench = ['--small', '--benchmark_min_time=0']
 test('kernel_bench_runs', kernel_bench, args: small_kernel_bench, timeout: 300)
+test('engine_bench_runs', engine_bench, args: ['--tables', '2', '--updates'], timeout: 300)
 test('update_bench_runs', update_bench, args: ['--rows', '2000', '--repeats', '1'], timeout: 300)
 if get_option('b_sanitize') == 'none'
   test('install', find_program('../scripts/test_install.sh'), args: meson.project_build_root(), timeout: 300,

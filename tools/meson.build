@@ -11,7 +11,9 @@ featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/
   kwargs: installation['programs'])
 
 bench_verifier = static_library('bench_verifier', 'bench/verifier.cpp', include_directories: tool_headers, dependencies: tool_deps)
+# Without the library's own headers in reach.
+bench_job = static_library('bench_job', 'bench/job.cpp', include_directories: tool_headers, dependencies: public_headers)
 featcache_bench = executable('featcache-bench',
-  'bench/job.cpp', 'bench/main.cpp', 'bench/report.cpp', 'bench/trace_file.cpp',
-  include_directories: tool_headers, link_with: [tools_common, bench_verifier], dependencies: tool_deps,
+  'bench/main.cpp', 'bench/report.cpp', 'bench/runs.cpp', 'bench/trace_file.cpp',
+  include_directories: tool_headers, link_with: [tools_common, bench_job, bench_verifier], dependencies: tool_deps,
   kwargs: installation['programs'])

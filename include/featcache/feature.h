@@ -44,11 +44,38 @@ struct TierStats {
   std::string io_backend;
   bool direct_io = false;
   std::string io_fallback_reason;
+
+  /// A cache only: the memory that it holds now, where it lies. Besides what it uses of `capacity_bytes`, that is a
+  /// HostCache's `spare_bytes`: rows that it adds while announced batches are in flight, and gives back after them.
+  int64_t held_bytes = 0;
+  int64_t spare_bytes = 0;
+  /// Errors that cost speed and changed no result, such as a failed announcement or sweep, and the last one's message.
+  int64_t hint_errors = 0;
+  std::string last_hint_error = {};
+};
+
+/// The memory that featcache holds in this process, for all tables together. Arrays that it borrows are not counted.
+struct MemoryStats {
+  /// The rows and metadata of caches, and their spare rows.
+  int64_t cache_bytes = 0;
+  int64_t spare_bytes = 0;
+  /// Buffers for reads from the disk, and updates that RocksDB has logged but not yet sorted into its files.
+  int64_t staging_bytes = 0;
+  /// Arrays in use: the batches in flight, and all results and graphs that are still held.
+  int64_t array_bytes = 0;
+  /// Freed arrays that are kept for reuse, until `release_idle_memory`.
+  int64_t idle_bytes = 0;
 };
 
 struct Stats {
   /// The feature that was asked, then each fallback in turn.
   std::vector<TierStats> tiers;
+  /// The rest is the whole process's. The devices are counted together.
+  MemoryStats host_memory = {};
+  MemoryStats device_memory = {};
+  /// Errors on the library's threads, or in its destructors, that no call could report. They come from a lack of
+  /// memory.
+  int64_t background_errors = 0;
 };
 
 /// Stands for a batch to come. Keep it until that batch's read has been called. Dropping its last copy before then
@@ -59,10 +86,10 @@ class Announcement {
   Announcement() = default;
 
  private:
-  friend class Tier;
-  explicit Announcement(std::shared_ptr<const void> token) : token_(std::move(token)) {}
+  friend class OpenAnnouncements;
+  explicit Announcement(std::shared_ptr<void> batch) : batch_(std::move(batch)) {}
 
-  std::shared_ptr<const void> token_;
+  std::shared_ptr<void> batch_;
 };
 
 /// A table of fixed-size rows. Any thread may call any method.
@@ -84,16 +111,17 @@ class Feature {
 
   /// The rows of `ids`, in that order. Blocks until they are complete.
   [[nodiscard]] virtual Array read(const ArrayView& ids, Stream stream = {}) = 0;
-  /// The whole table.
+  /// The whole table. Unless every cache has room for all of it, none of them admits these rows.
   [[nodiscard]] virtual Array read() = 0;
   /// `read` into the caller's array, whose rows must each be packed. After an I/O error its contents are unspecified.
   virtual void read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream = {}) = 0;
-  /// Returns before the I/O is done. Leave the ids unchanged until the future is ready.
-  virtual Future<Array> read_async(Array ids, Stream stream = {}) = 0;
+  /// Returns before the I/O is done. Leave the ids unchanged until the future is ready. If they were announced, pass
+  /// their announcement: without it the caches guess which one the read belongs to.
+  virtual Future<Array> read_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) = 0;
 
   /// The addresses of the rows, with no copy of those that are cached. Blocks until they are complete.
   [[nodiscard]] virtual RowLease acquire(const ArrayView& ids, Stream stream = {}) = 0;
-  virtual Future<RowLease> acquire_async(Array ids, Stream stream = {}) = 0;
+  virtual Future<RowLease> acquire_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) = 0;
 
   /// Says that a read or a lease of exactly these ids will follow, after those announced earlier. The caches then keep
   /// the rows that are needed soonest, and a HostCache may fetch ahead. It changes no result. The ids are copied; for

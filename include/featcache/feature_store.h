@@ -22,6 +22,12 @@ struct FeatureKey {
   auto operator<=>(const FeatureKey&) const = default;
 };
 
+/// The rows of one feature in a loader's batch: a lease, or an array if the loader gathers.
+struct FeatureRows {
+  RowLease lease;
+  Array array;
+};
+
 struct FeatureStoreOptions {
   /// For all features on a disk together. A share is of their bytes.
   Capacity host_cache = 0;

@@ -2,23 +2,29 @@
 
 #include <cstdint>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "featcache/feature.h"
+#include "featcache/feature_store.h"
 #include "featcache/sample.h"
 
 namespace featcache {
 
-/// Lies where the loader's feature puts its results, and stays valid as long as it is held.
+/// Stays valid as long as it is held. Rows lie where their feature puts its results. The rest lies on the features'
+/// device if any has one and otherwise on the host, or without features where the graph is sampled.
 struct Batch : Sample {
-  /// The rows of `input_nodes`, unless the loader gathers.
+  /// From a loader of one feature: the rows of `input_nodes`, unless the loader gathers.
   RowLease lease;
-  /// The rows of `input_nodes`, if the loader gathers.
+  /// The same rows, if the loader gathers.
   Array features;
   /// If the loader has labels: those of `seeds`, or of the seed edges.
   Array labels;
+  /// From a loader over a FeatureStore, by name: the rows of `input_nodes`, and for each block the rows of its edges.
+  std::map<std::string, FeatureRows> node_features;
+  std::vector<std::map<std::string, FeatureRows>> edge_features;
 };
 
 struct LoaderOptions {
@@ -48,6 +54,10 @@ struct LoaderOptions {
   /// number of batches. A seed is repeated only where a rank's batch would otherwise be empty.
   int64_t rank = 0;
   int64_t world_size = 1;
+  /// For a loader over a FeatureStore: the names of the features to read, among those without a type. If neither is
+  /// set, all of those are read. Edge features turn on `sampling.edge_ids`.
+  std::optional<std::vector<std::string>> node_features = std::nullopt;
+  std::optional<std::vector<std::string>> edge_features = std::nullopt;
 };
 
 /// Since the loader was made. The first two times are spent in the background.
@@ -68,8 +78,12 @@ struct LoaderStats {
 ///     for (const Batch& batch : loader) ...   // one epoch, with new samples each time
 class Loader {
  public:
-  Loader(Graph graph, std::shared_ptr<Feature> features, const ArrayView& seeds, LoaderOptions options,
+  Loader(Graph graph, const std::shared_ptr<Feature>& features, const ArrayView& seeds, const LoaderOptions& options,
          Stream stream = {});
+  Loader(Graph graph, const FeatureStore& features, const ArrayView& seeds, const LoaderOptions& options,
+         Stream stream = {});
+  /// Only samples.
+  Loader(Graph graph, const ArrayView& seeds, const LoaderOptions& options, Stream stream = {});
   Loader(Loader&&) noexcept = default;
   Loader& operator=(Loader&&) noexcept = default;
 
@@ -113,8 +127,8 @@ class Loader {
   static std::default_sentinel_t end() { return {}; }
 
  private:
-  class Pipeline;
-  std::shared_ptr<Pipeline> pipeline_;
+  class Epochs;
+  std::shared_ptr<Epochs> epochs_;
 };
 
 }  // namespace featcache

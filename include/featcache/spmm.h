@@ -42,9 +42,12 @@ struct SpmmOptions {
   std::optional<Array> weights = std::nullopt;
   /// The result's dtype: that of the rows, or float32 for a half type.
   std::optional<DType> dtype = std::nullopt;
+  /// There is a row for each edge, such as its features or a message, and not for each source.
+  bool per_edge = false;
 };
 
 /// out[v] is the reduction of weights[e] * rows[u] over the edges e = u -> v. There is a row per source of the graph.
+/// With `per_edge` it is that of weights[e] * rows[e].
 Array spmm(const Graph& graph, const Rows& rows, const SpmmOptions& options = {}, Stream stream = {});
 void spmm_into(const Graph& graph, const Rows& rows, const MutableArrayView& out, const SpmmOptions& options = {},
                Stream stream = {});

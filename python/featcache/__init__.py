@@ -18,10 +18,9 @@ from featcache._features import (
     KvFeature,
     MemoryFeature,
     RowLease,
-    Stats,
-    TierStats,
 )
 from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs, nodes_by_degree
+from featcache._loader import Batch, Loader, LoaderStats
 from featcache._operations import (
     edge_softmax,
     edge_softmax_grad,
@@ -39,7 +38,8 @@ from featcache._operations import (
     spmm_rows_grad,
     spmm_weights_grad,
 )
-from featcache._sampling import Batch, Loader, LoaderStats, Sample, Sampling, sample
+from featcache._sampling import Sample, Sampling, sample
+from featcache._stats import MemoryStats, Stats, TierStats
 from featcache._store import FeatureStore
 from featcache.errors import DeviceError, Error, IoError, PlacementError
 
@@ -64,6 +64,7 @@ __all__ = [
     "Loader",
     "LoaderStats",
     "MemoryFeature",
+    "MemoryStats",
     "PlacementError",
     "RowLease",
     "Sample",

@@ -43,7 +43,7 @@ class Dataset:
         features = None
         if native.features is not None:
             features = DiskFeature.__new__(DiskFeature)
-            features._adopt(native.features, native.features_path, settings)
+            features._adopt(native.features, settings)
         ready = _native.Ready()
         labels, graph_ids, graph_labels = (
             None if part is None else Array(part, ready).numpy()

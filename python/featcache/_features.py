@@ -1,9 +1,8 @@
 """The tiers."""
 
-import contextlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -23,6 +22,7 @@ from featcache._arguments import (
 from featcache._array import Array, is_cuda
 from featcache._exchange import ArrayLike, Call, Held, asarray
 from featcache._loans import Loans, require_standing
+from featcache._stats import Stats, stats_from
 
 Path: TypeAlias = str | os.PathLike[str]
 _Result = TypeVar("_Result")
@@ -94,34 +94,6 @@ class Future(Generic[_Result]):
         return Call(stream, kind=self._kind, device=self._device)
 
 
-@dataclass(frozen=True)
-class TierStats:
-    """Counts since a tier was made. The C++ header feature.h explains each."""
-
-    name: str
-    device: str
-    hits: int
-    misses: int
-    capacity_rows: int
-    capacity_bytes: int
-    lookahead_ids: int
-    swept_rows: int
-    updated_rows: int
-    key_lookups: int
-    disk_reads: int
-    disk_bytes: int
-    merge_gap_bytes: int
-    io_backend: str
-    direct_io: bool
-    io_fallback_reason: str
-
-
-@dataclass(frozen=True)
-class Stats:
-    #: The feature that was asked, then each fallback in turn.
-    tiers: tuple[TierStats, ...]
-
-
 def _lease(call: Call, native: _native.RowLease) -> RowLease:
     return RowLease(native, call.kind, call.ready(native.device))
 
@@ -133,16 +105,10 @@ class Announcement:
         self._native = native
 
 
-class Table:
-    """What all tiers of a table share."""
-
-    def __init__(self, folder: Path | None = None, loans: Loans = (), file: Path | None = None) -> None:
-        self.file = os.path.abspath(file) if file else None
-        #: Where its updates are stored, if they are.
-        self.folder = os.path.abspath(folder) if folder else None
-        self.loans = loans
-        #: Tables inside the folder, such as an optimiser's state. They are flushed and closed with it.
-        self.companions: dict[str, Feature] = {}
+def _named(announcement: Announcement | None) -> _native.Announcement | None:
+    if not isinstance(announcement, Announcement | None):
+        raise TypeError(f"expected a featcache.Announcement, not {type(announcement).__name__}")
+    return None if announcement is None else announcement._native
 
 
 class Feature:
@@ -152,9 +118,12 @@ class Feature:
     every update whose call returned before it began, through whichever tier it was made.
     """
 
-    def __init__(self, native: _native.Feature, table: "Table") -> None:
+    def __init__(self, native: _native.Feature, loans: Loans = ()) -> None:
         self._native = native
-        self._table = table
+        #: What all tiers of the table share.
+        self._table = native.table
+        #: On the tensor that is the table, if one is.
+        self._loans = loans
 
     @property
     def num_rows(self) -> int | None:
@@ -179,6 +148,8 @@ class Feature:
     ) -> ArrayLike:
         """The rows of `ids` in that order, or the whole table. Blocks until they are complete."""
         call = Call(stream, ids, out, device=self.device)
+        if ids is None and out is None and self._native.is_cache:
+            return call.result(native_feature(self).read_all_async(call.stream).wait())
         wanted = call.ids(self._every_id() if ids is None else ids)
         if out is not None:
             target = call.output(out)
@@ -188,25 +159,36 @@ class Feature:
         if isinstance(self, MemoryFeature) and not is_cuda(self.device):
             return call.result(native_feature(self).read(wanted, call.stream))
         # Unlike a blocking read, a future can be given up on Ctrl-C.
-        return call.result(native_feature(self).read_async(wanted, call.stream).wait())
+        return call.result(native_feature(self).read_async(wanted, call.stream, None).wait())
 
     def _every_id(self) -> ArrayLike:
         if self.num_rows is None:
             raise errors.ValueError("a KvFeature has no row count, so there is no whole table; give keys")
         return np.arange(self.num_rows)
 
-    def read_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[ArrayLike]:
-        """Returns before the I/O is done. Leave the ids unchanged until the future is ready."""
+    def read_async(
+        self, ids: ArrayLike, *, stream: StreamLike = None, announcement: Announcement | None = None
+    ) -> Future[ArrayLike]:
+        """Returns before the I/O is done. Leave the ids unchanged until the future is ready.
+
+        If they were announced, pass their announcement: without it the caches guess which one the read belongs to.
+        """
         call = Call(stream, ids, device=self.device)
-        return Future(native_feature(self).read_async(call.ids(ids), call.stream), call, Call.result)
+        return Future(
+            native_feature(self).read_async(call.ids(ids), call.stream, _named(announcement)), call, Call.result
+        )
 
     def acquire(self, ids: ArrayLike, *, stream: StreamLike = None) -> RowLease:
         """The rows where they lie, with no copy of those that are cached."""
         return self.acquire_async(ids, stream=stream).wait()
 
-    def acquire_async(self, ids: ArrayLike, *, stream: StreamLike = None) -> Future[RowLease]:
+    def acquire_async(
+        self, ids: ArrayLike, *, stream: StreamLike = None, announcement: Announcement | None = None
+    ) -> Future[RowLease]:
         call = Call(stream, ids, device=self.device)
-        return Future(native_feature(self).acquire_async(call.ids(ids), call.stream), call, _lease)
+        return Future(
+            native_feature(self).acquire_async(call.ids(ids), call.stream, _named(announcement)), call, _lease
+        )
 
     def announce(self, ids: ArrayLike, *, stream: StreamLike = None) -> Announcement:
         """Says that a read or a lease of exactly these ids will follow, so that the caches can prepare for it."""
@@ -239,19 +221,14 @@ class Feature:
 
     def flush(self) -> None:
         """Blocks until all updates so far would survive a power cut, and raises the error of one that failed unseen."""
-        for companion in self._table.companions.values():
-            companion.flush()
         self._native.flush()
 
     def close(self) -> None:
         """Flushes, and frees the table's folder. Every tier of the table then refuses reads and updates."""
-        with contextlib.ExitStack() as closing:
-            for feature in (self, *self._table.companions.values()):
-                closing.callback(feature._native.close)
+        self._native.close()
 
     def stats(self) -> Stats:
-        names = [field.name for field in fields(TierStats)]
-        return Stats(tuple(TierStats(*(getattr(tier, name) for name in names)) for tier in self._native.stats()))
+        return stats_from(self._native.stats())
 
     def __getstate__(self) -> Any:
         raise TypeError(
@@ -271,10 +248,15 @@ class Feature:
         )
 
 
+def is_in_memory(feature: Feature) -> bool:
+    """Whether the table at the bottom of its stack is an array."""
+    return feature._table.device != "disk"
+
+
 def native_feature(feature: Feature) -> _native.Feature:
     if not isinstance(feature, Feature):
         raise TypeError(f"expected a featcache.Feature, not {type(feature).__name__}; wrap an array in MemoryFeature")
-    require_standing(feature._table.loans)
+    require_standing(feature._loans)
     return feature._native
 
 
@@ -289,7 +271,7 @@ class MemoryFeature(Feature):
         native = call.array(table, ask_cuda=True)
         if is_cuda(native.device):
             _native.synchronize(native.device, call.stream)
-        super().__init__(_native.memory_feature(native), Table(loans=call.loans))
+        super().__init__(_native.memory_feature(native), call.loans)
         self._array = Array(native, _native.Ready(), call.loans)
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -334,10 +316,10 @@ class DiskFeature(Feature):
         merge_gap_bytes: int | None = None,
     ) -> None:
         settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
-        self._adopt(_native.disk_feature(file, settings.native()), file, settings)
+        self._adopt(_native.disk_feature(file, settings.native()), settings)
 
-    def _adopt(self, native: _native.Feature, file: Path, settings: DiskSettings) -> None:
-        Feature.__init__(self, native, Table(settings.updates, file=file))
+    def _adopt(self, native: _native.Feature, settings: DiskSettings) -> None:
+        Feature.__init__(self, native)
         self._arguments = vars(settings) | {
             "file": self._table.file,
             "updates": self._table.folder,
@@ -366,9 +348,7 @@ class KvFeature(Feature):
         read_only: bool = False,
     ) -> None:
         when_missing = choice(_native.MissingKeys, missing, "missing")
-        super().__init__(
-            _native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only), Table(folder)
-        )
+        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only))
 
 
 class HostCache(Feature):
@@ -387,7 +367,7 @@ class HostCache(Feature):
         score = choice(_native.Policy, policy, "policy")
         super().__init__(
             _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned, lookahead, sweeps),
-            fallback._table,
+            fallback._loans,
         )
 
 
@@ -407,4 +387,4 @@ class GpuCache(Feature):
         native = _native.gpu_cache(
             native_feature(fallback), capacity_text(capacity), device_number(device), score, lookahead
         )
-        super().__init__(native, fallback._table)
+        super().__init__(native, fallback._loans)

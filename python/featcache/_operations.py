@@ -27,12 +27,14 @@ def spmm(
     weights: ArrayLike | None = None,
     *,
     dtype: DTypeLike = None,
+    per_edge: bool = False,
     out: ArrayLike | None = None,
     stream: StreamLike = None,
 ) -> ArrayLike:
     """The "sum", "mean", "max" or "min" of weights[e] * rows[u] over each node's in-edges e from u; zeros without any.
 
     Weights have the shape (E,), or (E, H) for rows of (H, ...). `dtype` may be float32 for half-precision rows.
+    With `per_edge` there is a row for each edge, and it is weights[e] * rows[e] that is reduced.
     """
     call = Call(stream, graph, rows, weights)
     return call.result(
@@ -42,6 +44,7 @@ def spmm(
             _reduce(reduce),
             call.maybe_values(weights),
             dtype_name(dtype),
+            per_edge,
             call.output(out),
             call.stream,
         ),
@@ -56,6 +59,7 @@ def spmm_rows_grad(
     reduce: str = "sum",
     weights: ArrayLike | None = None,
     *,
+    per_edge: bool = False,
     out: ArrayLike | None = None,
     stream: StreamLike = None,
 ) -> ArrayLike:
@@ -68,6 +72,7 @@ def spmm_rows_grad(
             call.values(grad),
             _reduce(reduce),
             call.maybe_values(weights),
+            per_edge,
             call.output(out),
             call.stream,
         ),
@@ -82,6 +87,7 @@ def spmm_weights_grad(
     reduce: str = "sum",
     *,
     weights: ArrayLike,
+    per_edge: bool = False,
     out: ArrayLike | None = None,
     stream: StreamLike = None,
 ) -> ArrayLike:
@@ -94,6 +100,7 @@ def spmm_weights_grad(
             call.values(grad),
             _reduce(reduce),
             call.values(weights),
+            per_edge,
             call.output(out),
             call.stream,
         ),

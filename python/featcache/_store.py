@@ -1,7 +1,6 @@
 """Several features under shared budgets."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 from featcache import _native, errors
@@ -53,7 +52,7 @@ class FeatureStore(Mapping[Key, Feature]):
             lookahead,
         )
         self._features = {
-            key: Feature(self._native.at(_native_key(key)), rows._table) for key, rows in features.items()
+            key: Feature(self._native.at(_native_key(key)), rows._loans) for key, rows in features.items()
         }
 
     def read(self, requests: Mapping[Key, ArrayLike], *, stream: StreamLike = None) -> dict[Key, ArrayLike]:
@@ -62,17 +61,10 @@ class FeatureStore(Mapping[Key, Feature]):
         return {key: future.wait() for key, future in futures.items()}
 
     def flush(self) -> None:
-        self._call_all(self._native.flush, Feature.flush)
+        self._native.flush()
 
     def close(self) -> None:
-        self._call_all(self._native.close, Feature.close)
-
-    def _call_all(self, on_features: Callable[[], None], on_companion: Callable[[Feature], None]) -> None:
-        with contextlib.ExitStack() as calls:
-            calls.callback(on_features)
-            for feature in self.values():
-                for companion in feature._table.companions.values():
-                    calls.callback(on_companion, companion)
+        self._native.close()
 
     def __getitem__(self, key: Key) -> Feature:
         return self._features[key]

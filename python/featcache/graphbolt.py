@@ -112,7 +112,7 @@ class Feature(_Base):
         yield pending
 
     def read_async_num_stages(self, ids_device: DeviceLike) -> int:
-        return 1 if self.rows._native.is_in_memory else _DISK_STAGES
+        return 1 if _features.is_in_memory(self.rows) else _DISK_STAGES
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:
         """Unlike GraphBolt's, it reaches the rows in every cache."""

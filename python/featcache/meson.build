@@ -1,12 +1,12 @@
 native_module = python.extension_module('_native',
   '../native/arrays.cpp', '../native/bridge.cpp', '../native/features.cpp', '../native/graphs.cpp',
-  '../native/module.cpp', '../native/operations.cpp', '../native/torch_memory.cpp',
+  '../native/loaders.cpp', '../native/module.cpp', '../native/operations.cpp', '../native/torch_memory.cpp',
   link_with: nanobind, dependencies: [featcache_internal, nanobind_headers, dependency('dl')],
   kwargs: binding_settings + installation['module'])
 
 modules = [
   '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
-  '_graphs.py', '_loans.py', '_native.pyi', '_operations.py', '_programs.py', '_runtime.py', '_sampling.py',
+  '_graphs.py', '_loader.py', '_loans.py', '_pipeline.py', '_stats.py', '_native.pyi', '_operations.py', '_programs.py', '_runtime.py', '_sampling.py',
   '_store.py', '_torch_exchange.py', 'distributed.py', 'errors.py', 'graphbolt.py', 'py.typed',
 ]
 python.install_sources(modules, subdir: 'featcache')

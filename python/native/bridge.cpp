@@ -63,8 +63,7 @@ void raise_as(const char* name, const Error& error) {
   std::string text = error.what();
   if (text.ends_with(kCppCure))
     text.replace(text.size() - kCppCure.size(), kCppCure.size(), "ndarray.copy or Tensor.contiguous");
-  // A message may quote a path that is not UTF-8.
-  const nb::object message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  const nb::str message = message_text(text);
   if (message.is_valid()) PyErr_SetObject(type.ptr(), message.ptr());
 }
 
@@ -83,6 +82,10 @@ const char* name_of(const Error& error) {
 }
 
 }  // namespace
+
+nb::str message_text(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
 
 Unlocked::Unlocked() { released_state = PyEval_SaveThread(); }
 

@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -61,6 +62,9 @@ struct FeatureHandle {
   std::shared_ptr<Feature> feature;
 };
 
+/// An error's message, which may quote a path that is not UTF-8.
+nb::str message_text(std::string_view text);
+
 DType dtype_named(const std::string& name);
 std::optional<DType> dtype_named(const std::optional<std::string>& name);
 
@@ -68,6 +72,7 @@ void install_bridge();
 void bind_arrays(nb::module_& module);
 void bind_features(nb::module_& module);
 void bind_graphs(nb::module_& module);
+void bind_loaders(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_torch_memory(nb::module_& module);
 

@@ -36,12 +36,61 @@ void bind_stats(nb::module_& module) {
       .def_ro("merge_gap_bytes", &TierStats::merge_gap_bytes)
       .def_ro("io_backend", &TierStats::io_backend)
       .def_ro("direct_io", &TierStats::direct_io)
-      .def_ro("io_fallback_reason", &TierStats::io_fallback_reason);
+      .def_ro("io_fallback_reason", &TierStats::io_fallback_reason)
+      .def_ro("held_bytes", &TierStats::held_bytes)
+      .def_ro("spare_bytes", &TierStats::spare_bytes)
+      .def_ro("hint_errors", &TierStats::hint_errors)
+      .def_prop_ro("last_hint_error", [](const TierStats& tier) { return message_text(tier.last_hint_error); });
+  nb::class_<MemoryStats>(module, "MemoryStats")
+      .def_ro("cache_bytes", &MemoryStats::cache_bytes)
+      .def_ro("spare_bytes", &MemoryStats::spare_bytes)
+      .def_ro("staging_bytes", &MemoryStats::staging_bytes)
+      .def_ro("array_bytes", &MemoryStats::array_bytes)
+      .def_ro("idle_bytes", &MemoryStats::idle_bytes);
+  nb::class_<Stats>(module, "Stats")
+      .def_ro("tiers", &Stats::tiers)
+      .def_ro("host_memory", &Stats::host_memory)
+      .def_ro("device_memory", &Stats::device_memory)
+      .def_ro("background_errors", &Stats::background_errors);
+}
+
+/// A feature's table. It holds the feature, so that a table is always destroyed by one of its tiers.
+struct TableHandle {
+  std::shared_ptr<Feature> feature;
+
+  [[nodiscard]] Table& table() const { return Tier::of(*feature).table(); }
+};
+
+void bind_table(nb::module_& module) {
+  using Self = const TableHandle&;
+  const auto if_any = [](const std::filesystem::path& path) {
+    return path.empty() ? std::nullopt : std::optional(path);
+  };
+  nb::class_<TableHandle>(module, "Table")
+      .def("is_same", [](Self self, Self other) { return &self.table() == &other.table(); })
+      .def_prop_ro("read_only_reason", [](Self self) { return self.table().schema().read_only_reason; })
+      .def_prop_ro("device", [](Self self) { return self.table().source_info().placement.name(); })
+      .def_prop_ro("file", [if_any](Self self) { return if_any(self.table().source_info().file); })
+      .def_prop_ro("folder", [if_any](Self self) { return if_any(self.table().source_info().folder); })
+      .def(
+          "companion",
+          [](Self self, const std::string& name) {
+            const std::shared_ptr<Feature> found = self.table().companion(name);
+            return found ? std::optional(FeatureHandle{found}) : std::nullopt;
+          },
+          Working())
+      .def(
+          "add_companion",
+          [](Self self, const std::string& name, const FeatureHandle& other) {
+            self.table().add_companion(name, other.feature);
+          },
+          Working());
 }
 
 void bind_feature(nb::module_& module) {
   using Self = const FeatureHandle&;
   using Ids = const Array&;
+  using Named = const std::optional<Announcement>&;
   nb::class_<FeatureHandle>(module, "Feature")
       .def(
           "read", [](Self self, Ids ids, Stream stream) { return self.feature->read(ids, stream); }, Working())
@@ -52,10 +101,19 @@ void bind_feature(nb::module_& module) {
           },
           Working())
       .def(
-          "read_async", [](Self self, Ids ids, Stream stream) { return self.feature->read_async(ids, stream); },
+          "read_all_async", [](Self self, Stream stream) { return Tier::of(*self.feature).read_all_async(stream); },
           Working())
       .def(
-          "acquire_async", [](Self self, Ids ids, Stream stream) { return self.feature->acquire_async(ids, stream); },
+          "read_async",
+          [](Self self, Ids ids, Stream stream, Named announcement) {
+            return self.feature->read_async(ids, stream, announcement.value_or(Announcement()));
+          },
+          Working())
+      .def(
+          "acquire_async",
+          [](Self self, Ids ids, Stream stream, Named announcement) {
+            return self.feature->acquire_async(ids, stream, announcement.value_or(Announcement()));
+          },
           Working())
       .def(
           "announce", [](Self self, Ids ids, Stream stream) { return self.feature->announce(ids, stream); }, Working())
@@ -81,10 +139,9 @@ void bind_feature(nb::module_& module) {
       .def(
           "close", [](Self self) { self.feature->close(); }, Working())
       .def(
-          "stats", [](Self self) { return self.feature->stats().tiers; }, Working())
-      .def_prop_ro("read_only_reason",
-                   [](Self self) { return static_cast<const Tier&>(*self.feature).table().read_only_reason; })
-      .def_prop_ro("is_in_memory", [](Self self) { return static_cast<const Tier&>(*self.feature).is_in_memory(); })
+          "stats", [](Self self) { return self.feature->stats(); }, Working())
+      .def_prop_ro("table", [](Self self) { return TableHandle{self.feature}; })
+      .def_prop_ro("is_cache", [](Self self) { return Tier::of(*self.feature).is_cache(); })
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
@@ -167,6 +224,7 @@ void bind_features(nb::module_& module) {
   bind_future<RowLease>(module, "LeaseFuture");
   bind_future<void>(module, "UpdateFuture");
   bind_stats(module);
+  bind_table(module);
   bind_feature(module);
   bind_factories(module);
   bind_store(module);

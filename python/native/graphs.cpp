@@ -1,4 +1,4 @@
-// Graphs, sampling, the loader and datasets.
+// Graphs, sampling and datasets.
 #include "base/interrupt.h"
 #include "bridge.h"
 #include "dataset/import/import.h"
@@ -80,10 +80,6 @@ void bind_sampling(nb::module_& module) {
       .def_ro("blocks", &Sample::blocks, nb::rv_policy::copy)
       .def_ro("edge_ids", &Sample::edge_ids, nb::rv_policy::copy)
       .def_ro("pairs", &Sample::pairs, nb::rv_policy::copy);
-  nb::class_<Batch, Sample>(module, "Batch")
-      .def_ro("lease", &Batch::lease, nb::rv_policy::copy)
-      .def_ro("features", &Batch::features, nb::rv_policy::copy)
-      .def_ro("labels", &Batch::labels, nb::rv_policy::copy);
   module.def(
       "sample",
       [](const Graph& graph, const Array& seeds, Fanouts fanouts, uint64_t seed, const Sampling& sampling,
@@ -119,27 +115,7 @@ void import_arrays(const std::filesystem::path& folder, const std::vector<std::t
   import_dataset(folder, options);
 }
 
-void bind_loader(nb::module_& module) {
-  nb::class_<LoaderOptions>(module, "LoaderOptions")
-      .def(nb::init<std::vector<int64_t>, int64_t, std::optional<Array>, bool, bool, bool, Count, int64_t, uint64_t,
-                    Sampling, Count, int64_t, int64_t>());
-  nb::class_<LoaderStats>(module, "LoaderStats")
-      .def_ro("sample_seconds", &LoaderStats::sample_seconds)
-      .def_ro("request_seconds", &LoaderStats::request_seconds)
-      .def_ro("wait_seconds", &LoaderStats::wait_seconds)
-      .def_ro("refreshed_rows", &LoaderStats::refreshed_rows);
-  nb::class_<Loader>(module, "Loader")
-      .def_static(
-          "create",
-          [](const Graph& graph, const FeatureHandle& rows, const Array& seeds, const LoaderOptions& options,
-             Stream stream) { return Loader(graph, rows.feature, seeds, options, stream); },
-          Working())
-      .def("start_epoch", &Loader::start_epoch, Working())
-      .def("resume", &Loader::resume, Working())
-      .def("next", &Loader::next, Waiting())
-      .def_prop_ro("num_batches", &Loader::num_batches)
-      .def("stats", &Loader::stats);
-
+void bind_datasets(nb::module_& module) {
   nb::class_<Dataset>(module, "Dataset")
       .def_static("open", &Dataset::open, Working())
       .def_ro("graph", &Dataset::graph, nb::rv_policy::copy)
@@ -162,7 +138,7 @@ void bind_loader(nb::module_& module) {
 void bind_graphs(nb::module_& module) {
   bind_graph(module);
   bind_sampling(module);
-  bind_loader(module);
+  bind_datasets(module);
 }
 
 }  // namespace featcache::python

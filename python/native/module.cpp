@@ -12,6 +12,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_arrays(module);
   bind_features(module);
   bind_graphs(module);
+  bind_loaders(module);
   bind_operations(module);
   bind_torch_memory(module);
 

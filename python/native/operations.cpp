@@ -37,22 +37,25 @@ void bind_aggregation(nb::module_& module) {
       .value("min", Reduce::kMin);
   module.def(
       "spmm",
-      [](const Graph& graph, AnyRows rows, Reduce reduce, Maybe weights, Name dtype, Maybe out, Stream stream) {
-        const SpmmOptions options{reduce, weights, dtype_named(dtype)};
+      [](const Graph& graph, AnyRows rows, Reduce reduce, Maybe weights, Name dtype, bool per_edge, Maybe out,
+         Stream stream) {
+        const SpmmOptions options{reduce, weights, dtype_named(dtype), per_edge};
         return FEATCACHE_PRODUCE(spmm, (graph, rows_from(rows)), (options, stream));
       },
       Working());
   module.def(
       "spmm_rows_grad",
-      [](const Graph& graph, AnyRows rows, In grad, Reduce reduce, Maybe weights, Maybe out, Stream stream) {
-        const SpmmOptions options{reduce, weights, grad.dtype()};
+      [](const Graph& graph, AnyRows rows, In grad, Reduce reduce, Maybe weights, bool per_edge, Maybe out,
+         Stream stream) {
+        const SpmmOptions options{reduce, weights, grad.dtype(), per_edge};
         return FEATCACHE_PRODUCE(spmm_rows_grad, (graph, rows_from(rows), grad), (options, stream));
       },
       Working());
   module.def(
       "spmm_weights_grad",
-      [](const Graph& graph, AnyRows rows, In grad, Reduce reduce, In weights, Maybe out, Stream stream) {
-        const SpmmOptions options{reduce, weights, grad.dtype()};
+      [](const Graph& graph, AnyRows rows, In grad, Reduce reduce, In weights, bool per_edge, Maybe out,
+         Stream stream) {
+        const SpmmOptions options{reduce, weights, grad.dtype(), per_edge};
         return FEATCACHE_PRODUCE(spmm_weights_grad, (graph, rows_from(rows), grad), (options, stream));
       },
       Working());

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
+
+#include "base/mutex.h"
 
 namespace featcache {
 
@@ -11,14 +11,12 @@ namespace featcache {
 /// wait on futures too, and cannot be given up, so set it only around `Future` and `Loader` calls.
 extern thread_local void (*interrupt_check)();
 
-template <class Done>
-void wait_interruptibly(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, const Done& done) {
-  if (interrupt_check == nullptr) return changed.wait(lock, done);
-  while (!changed.wait_for(lock, std::chrono::milliseconds(50), done)) {
-    lock.unlock();
-    interrupt_check();
-    lock.lock();
-  }
+/// As `Condition::wait`, so call it in a loop.
+inline void wait_interruptibly(Condition& changed, Mutex& mutex) REQUIRES(mutex) {
+  if (interrupt_check == nullptr) return changed.wait(mutex);
+  if (changed.wait_for(mutex, std::chrono::milliseconds(50))) return;
+  const Unlock unlock(mutex);
+  interrupt_check();
 }
 
 }  // namespace featcache

@@ -1,51 +1,39 @@
 #pragma once
 
-#include <condition_variable>
-#include <functional>
-#include <list>
-#include <mutex>
-#include <thread>
+#include <memory>
+
+#include "base/thread_pool.h"
 
 namespace featcache {
 
-/// Runs tasks one at a time, in the order of the calls, on a thread that starts with the first `post`.
-/// A caller that would wait anyway runs its task itself, which spares two wake-ups.
+/// Runs tasks one at a time, in the order of the calls. It has no thread of its own, but borrows one of a pool's while
+/// it has posted tasks. A caller that would wait anyway runs its task itself, which spares two wake-ups.
+///
+/// A task must not call `run`, `cancel` or `close`, nor destroy a queue: those wait, perhaps for the thread that it is
+/// on.
 class SerialQueue {
  public:
-  using Task = std::function<void()>;
-
-  SerialQueue() = default;
+  explicit SerialQueue(ThreadPool& threads);
   SerialQueue(const SerialQueue&) = delete;
   SerialQueue& operator=(const SerialQueue&) = delete;
   /// Waits for all tasks.
   ~SerialQueue();
 
-  /// The task must not throw. `owner` is for `cancel`.
+  /// If it throws, the task does not run. `owner` is for `cancel`.
   void post(Task task, const void* owner = nullptr);
   /// Waits for the earlier tasks, and runs this one on the caller's thread.
   void run(const Task& task);
   /// Drops the owner's tasks that have not started, and waits for one that has.
   void cancel(const void* owner);
-  /// That thread must not call `run` or `cancel`, nor destroy the queue.
-  [[nodiscard]] bool is_own_thread();
+  /// The same for the tasks without an owner. Tasks that are posted later are dropped too.
+  void close();
+
+  /// Whether the calling thread is in a posted task of any queue.
+  [[nodiscard]] static bool is_in_task();
 
  private:
-  struct Entry {
-    /// Empty if the thread that owns the entry runs the task.
-    Task task;
-    const void* owner;
-  };
-
-  void work();
-  void finish_front();
-
-  std::mutex mutex_;
-  std::condition_variable front_changed_;
-  std::condition_variable work_ready_;
-  /// The first one is running, or about to.
-  std::list<Entry> entries_;
-  bool stopping_ = false;
-  std::thread thread_;
+  class State;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace featcache

@@ -10,9 +10,7 @@
 #include "base/limits.h"
 #include "base/portable.h"
 #include "base/process.h"
-#include "base/stopwatch.h"
 #include "featcache/device.h"
-#include "runtime/cuda.h"
 
 namespace featcache {
 namespace {
@@ -23,18 +21,6 @@ std::atomic<int>& thread_setting() {
   static std::atomic<int> count = static_cast<int>(std::min<int64_t>(usable_cpus(), kMaxThreads));
   return count;
 }
-
-/// Waking a thread takes tens of microseconds, as long as a small loop's work. So a short wait is not slept through. It
-/// yields, which leaves the core to any thread that has work.
-template <class Test>
-void linger_until(const Test& test) {
-  constexpr double kSeconds = 100e-6;
-  for (const Stopwatch clock; !test() && clock.seconds() < kSeconds;) std::this_thread::yield();
-}
-
-struct CpuWorkers : ThreadPool {
-  CpuWorkers() : ThreadPool(0) {}
-};
 
 /// One parallel_for. A worker that starts after the last range was taken finds nothing, and never touches `body`.
 class Loop {
@@ -82,68 +68,8 @@ class Loop {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
-  try {
-    grow_to(threads);
-  } catch (...) {
-    stop();
-    throw;
-  }
-}
-
-void ThreadPool::grow_to(int threads) {
-  const std::lock_guard lock(mutex_);
-  while (std::ssize(threads_) < threads) threads_.emplace_back([this] { work(); });
-}
-
-void ThreadPool::post(Task task, bool linger) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (stopped_) return;
-    tasks_.push_back({std::move(task), linger});
-    if (++queued_ <= lingering_) return;
-  }
-  changed_.notify_one();
-}
-
-void ThreadPool::stop() {
-  std::deque<Queued> dropped;
-  std::vector<std::thread> threads;
-  {
-    const std::lock_guard lock(mutex_);
-    stopped_ = true;
-    dropped.swap(tasks_);
-    threads.swap(threads_);
-  }
-  changed_.notify_all();
-  for (std::thread& thread : threads) thread.join();
-}
-
-void ThreadPool::work() {
-  cuda::adopt_thread();
-  for (bool linger = false;;) {
-    std::unique_lock lock(mutex_);
-    if (linger && tasks_.empty()) {
-      ++lingering_;
-      lock.unlock();
-      // Sleeping on the lock would cost what lingering saves.
-      linger_until([&] { return queued_ > 0 && lock.try_lock(); });
-      if (!lock) lock.lock();
-      --lingering_;
-    }
-    changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
-    if (stopped_) return;
-    const Task task = std::move(tasks_.front().task);
-    linger = tasks_.front().linger;
-    tasks_.pop_front();
-    --queued_;
-    lock.unlock();
-    task();
-  }
-}
-
 ThreadPool& cpu_workers() {
-  ThreadPool& pool = process_instance<CpuWorkers>();
+  ThreadPool& pool = shared_threads<struct CpuWork, 0>();
   pool.grow_to(num_threads());
   return pool;
 }
@@ -151,13 +77,18 @@ ThreadPool& cpu_workers() {
 void parallel_for(int64_t count, int64_t grain, const RangeWork& body) {
   grain = std::max<int64_t>(grain, 1);
   const int64_t helpers = std::min<int64_t>(num_threads(), ceil_div(count, grain)) - 1;
-  if (helpers <= 0) {
+  std::shared_ptr<Loop> loop;
+  // This thread does the work of any helpers for which there is no memory or thread.
+  error_of([&] {
+    if (helpers <= 0) return;
+    ThreadPool& pool = cpu_workers();
+    loop = std::make_shared<Loop>(count, grain, body);
+    for (int64_t i = 0; i < helpers; ++i) pool.post([loop] { loop->work(); }, /*linger=*/true);
+  });
+  if (!loop) {
     for (int64_t begin = 0; begin < count; begin += grain) body(begin, std::min(count, begin + grain));
     return;
   }
-  const auto loop = std::make_shared<Loop>(count, grain, body);
-  ThreadPool& pool = cpu_workers();
-  for (int64_t i = 0; i < helpers; ++i) pool.post([loop] { loop->work(); }, /*linger=*/true);
   loop->work();
   loop->wait();
 }

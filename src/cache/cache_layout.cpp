@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/arrays.h"
+#include "table/table.h"
 
 namespace featcache {
 namespace {
@@ -63,6 +64,12 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int3
           sparse,
           static_cast<int32_t>(uses),
           extra_bytes(on_host, ways, uses, id_bytes)};
+}
+
+CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead) {
+  const Schema& stored = table.source_info().schema;
+  return CacheLayout::plan(capacity.bytes(stored.bytes()),
+                           {stored.num_rows, stored.row_bytes(), stored.updatable(), lookahead}, max_ways, policy);
 }
 
 Array keys_by_score(const CacheView& cache) {

@@ -138,6 +138,10 @@ struct CacheLayout {
   }
 };
 
+class Table;
+/// The layout of a cache of the table.
+CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead);
+
 /// A table's memory. Slot s is way s % ways of set s / ways.
 struct CacheView : CacheLayout {
   CacheView() = default;

@@ -6,7 +6,7 @@
 
 #include "base/completion.h"
 #include "base/fail.h"
-#include "cache/host/slot_search.h"
+#include "cache/cache_layout.h"
 #include "runtime/arrays.h"
 #include "table/tier.h"
 
@@ -29,14 +29,14 @@ Stack stack_of(const FeatureStore::Entry& entry, bool caching) {
   if (!entry.feature) fail<ValueError>("the feature {} is null", name);
   if (!std::isfinite(entry.weight) || entry.weight < 0)
     fail<ValueError>("the weight of {} is {}, but must be finite and not negative", name, entry.weight);
-  const auto& tier = static_cast<const Tier&>(*entry.feature);
-  int64_t rows = tier.num_rows();
+  const Table& table = Tier::of(*entry.feature).table();
+  int64_t rows = table.schema().num_rows;
   if (rows == Feature::kNoRowCount) {
     rows = entry.expected_rows.value_or(caching && entry.weight > 0 ? -1 : 0);
     if (rows < 0) fail<ValueError>("{} has no row count, so it needs expected_rows to get a share of the caches", name);
-    static_cast<void>(byte_size(with_rows(rows, tier.row_shape()), tier.dtype()));
+    static_cast<void>(byte_size(with_rows(rows, table.schema().row_shape), table.schema().dtype));
   }
-  return {&entry, {rows, tier.row_bytes(), tier.table().updatable()}, entry.feature};
+  return {&entry, {rows, table.stored_row_bytes(), table.schema().updatable()}, entry.feature};
 }
 
 /// Each stack's bytes: in proportion to its weight and to what all of its rows would take, up to what it can use.

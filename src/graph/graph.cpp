@@ -10,8 +10,6 @@
 namespace featcache {
 namespace {
 
-constexpr int64_t kEntriesPerTask = int64_t{1} << 16;
-
 void check_ends(std::span<const int64_t> indptr, int64_t num_edges) {
   if (indptr.empty()) fail<ValueError>("indptr is empty, but needs one entry more than there are nodes");
   if (indptr.front() != 0 || indptr.back() != num_edges) {
@@ -46,13 +44,6 @@ void check_node_count(int64_t nodes, DType id_type) {
   const int64_t most = id_type == kInt32 ? int64_t{INT32_MAX} + 1 : INT64_MAX - 1;
   if (nodes < 0 || nodes > most)
     fail<ValueError>("a graph with {} ids has 0 to {} nodes, not {}", id_type.name(), most, nodes);
-}
-
-void check_range(const ArrayView& ids, const IdRange& range) {
-  const IdSpan span = id_span(ids);
-  parallel_for(ids.size(), kEntriesPerTask, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) range.check(span[i]);
-  });
 }
 
 void reject_offsets(int64_t node, int64_t begin, int64_t end, int64_t num_edges) {

@@ -76,8 +76,6 @@ Adjacency adjacency_of(const Operation& op, const Graph& graph);
 Adjacency transposed_of(const Operation& op, const Graph& graph);
 
 inline IdRange source_range(int64_t sources) { return {sources, "source node", "nodes"}; }
-/// For ids on the host.
-void check_range(const ArrayView& ids, const IdRange& range);
 
 /// A node's offsets are not in order, or not within the edges.
 class BadOffsets : public ValueError {

@@ -1,4 +1,4 @@
-// A short measurement of a disk, and the merge gap that follows from it.
+// A short measurement of a disk, and what follows from it: its number of queues, and the merge gap.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,27 @@ struct DiskSpeed {
   double reads_per_second = 0;
   /// Of large reads.
   double bytes_per_second = 0;
+  /// How many readers, each on a thread of its own, it takes to reach `reads_per_second`.
+  int queues = 1;
 };
 
-/// Reads up to 80 MiB of the file, for about 0.1 s at most. Nothing else may use the reader meanwhile.
-/// The file must have at least kMinMeasuredBytes. Zeros mean that reads failed.
-DiskSpeed measure_disk(Reader& reader, int64_t file_bytes, int64_t alignment);
 inline constexpr int64_t kMinMeasuredBytes = int64_t{64} << 20;
+
+struct MeasuredFile {
+  int descriptor;
+  /// At least kMinMeasuredBytes.
+  int64_t bytes;
+  int64_t alignment;
+};
+
+/// Reads up to 80 MiB of the file, for about 0.1 s at most, and for 0.05 s more with each number of queues above one
+/// that it tries. Zeros mean that reads failed.
+DiskSpeed measure_disk(const ReaderFactory& make_reader, const MeasuredFile& file, int most_queues);
+
+/// Doubles the queues, up to `most_queues`, for as long as that brings a quarter more reads. Leaves out the bandwidth.
+DiskSpeed find_queues(const std::function<double(int queues)>& reads_per_second, int most_queues);
+/// A busy queue takes a core, and at least half of those are left to the rest of the work.
+int affordable_queues();
 
 inline constexpr int64_t kSmallReadBytes = 4096;
 

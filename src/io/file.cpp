@@ -118,6 +118,12 @@ int64_t File::size() const {
   return status.st_size;
 }
 
+uint64_t File::device() const {
+  struct stat status = {};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("find the disk of", path_);
+  return status.st_dev;
+}
+
 void File::require_size(int64_t expected) const {
   if (const int64_t actual = size(); actual < expected) {
     fail<IoError>("{} is cut short: it should have {} bytes, but has {}", path_.string(), expected, actual);

@@ -36,6 +36,8 @@ class File {
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] int64_t size() const;
+  /// The same for all files of one file system.
+  [[nodiscard]] uint64_t device() const;
   /// Throws, with both sizes, if the file is shorter.
   void require_size(int64_t expected) const;
 

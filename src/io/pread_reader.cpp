@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "base/threads.h"
+#include "base/thread_pool.h"
 #include "io/reader.h"
 
 namespace featcache {
@@ -12,11 +12,11 @@ namespace {
 
 class PreadReader final : public Reader {
  public:
-  explicit PreadReader(int descriptor) : descriptor_(descriptor) {}
+  PreadReader() { completed_.reserve(kReadDepth); }
 
   void push(const ReadOp& read) override {
     threads_.post([this, read] {
-      const ssize_t count = pread(descriptor_, read.buffer, read.bytes, read.offset);
+      const ssize_t count = pread(read.descriptor, read.buffer, read.bytes, read.offset);
       const ReadResult result{read.tag, count < 0 ? -errno : count};
       {
         const std::lock_guard lock(mutex_);
@@ -44,7 +44,6 @@ class PreadReader final : public Reader {
   /// They wait for the disk, so their number is the queue depth and has nothing to do with the CPUs.
   static constexpr int kThreads = 32;
 
-  int descriptor_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<ReadResult> completed_;
@@ -54,6 +53,6 @@ class PreadReader final : public Reader {
 
 }  // namespace
 
-std::unique_ptr<Reader> make_pread_reader(int descriptor) { return std::make_unique<PreadReader>(descriptor); }
+std::unique_ptr<Reader> make_pread_reader() { return std::make_unique<PreadReader>(); }
 
 }  // namespace featcache

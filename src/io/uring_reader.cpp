@@ -27,11 +27,12 @@ namespace {
 
 class UringReader final : public Reader {
  public:
-  UringReader(int descriptor, int depth) : descriptor_(descriptor) {
+  UringReader() {
+    for (std::vector<uint64_t>* tags : {&unsubmitted_, &refused_}) tags->reserve(kReadDepth + 1);
     // One entry more is for the wake-up. The completion ring is twice as large, so it cannot overflow.
     // Without COOP_TASKRUN, which older kernels refuse, each completion interrupts the thread.
-    int code = io_uring_queue_init(depth + 1, &ring_, IORING_SETUP_COOP_TASKRUN);
-    if (code == -EINVAL) code = io_uring_queue_init(depth + 1, &ring_, 0);
+    int code = io_uring_queue_init(kReadDepth + 1, &ring_, IORING_SETUP_COOP_TASKRUN);
+    if (code == -EINVAL) code = io_uring_queue_init(kReadDepth + 1, &ring_, 0);
     if (code < 0) refused(-code);
     io_uring_ring_dontfork(&ring_);
     wake_descriptor_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -49,10 +50,10 @@ class UringReader final : public Reader {
   }
 
   /// Sandboxes may allow the ring and refuse its use.
-  void try_a_read() {
+  void try_a_read(int descriptor) {
     constexpr int64_t kBytes = int64_t{32} << 10;  // Any alignment divides it.
     const std::shared_ptr<std::byte> pages = map_pages(2 * kBytes, InChild::kAbsent);
-    push({pages.get() + -reinterpret_cast<uintptr_t>(pages.get()) % kBytes, 0, kBytes, 0});
+    push({descriptor, pages.get() + -reinterpret_cast<uintptr_t>(pages.get()) % kBytes, 0, kBytes, 0});
     int code = io_uring_submit(&ring_);
     io_uring_cqe* completion = nullptr;
     while (code >= 0 && (code = io_uring_wait_cqe(&ring_, &completion)) == -EINTR) code = 0;
@@ -70,7 +71,7 @@ class UringReader final : public Reader {
       return;
     }
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
-    io_uring_prep_read(entry, descriptor_, read.buffer, read.bytes, read.offset);
+    io_uring_prep_read(entry, read.descriptor, read.buffer, read.bytes, read.offset);
     io_uring_sqe_set_data64(entry, read.tag);
     unsubmitted_.push_back(read.tag);
   }
@@ -126,7 +127,6 @@ class UringReader final : public Reader {
   int failure_ = 0;
   std::vector<uint64_t> unsubmitted_;
   std::vector<uint64_t> refused_;
-  int descriptor_;
   int wake_descriptor_ = -1;
   bool listening_ = false;
   io_uring ring_ = {};
@@ -134,10 +134,8 @@ class UringReader final : public Reader {
 
 }  // namespace
 
-std::unique_ptr<Reader> make_uring_reader(int descriptor, int depth) {
-  auto reader = std::make_unique<UringReader>(descriptor, depth);
-  reader->try_a_read();
-  return reader;
-}
+void require_working_uring(int descriptor) { UringReader().try_a_read(descriptor); }
+
+std::unique_ptr<Reader> make_uring_reader() { return std::make_unique<UringReader>(); }
 
 }  // namespace featcache

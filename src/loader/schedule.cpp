@@ -27,8 +27,8 @@ Schedule::Schedule(const Array& items, const LoaderOptions& options)
       num_batches_(std::min(all_batches_, options.max_batches.value_or(all_batches_))),
       share_(std::max(items_.size() / world_size_ + (rank_ < items_.size() % world_size_ ? 1 : 0), all_batches_)) {}
 
-void Schedule::start(uint64_t epoch) {
-  if (!shuffle_) return;
+void Schedule::shuffle_for(uint64_t epoch) {
+  if (!shuffle_ || std::exchange(ordered_epoch_, epoch) == epoch) return;
   const std::span order(elements<int64_t>(order_), items_.size());
   std::ranges::copy(items_.values<int64_t>(), order.begin());
   shuffle(order, random_word(random_word(mix(seed_), epoch), 0));
@@ -39,7 +39,8 @@ int64_t Schedule::begin_of(int64_t batch) const {
   return std::min(batch * batch_size_, share_ - (all_batches_ - batch));
 }
 
-Array Schedule::items_of(int64_t batch) const {
+Array Schedule::items_of(uint64_t epoch, int64_t batch) {
+  shuffle_for(epoch);
   const int64_t begin = begin_of(batch);
   Array items = Array::empty({begin_of(batch + 1) - begin}, kInt64);
   for (int64_t i = 0; i < items.size(); ++i)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "featcache/loader.h"
 
@@ -14,16 +15,17 @@ class Schedule {
   Schedule(const Array& items, const LoaderOptions& options);
 
   [[nodiscard]] int64_t num_batches() const { return num_batches_; }
-  void start(uint64_t epoch);
-  /// Of the epoch that was started last. Never empty.
-  [[nodiscard]] Array items_of(int64_t batch) const;
+  /// Never empty. It shuffles whenever the epoch differs from that of the call before.
+  [[nodiscard]] Array items_of(uint64_t epoch, int64_t batch);
 
  private:
+  void shuffle_for(uint64_t epoch);
   /// Where the batch starts among the rank's items.
   [[nodiscard]] int64_t begin_of(int64_t batch) const;
 
   Array items_;
   Array order_;
+  std::optional<uint64_t> ordered_epoch_;
   bool shuffle_;
   uint64_t seed_;
   int64_t rank_;

@@ -4,6 +4,7 @@
 namespace featcache {
 
 FEATCACHE_STEP(ListWeights);
+FEATCACHE_GROUPED_STEP(ListEdgesByNumber);
 FEATCACHE_STEP(CheckWeights);
 FEATCACHE_STEP(InvertDegrees);
 FEATCACHE_GROUPED_STEP(NormaliseEdges);

@@ -34,6 +34,19 @@ struct ListWeights {
   }
 };
 
+/// For each edge, under its number: its destination, and its position in the graph.
+struct ListEdgesByNumber {
+  IdSpan edge_ids;
+  IdSink destinations;
+  IdSink positions;
+
+  FEATCACHE_HOST_DEVICE void operator()(int64_t node, int64_t position) const {
+    const int64_t edge = edge_ids.or_position(position);
+    destinations.set(edge, node);
+    positions.set(edge, position);
+  }
+};
+
 struct CheckWeights {
   FloatTable weights;
   FirstItem* bad;

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "base/fail.h"
+#include "base/thread_pool.h"
 #include "runtime/pages.h"
 #include "runtime/pool.h"
 
@@ -61,18 +62,23 @@ void release_idle_memory(Placement where) { Pool::of(where).free_idle(); }
 
 namespace detail {
 
-Buffer::Buffer(int64_t bytes, Placement where, Stream stream, Lifetime lifetime) : where_(where) {
+Buffer::Buffer(int64_t bytes, Placement where, Stream stream, Lifetime lifetime, MemoryUse use)
+    : where_(where), charge_(use, where) {
   check_size(bytes);
-  if (where == Placement::cpu() && bytes < kSmallestPooledPageable) {
+  if (where.on_device()) {
+    take_device_block(bytes, stream, lifetime);
+  } else if (where == Placement::cpu() && bytes < kSmallestPooledPageable) {
     block_ = {allocate_exact(bytes, where), bytes, {}};
-    return;
-  }
-  Pool& pool = Pool::of(where);
-  if (!where.on_device()) {
-    block_ = pool.take(bytes, std::nullopt);
+  } else {
+    block_ = Pool::of(where).take(bytes, std::nullopt);
     source_ = Source::kPool;
-    return;
   }
+  charge_.set(block_.bytes);
+}
+
+void Buffer::take_device_block(int64_t bytes, Stream stream, Lifetime lifetime) {
+  const Placement where = where_;
+  Pool& pool = Pool::of(where);
   const cuda::DeviceScope scope(where.device, stream);
   const cuda::StreamInfo info = cuda::stream_info(stream);
   bytes = std::max<int64_t>(bytes, 1);
@@ -99,10 +105,12 @@ Buffer::Buffer(int64_t bytes, Placement where, Stream stream, Lifetime lifetime)
 
 Buffer::~Buffer() {
   if (mark_.inherited()) return;
-  if (source_ == Source::kPool)
-    Pool::of(where_).give_back(std::move(block_));
-  else if (source_ == Source::kAllocator)
-    Pool::of(where_).return_to_allocator(std::move(block_));
+  if (source_ == Source::kUnpooled) return;
+  // If the pool has no memory to list the block, the block is freed.
+  run_unattended([this] {
+    Pool& pool = Pool::of(where_);
+    source_ == Source::kPool ? pool.give_back(std::move(block_)) : pool.return_to_allocator(std::move(block_));
+  });
 }
 
 void Buffer::used_on(Stream stream) {

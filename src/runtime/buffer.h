@@ -10,6 +10,7 @@
 
 #include "base/process.h"
 #include "runtime/cuda.h"
+#include "runtime/memory_account.h"
 
 namespace featcache {
 
@@ -53,12 +54,14 @@ class Buffer {
   };
 
   /// Device memory is usable in the order of `stream`, and counts as used on it. Host memory is usable at once.
-  Buffer(int64_t bytes, Placement where, Stream stream, Lifetime lifetime);
+  Buffer(int64_t bytes, Placement where, Stream stream, Lifetime lifetime, MemoryUse use = MemoryUse::kArrays);
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer();
 
   [[nodiscard]] std::byte* data() const { return block_.memory.get(); }
+  /// At least what was asked for.
+  [[nodiscard]] int64_t bytes() const { return block_.bytes; }
 
   /// Protects work on the stream. For device memory that is all work queued until the buffer is dropped; for pinned
   /// memory it is the work queued so far. The stream's device must be current.
@@ -74,11 +77,14 @@ class Buffer {
  private:
   enum class Source { kUnpooled, kPool, kAllocator };
 
+  void take_device_block(int64_t bytes, Stream stream, Lifetime lifetime);
+
   Source source_ = Source::kUnpooled;
   ProcessMark mark_;
   Placement where_;
   std::mutex mutex_;
   Block block_;
+  MemoryCharge charge_;
 };
 
 }  // namespace detail

@@ -100,7 +100,7 @@ int multiprocessors() {
 
 Placement placement_of(const void* pointer) {
   if (pointer == nullptr || device_count() == 0) return Placement::cpu();
-  bind_adopted_thread();
+  bind_library_thread();
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, pointer), "find where an array lies");
   switch (attributes.type) {
@@ -140,7 +140,7 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
                       inherited() ? "this child was forked after CUDA had started" : runtime().problem);
   }
   require_host_memory(bytes, "pin");
-  bind_adopted_thread();
+  bind_library_thread();
   remember_current_device();
   const auto check_pinned = [bytes](cudaError_t code) {
     if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));

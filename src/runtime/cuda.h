@@ -60,10 +60,6 @@ class DeviceScope {
 
 /// Makes the device current for good, as a program does that works on one device.
 void set_device(int device);
-/// Every thread that the library starts calls this first. A new thread's device is 0, where its first CUDA call would
-/// make a context of about 0.5 GB. An adopted thread turns to a device that is in use instead, and its calls do not
-/// invalidate a graph that another thread is capturing.
-void adopt_thread();
 
 Placement placement_of(const void* pointer);
 /// The address by which the current device reads pinned memory; null if the memory is not mapped for it.

@@ -15,7 +15,6 @@ namespace {
 
 bool inherited() { return false; }
 int device_count() { return 0; }
-void adopt_thread() {}
 Versions versions() { return {}; }
 Placement placement_of(const void*) { return Placement::cpu(); }
 

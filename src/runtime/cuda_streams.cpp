@@ -125,7 +125,7 @@ bool Event::known_reached() const { return !state_ || state_->reached; }
 
 bool Event::reached() const {
   if (known_reached()) return true;
-  bind_adopted_thread();
+  bind_library_thread();
   const cudaError_t code = cudaEventQuery(state_->handle);
   if (code == cudaSuccess) state_->reached = true;
   if (code != cudaErrorNotReady) return true;
@@ -136,7 +136,7 @@ bool Event::reached() const {
 
 void Event::wait() const {
   if (known_reached()) return;
-  bind_adopted_thread();
+  bind_library_thread();
   check(cudaEventSynchronize(state_->handle), "wait for the device");
   state_->reached = true;
 }

@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/thread_pool.h"
 
 namespace featcache::cuda {
 namespace {
 
 struct ThreadState {
-  bool adopted = false;
-  /// In an adopted thread, whose device only this file changes: the current device, or -1 before the first.
+  /// In a library thread, whose device only this file changes: the current device, or -1 before the first.
   int bound_device = -1;
   /// That of the innermost DeviceScope, or -1.
   int scoped_device = -1;
@@ -26,7 +26,7 @@ std::atomic<int> last_used_device = -1;
 cudaError_t switch_to(int device) noexcept {
   ThreadState& self = thread_state;
   const cudaError_t code = cudaSetDevice(device);
-  if (code != cudaSuccess || !self.adopted || std::exchange(self.bound_device, device) >= 0) return code;
+  if (code != cudaSuccess || !is_library_thread() || std::exchange(self.bound_device, device) >= 0) return code;
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   return cudaThreadExchangeStreamCaptureMode(&mode);
 }
@@ -49,10 +49,8 @@ StreamInfo ask_about(cudaStream_t handle) {
 
 }  // namespace
 
-void adopt_thread() { thread_state.adopted = true; }
-
-void bind_adopted_thread() noexcept {
-  if (!thread_state.adopted || thread_state.bound_device >= 0) return;
+void bind_library_thread() noexcept {
+  if (!is_library_thread() || thread_state.bound_device >= 0) return;
   if (const int device = last_used_device; device >= 0 && switch_to(device) != cudaSuccess) cudaGetLastError();
 }
 
@@ -73,7 +71,7 @@ DeviceScope::DeviceScope(int device) : enclosing_device_(thread_state.scoped_dev
   require_present(device);
   if (enclosing_device_ == device) return;
   ThreadState& self = thread_state;
-  const bool free_to_stay = self.adopted && enclosing_device_ < 0;
+  const bool free_to_stay = is_library_thread() && enclosing_device_ < 0;
   if (const int current = free_to_stay ? self.bound_device : current_device(); current != device) {
     set_device(device);
     if (!free_to_stay) device_to_restore_ = current;

@@ -11,9 +11,11 @@ namespace featcache::cuda {
 /// Throws unless the device exists, and this process may use it.
 void require_present(int device);
 int current_device();
-/// Precedes each CUDA call that may be made outside a DeviceScope. See `adopt_thread`.
-void bind_adopted_thread() noexcept;
-/// Makes the current device the one that adopted threads turn to.
+/// Precedes each CUDA call that may be made outside a DeviceScope. A new thread's device is 0, where its first CUDA
+/// call would make a context of about 0.5 GB. A library thread turns to a device that is in use instead, and its calls
+/// do not invalidate a graph that another thread is capturing.
+void bind_library_thread() noexcept;
+/// Makes the current device the one that library threads turn to.
 void remember_current_device();
 /// Empty unless the stream is an OwnedStream's.
 std::optional<StreamInfo> owned_stream_info(Stream stream);
@@ -23,7 +25,7 @@ std::optional<StreamInfo> owned_stream_info(Stream stream);
 template <class Call>
 void release(const Call& call) noexcept {
   if (inherited()) return;
-  bind_adopted_thread();
+  bind_library_thread();
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   const bool relaxed = cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess;
   if (call() != cudaSuccess) cudaGetLastError();

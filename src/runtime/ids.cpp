@@ -1,6 +1,7 @@
 #include "runtime/ids.h"
 
 #include "base/fail.h"
+#include "base/threads.h"
 #include "runtime/arrays.h"
 #include "runtime/cuda.h"
 
@@ -35,6 +36,14 @@ void check_id_array(const ArrayView& ids, const IdRange& range) {
     fail<ValueError>("{}s must be int32, int64 or uint64, not {}", range.what, ids.dtype().name());
   }
   check_id_layout(ids, range.what);
+}
+
+void check_range(const ArrayView& ids, const IdRange& range) {
+  constexpr int64_t kIdsPerTask = 1 << 16;
+  const IdSpan span = id_span(ids);
+  parallel_for(ids.size(), kIdsPerTask, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) range.check(span[i]);
+  });
 }
 
 Array id_row(const ArrayView& ids, int64_t rows, int64_t row, std::string_view what) {

@@ -27,6 +27,9 @@ void check_id_array(const ArrayView& ids, std::string_view what);
 /// The same, but keys may also be uint64.
 void check_id_array(const ArrayView& ids, const IdRange& range);
 
+/// Throws for the first id out of range. The ids lie on the host, and have passed `check_id_array`.
+void check_range(const ArrayView& ids, const IdRange& range);
+
 /// For an array that passed `check_id_array`.
 inline IdSpan id_span(const ArrayView& ids) {
   return {static_cast<const std::byte*>(ids.data()), ids.strides()[0], ids.dtype().bytes == 8};

@@ -1,4 +1,5 @@
 #include "base/fail.h"
+#include "base/thread_pool.h"
 #include "runtime/arrays.h"
 #include "runtime/lease_state.h"
 #include "runtime/rows.h"
@@ -37,7 +38,7 @@ Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stre
 }
 
 LeaseState::~LeaseState() {
-  if (release_ && !mark_.inherited()) release_(consumers_.events());
+  if (release_ && !mark_.inherited()) run_unattended([this] { release_(consumers_.events()); });
 }
 
 }  // namespace detail

@@ -17,9 +17,8 @@ constexpr int64_t kMaxIdleHostBytes = int64_t{1} << 30;
 constexpr int64_t kMaxIdleDeviceBytes = int64_t{4} << 30;
 /// Blocks that wait for a stream which is never seen again would slow every search.
 constexpr size_t kMaxIdleBlocks = 512;
-/// A pool grows beyond the most that was ever in use at once by no more than this. Blocks of sizes, or of streams, that
-/// have gone out of use make way first. Freeing device memory waits for the device, so more of that is left idle.
-constexpr int64_t kSpareHostBytes = int64_t{24} << 20;
+/// A device's pool grows beyond the most that was ever in use at once by no more than this. Blocks of sizes, or of
+/// streams, that have gone out of use make way first. It is more than on the host, as freeing waits for the device.
 constexpr int64_t kSpareDeviceBytes = int64_t{1} << 30;
 
 /// Eight sizes per doubling, so that batches of slightly different sizes share blocks.
@@ -50,10 +49,11 @@ Pool& Pool::of(Placement where) {
 }
 
 std::list<Pool::Idle>::iterator Pool::find_free(int64_t bytes, std::optional<uint64_t> stream_id) {
-  auto best = idle_.end();
+  const auto none = idle_.end();
+  auto best = none;
   const auto consider = [&](auto candidate, const auto& has_ended) {
     const int64_t size = candidate->block.bytes;
-    if (size < bytes || size > 2 * size_class(bytes) || (best != idle_.end() && size >= best->block.bytes)) return;
+    if (size < bytes || size > 2 * size_class(bytes) || (best != none && size >= best->block.bytes)) return;
     const auto is_over = [&](const Use& use) { return use.stream_id == stream_id || (use.end && has_ended(*use.end)); };
     if (std::ranges::all_of(candidate->block.uses, is_over)) best = candidate;
   };
@@ -69,7 +69,7 @@ std::list<Pool::Idle>::iterator Pool::find_free(int64_t bytes, std::optional<uin
 Pool::Block Pool::take(int64_t bytes, std::optional<uint64_t> stream_id) {
   Discarded stale;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (const auto found = find_free(bytes, stream_id); found != idle_.end()) {
       Block block = std::move(found->block);
       idle_.erase(found);
@@ -80,36 +80,36 @@ Pool::Block Pool::take(int64_t bytes, std::optional<uint64_t> stream_id) {
     }
     ++shortages_;
     const int64_t room = std::max<int64_t>(peak_bytes_ - used_bytes_ - size_class(bytes), 0);
-    while (idle_bytes_ > room + (where_.on_device() ? kSpareDeviceBytes : kSpareHostBytes)) discard_oldest(stale);
+    while (idle_bytes_ > room + (where_.on_device() ? kSpareDeviceBytes : allowance::kIdleBlocks))
+      discard_oldest(stale);
   }
   stale.clear();
   Block block{allocate_exact(size_class(bytes), where_), size_class(bytes), {}};
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   peak_bytes_ = std::max(peak_bytes_, used_bytes_ += block.bytes);
   return block;
 }
 
 void Pool::give_back(Block block) {
   Discarded excess;
-  const std::lock_guard lock(mutex_);
-  idle_bytes_ += block.bytes;
+  const Lock lock(mutex_);
   used_bytes_ -= block.bytes;
   const int64_t limit = where_.on_device() ? kMaxIdleDeviceBytes : kMaxIdleHostBytes;
   const auto place = block.bytes > limit ? idle_.end() : idle_.begin();
-  idle_.emplace(place, std::move(block), shortages_);
+  idle_bytes_ += idle_.emplace(place, std::move(block), where_, shortages_)->block.bytes;
   while (idle_bytes_ > limit || idle_.size() > kMaxIdleBlocks) discard_oldest(excess);
 }
 
 void Pool::return_to_allocator(Block block) {
   if (block.uses.size() <= 1) return;
   block.uses.erase(block.uses.begin());
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   borrowed_.push_back(std::move(block));
 }
 
 void Pool::seal(Stream stream, uint64_t stream_id) {
   std::list<Block> finished;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::optional<cuda::Event> now;
   const auto end_use = [&](Block& block) {
     for (Use& use : block.uses) {
@@ -137,7 +137,7 @@ bool Pool::free_idle() {
   Discarded all;
   std::list<Block> borrowed;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     while (!idle_.empty()) discard_oldest(all);
     borrowed.swap(borrowed_);
     peak_bytes_ = used_bytes_;

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "base/mutex.h"
 #include "runtime/buffer.h"
 
 namespace featcache {
@@ -30,32 +31,34 @@ class Pool {
 
  private:
   struct Idle {
-    Idle(Block idle_block, int64_t shortages_so_far) : block(std::move(idle_block)), shortages(shortages_so_far) {}
+    Idle(Block idle_block, Placement where, int64_t shortages_so_far)
+        : block(std::move(idle_block)), charge(MemoryUse::kIdle, where, block.bytes), shortages(shortages_so_far) {}
     Idle(const Idle&) = delete;
     Idle& operator=(const Idle&) = delete;
     ~Idle();
 
     Block block;
+    MemoryCharge charge;
     /// `shortages_` when it was dropped.
     int64_t shortages;
   };
   /// Declared before a lock, so that the slow freeing happens after that is released.
   using Discarded = std::list<Idle>;
 
-  std::list<Idle>::iterator find_free(int64_t bytes, std::optional<uint64_t> stream_id);
-  void discard_oldest(Discarded& discarded);
+  std::list<Idle>::iterator find_free(int64_t bytes, std::optional<uint64_t> stream_id) REQUIRES(mutex_);
+  void discard_oldest(Discarded& discarded) REQUIRES(mutex_);
 
   Placement where_;
-  std::mutex mutex_;
+  Mutex mutex_;
   /// The newest first.
-  std::list<Idle> idle_;
+  std::list<Idle> idle_ GUARDED_BY(mutex_);
   /// Those of `return_to_allocator`, without their first use. The oldest first.
-  std::list<Block> borrowed_;
-  int64_t idle_bytes_ = 0;
-  int64_t used_bytes_ = 0;
-  int64_t peak_bytes_ = 0;
+  std::list<Block> borrowed_ GUARDED_BY(mutex_);
+  int64_t idle_bytes_ GUARDED_BY(mutex_) = 0;
+  int64_t used_bytes_ GUARDED_BY(mutex_) = 0;
+  int64_t peak_bytes_ GUARDED_BY(mutex_) = 0;
   /// How often `take` found no free block.
-  int64_t shortages_ = 0;
+  int64_t shortages_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace featcache

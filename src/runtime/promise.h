@@ -1,11 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <exception>
 #include <functional>
-#include <mutex>
+#include <optional>
 #include <utility>
 
+#include "base/completion.h"
 #include "base/interrupt.h"
 #include "base/process.h"
 #include "featcache/future.h"
@@ -26,7 +26,7 @@ template <class T>
 class Promise final : public detail::FutureState<T> {
  public:
   void set_value(T value, DeviceWork work = {}) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     value_ = std::move(value);
     work_ = std::move(work);
     settled_ = true;
@@ -34,13 +34,18 @@ class Promise final : public detail::FutureState<T> {
   }
 
   void set_error(const std::exception_ptr& error) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     error_ = error;
     settled_ = true;
     changed_.notify_all();
   }
 
-  void settle(T value, const std::exception_ptr& error) { error ? set_error(error) : set_value(std::move(value)); }
+  /// Sets the error if there is one, and otherwise the result of `make` or what that throws.
+  template <class Make>
+  void settle_with(const Make& make, std::exception_ptr error) noexcept {
+    if (!error) error = error_of([&] { set_value(make()); });
+    if (error) set_error(error);
+  }
 
   /// The one consumer's side. When its last copy is dropped so is the value, even if the producer is not yet gone.
   static Future<T> future(const std::shared_ptr<Promise>& promise, std::shared_ptr<const void> source) {
@@ -49,7 +54,7 @@ class Promise final : public detail::FutureState<T> {
 
   bool ready() override {
     mark_.require_own("future");
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return settled_ && work_.done.reached();
   }
 
@@ -73,23 +78,24 @@ class Promise final : public detail::FutureState<T> {
  private:
   void drop_value() {
     if (mark_.inherited()) return;
-    std::unique_lock lock(mutex_);
-    const T dropped = std::move(value_);
-    lock.unlock();
+    std::optional<T> dropped;  // Freed after the lock is released.
+    const Lock lock(mutex_);
+    dropped.emplace(std::move(value_));
   }
 
   /// Nothing changes after this returns.
   void wait_for_host() {
     mark_.require_own("future");
-    std::unique_lock lock(mutex_);
-    wait_interruptibly(changed_, lock, [this] { return settled_; });
+    const Lock lock(mutex_);
+    while (!settled_) wait_interruptibly(changed_, mutex_);
     if (error_) std::rethrow_exception(error_);
   }
 
   ProcessMark mark_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool settled_ = false;
+  Mutex mutex_;
+  Condition changed_;
+  bool settled_ GUARDED_BY(mutex_) = false;
+  // These are written before `settled_` is set, and are read without the lock once it is.
   T value_;
   DeviceWork work_;
   std::exception_ptr error_;

@@ -1,9 +1,6 @@
-// An update, from the caller's arrays to the form that tiers apply.
 #pragma once
 
-#include <span>
-
-#include "runtime/cuda.h"
+#include "runtime/arrays.h"
 #include "runtime/ids.h"
 #include "runtime/rows.h"
 
@@ -22,28 +19,23 @@ struct Update {
 
   [[nodiscard]] int64_t size() const { return ids.size(); }
   /// Copies the new row of ids[i] to to[i].
-  [[nodiscard]] RowCopy copy_to(const RowMap& to) const;
+  [[nodiscard]] RowCopy copy_to(const RowMap& to) const {
+    return {rows_of(values), id_span(positions), to, size(), byte_size(row_shape_of(values.shape()), values.dtype())};
+  }
 };
 
-/// An update as it was given, with its shapes checked.
-class UpdateRequest {
+/// Where a table's updates finally go. One call runs at a time.
+class UpdateTarget {
  public:
-  /// Throws for a bad id on the host. The inputs, and a table on a device, must be ready in the order of `stream`, and
-  /// are not waited for.
-  UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream);
+  /// All or nothing. It may put a copy in place of the values.
+  virtual void write(Update& update) = 0;
+  /// Makes what was written survive a power cut.
+  virtual void sync() {}
+  /// Syncs, and frees the table's files even if that throws.
+  virtual void release_files() {}
 
-  [[nodiscard]] int64_t bytes() const;
-  /// Waits for the inputs, and brings them to where the table needs them. Throws for a bad id.
-  [[nodiscard]] Update resolve() const;
-
- private:
-  IdRange range_;
-  Array ids_;
-  Array values_;
-  bool table_on_device_;
-  /// The one device of the inputs and the table, or -1.
-  int device_;
-  cuda::Event ready_;
+ protected:
+  ~UpdateTarget() = default;
 };
 
 }  // namespace featcache

@@ -6,13 +6,6 @@
 
 namespace featcache {
 
-void DeviceTier::require_usable_place(Placement where, const char* what) const {
-  if (where.on_device() && where.device != device()) {
-    fail<PlacementError>("the feature is on cuda:{0}, but {1} on {2}; use cuda:{0} or the host", device(), what,
-                         where.name());
-  }
-}
-
 Array DeviceTier::read(const ArrayView& ids, Stream stream) { return read_async(Array::borrow(ids), stream).wait(); }
 
 void DeviceTier::prepare_capture(const ArrayView& ids, Stream stream) {
@@ -32,31 +25,25 @@ void DeviceTier::read_into(const ArrayView& ids, const MutableArrayView& out, St
   const cuda::DeviceScope scope(device(), stream);
   prepare_capture(ids, stream);
   note_use(out, stream);
-  const auto rows = start_read(Array::borrow(ids), Array::borrow(out), stream);
+  const auto rows = queue_read({Array::borrow(ids)}, Array::borrow(out), stream);
   if (!cuda::stream_info(stream).capturing) rows->wait();
 }
 
-Future<Array> DeviceTier::read_async(Array ids, Stream stream) {
-  check_ids(ids);
+Future<Array> DeviceTier::start_read(Request request, Stream stream) {
   const cuda::DeviceScope scope(device(), stream);
-  prepare_capture(ids, stream);
+  prepare_capture(request.ids, stream);
   if (!can_allocate_in_capture()) cuda::refuse_capture(stream, "a read", "it allocates its result; use read_into");
-  return Promise<Array>::future(start_read(ids, std::nullopt, stream), shared_from_this());
+  return Promise<Array>::future(queue_read(request, std::nullopt, stream), shared_from_this());
 }
 
-RowLease DeviceTier::acquire(const ArrayView& ids, Stream stream) {
-  return acquire_async(Array::borrow(ids), stream).wait();
-}
-
-Future<RowLease> DeviceTier::acquire_async(Array ids, Stream stream) {
-  check_ids(ids);
+Future<RowLease> DeviceTier::start_lease(Request request, Stream stream) {
   const cuda::DeviceScope scope(device(), stream);
   cuda::refuse_capture(stream, "a lease", "the host could not release what replays hold; use a read");
-  return Promise<RowLease>::future(start_lease(ids, stream), shared_from_this());
+  return Promise<RowLease>::future(queue_lease(request, stream), shared_from_this());
 }
 
 DeviceTier::DeviceIds DeviceTier::bring_ids(const Array& ids, Stream stream, Stream work) const {
-  if (!ids.placement().on_device()) return {upload_ids(ids, id_range(), ids.dtype(), device(), work), {}};
+  if (!ids.placement().on_device()) return {upload_ids(ids, table().id_range(), ids.dtype(), device(), work), {}};
   if (cuda::stream_info(stream).capturing) return {ids, {}};
   note_use(ids, stream);
   DeviceIds unchecked{ids, make_records<BadId>(1, Placement::pinned())};
@@ -80,7 +67,7 @@ DeviceWork DeviceTier::queued_work(const DeviceIds& ids, const cuda::Event& done
             }};
   }
   if (ids.bad_id() == nullptr) return {device(), done, {}};
-  return {device(), done, [report = ids.report, range = id_range()] {
+  return {device(), done, [report = ids.report, range = table().id_range()] {
             if (const BadId& bad = *elements<BadId>(report); bad.found != 0) range.reject(bad.id);
           }};
 }

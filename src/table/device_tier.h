@@ -23,9 +23,6 @@ class DeviceTier : public Tier {
   using Tier::read;
   [[nodiscard]] Array read(const ArrayView& ids, Stream stream = {}) final;
   void read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream = {}) final;
-  Future<Array> read_async(Array ids, Stream stream = {}) final;
-  [[nodiscard]] RowLease acquire(const ArrayView& ids, Stream stream = {}) final;
-  Future<RowLease> acquire_async(Array ids, Stream stream = {}) final;
 
  protected:
   using Tier::Tier;
@@ -33,9 +30,9 @@ class DeviceTier : public Tier {
   /// These two run with the device current, and with ids of a valid type that lie on the host or on the device, ready
   /// in the order of `stream`. An `out` is on the device, and free in that order. If the stream is capturing, the
   /// ids are on the device and no update is pending.
-  virtual std::shared_ptr<Promise<Array>> start_read(const Array& ids, const std::optional<Array>& out,
+  virtual std::shared_ptr<Promise<Array>> queue_read(const Request& request, const std::optional<Array>& out,
                                                      Stream stream) = 0;
-  virtual std::shared_ptr<Promise<RowLease>> start_lease(const Array& ids, Stream stream) = 0;
+  virtual std::shared_ptr<Promise<RowLease>> queue_lease(const Request& request, Stream stream) = 0;
 
   [[nodiscard]] int device() const { return placement().device; }
   /// Ids on the host are checked, and uploaded on `work`. Those on the device stay ready in the order of `stream`.
@@ -46,13 +43,12 @@ class DeviceTier : public Tier {
   [[nodiscard]] DeviceWork queued_work(const DeviceIds& ids, const cuda::Event& done, Stream work) const;
 
  private:
-  void require_own_process() const final { mark_.require_own("feature on a GPU"); }
-  void require_usable_place(Placement where, const char* what) const final;
+  Future<Array> start_read(Request request, Stream stream) final;
+  Future<RowLease> start_lease(Request request, Stream stream) final;
 
   /// Throws unless a read of the ids can be captured, if the stream is capturing.
   void prepare_capture(const ArrayView& ids, Stream stream);
 
-  ProcessMark mark_;
   Deferred<Array> ids_in_use_;
 };
 

@@ -5,6 +5,25 @@
 #include "runtime/promise.h"
 
 namespace featcache {
+namespace {
+
+class HostSourceTier final : public HostTier {
+ public:
+  explicit HostSourceTier(std::unique_ptr<HostSource> source) : HostTier(*source, std::move(source)) {}
+
+  void fetch(const Request& request, const RowMap& out, Completion done) override {
+    source().read(request.ids, out, request.priority, std::move(done));
+  }
+
+ private:
+  void fetch_now(const Request& request, const RowMap& out) override { source().read_now(request.ids, out); }
+};
+
+}  // namespace
+
+std::shared_ptr<HostTier> HostTier::over(std::unique_ptr<HostSource> source) {
+  return make_tier<HostSourceTier>(std::move(source));
+}
 
 std::shared_ptr<HostTier> HostTier::as_fallback(const std::shared_ptr<Feature>& feature, std::string_view cache) {
   if (!feature) fail<ValueError>("the fallback of a {} is null", cache);
@@ -19,16 +38,16 @@ std::shared_ptr<HostTier> HostTier::as_fallback(const std::shared_ptr<Feature>& 
   return tier;
 }
 
-Array HostTier::accept(const ArrayView& ids, Stream stream) const {
-  require_usable();
-  return checked_ids(ids, id_range(), kInt64, Placement::cpu(), stream);
+Request HostTier::accept(const Request& request, Stream stream) {
+  return identify(request.with_ids(checked_ids(request.ids, table().id_range(), kInt64, Placement::cpu(), stream)));
 }
 
 Array HostTier::read(const ArrayView& ids, Stream stream) {
-  const Array checked = accept(ids, stream);
-  Array out = empty_rows(checked.size(), Placement::cpu());
+  check_ids(ids);
+  const Request request = accept({Array::borrow(ids)}, stream);
+  Array out = empty_rows(ids.size(), Placement::cpu());
   updates().wait_for_pending();
-  fetch_now(checked, rows_of(out));
+  fetch_now(request, rows_of(out));
   return out;
 }
 
@@ -37,55 +56,51 @@ void HostTier::read_into(const ArrayView& ids, const MutableArrayView& out, Stre
   if (out.placement().on_device()) {
     copy_array(read(ids, stream), out, stream);
   } else {
-    const Array checked = accept(ids, stream);
+    const Request request = accept({Array::borrow(ids)}, stream);
     updates().wait_for_pending();
-    fetch_now(checked, rows_of(out));
+    fetch_now(request, rows_of(out));
   }
 }
 
-Future<Array> HostTier::read_async(Array ids, Stream stream) {
-  const Array checked = accept(ids, stream);
+Future<Array> HostTier::start_read(Request request, Stream stream) {
+  request = accept(request, stream);
   const auto promise = std::make_shared<Promise<Array>>();
-  const Array out = empty_rows(checked.size(), Placement::cpu());
-  const Completion done = [promise, out](const std::exception_ptr& error) { promise->settle(out, error); };
-  start_after_updates([this, checked, rows = rows_of(out), done] { fetch(checked, rows, done); }, done);
+  const Array out = empty_rows(request.ids.size(), Placement::cpu());
+  const Completion done = [promise, out](const std::exception_ptr& error) {
+    promise->settle_with([&] { return out; }, error);
+  };
+  start_after_updates([this, request, rows = rows_of(out), done] { fetch(request, rows, done); }, done);
   return Promise<Array>::future(promise, shared_from_this());
 }
 
-RowLease HostTier::acquire(const ArrayView& ids, Stream stream) {
-  return acquire_async(Array::borrow(ids), stream).wait();
-}
-
-Future<RowLease> HostTier::acquire_async(Array ids, Stream stream) {
+Future<RowLease> HostTier::start_lease(Request request, Stream stream) {
   const auto promise = std::make_shared<Promise<RowLease>>();
   start_after_updates(
-      [this, promise, checked = accept(ids, stream)] {
-        lease(checked, Placement::cpu(),
-              [promise](RowLease rows, const std::exception_ptr& error) { promise->settle(std::move(rows), error); });
+      [this, promise, accepted = accept(request, stream)] {
+        lease(accepted, Placement::cpu(), [promise](const RowLease& rows, const std::exception_ptr& error) {
+          promise->settle_with([&] { return rows; }, error);
+        });
       },
       [promise](const std::exception_ptr& error) { promise->set_error(error); });
   return Promise<RowLease>::future(promise, shared_from_this());
 }
 
-void HostTier::lease(const Array& ids, Placement where, LeaseCompletion done) {
-  const int64_t count = ids.size();
+void HostTier::lease(const Request& request, Placement where, LeaseCompletion done) {
+  const int64_t count = request.ids.size();
   const Array rows = empty_rows(count, where);
   const Array addresses = make_records<std::byte*>(count, where);
   const RowMap out = rows_of(rows);
   for (int64_t i = 0; i < count; ++i) elements<std::byte*>(addresses)[i] = out[i];
-  fetch(ids, out, [result = make_lease(addresses, rows), done = std::move(done)](const std::exception_ptr& error) {
-    done(error ? RowLease() : result, error);
+  fetch(request, out, [result = make_lease(addresses, rows), done = std::move(done)](const std::exception_ptr& error) {
+    done(result, error);
   });
 }
 
-void HostTier::fetch_now(const Array& ids, const RowMap& out) {
-  await([&](Completion done) { fetch(ids, out, std::move(done)); });
-}
-
-CacheLayout plan_cache(const Tier& fallback, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead) {
-  const TableShape& table = fallback.table();
-  return CacheLayout::plan(capacity.bytes(table.bytes()),
-                           {table.num_rows, fallback.row_bytes(), table.updatable(), lookahead}, max_ways, policy);
+void HostTier::pass_on_without_ids(const Request& request) noexcept {
+  if (!request.announced || most_window_ids() == 0) return;
+  hint_errors()->attempt([&] {
+    lease(request.with_ids(Array::empty({0}, kInt64)), placement(), [](const RowLease&, const std::exception_ptr&) {});
+  });
 }
 
 }  // namespace featcache

@@ -1,57 +1,56 @@
 #include "table/tier.h"
 
-#include <thread>
+#include <algorithm>
 
 #include "base/fail.h"
-#include "runtime/arrays.h"
+#include "base/serial_queue.h"
+#include "runtime/memory_account.h"
 
 namespace featcache {
 
-int64_t TableShape::bytes() const { return num_rows < 0 ? -1 : num_rows * byte_size(row_shape, dtype); }
+Tier::Tier(std::unique_ptr<RowSource> source)
+    : table_(std::make_shared<Table>(std::move(source))), placement_(table_->source_info().placement) {}
 
-Tier::Tier(TableShape table, Placement where, UpdateTarget& target)
-    : table_(std::move(table)),
-      row_bytes_(byte_size(table_.row_shape, table_.dtype)),
-      placement_(where),
-      own_updates_(std::make_unique<UpdateQueue>(target, where)),
-      updates_(own_updates_.get()) {}
-
-Tier::Tier(const Tier& fallback, Placement where, UpdateListener& listener)
-    : table_(fallback.table_),
-      row_bytes_(fallback.row_bytes_),
-      placement_(where),
-      updates_(fallback.updates_),
-      listener_(&listener) {}
+Tier::Tier(Tier& fallback, Placement where, Cache& cache, const char* name)
+    : table_(fallback.table_), placement_(where), fallback_(&fallback), cache_(&cache), cache_name_(name) {}
 
 void Tier::attach() {
-  if (listener_ != nullptr) updates().add_listener(*listener_);
+  if (is_cache()) updates().add_listener(*cache_);
 }
 
 void Tier::destroy(Tier* tier) noexcept {
-  UpdateQueue& updates = tier->updates();
+  // In a forked child, these destructors could wait for ever.
+  if (tier->mark_.inherited() && (tier->is_cache() || tier->table_->source_info().bound_to_process != nullptr)) return;
   // The owner of an update's arrays may have been the last to hold the tier.
-  if (updates.is_own_thread()) {
-    const auto destroy_elsewhere = [tier] {
-      cuda::adopt_thread();
-      destroy(tier);
-    };
-    error_of([&] { std::thread(destroy_elsewhere).detach(); });
-    return;
-  }
-  updates.cancel(tier);
-  tier->listener_ != nullptr ? updates.remove_listener(*tier->listener_) : updates.drain();
+  if (SerialQueue::is_in_task()) return run_unattended([tier] { start_thread([tier] { destroy(tier); }).detach(); });
+  tier->updates().cancel(tier);
+  if (tier->is_cache()) tier->updates().remove_listener(*tier->cache_);
   delete tier;
 }
+
+void Tier::require_own_process() const { is_cache() ? mark_.require_own(cache_name_) : table_->require_own_process(); }
 
 void Tier::require_usable() const {
   require_own_process();
   updates().require_open();
 }
 
+void Tier::require_usable_place(Placement where, const char* what) const {
+  if (placement_.on_device() && where.on_device() && where.device != placement_.device) {
+    fail<PlacementError>("the feature is on cuda:{0}, but {1} on {2}; use cuda:{0} or the host", placement_.device,
+                         what, where.name());
+  }
+}
+
 void Tier::check_ids(const ArrayView& ids) const {
   require_usable();
-  check_id_array(ids, id_range());
+  check_id_array(ids, table_->id_range());
   require_usable_place(ids.placement(), "the ids are");
+}
+
+void Tier::check_read_into(const ArrayView& ids, const ArrayView& out) const {
+  check_ids(ids);
+  check_output(out, with_rows(ids.size(), row_shape()), dtype());
 }
 
 Array Tier::every_id() const {
@@ -60,11 +59,32 @@ Array Tier::every_id() const {
   return all_ids(num_rows(), kInt64);
 }
 
-Array Tier::read() { return read(every_id()); }
+Array Tier::read() { return is_cache() ? read_all_async({}).wait() : read(every_id()); }
+
+Future<Array> Tier::read_all_async(Stream stream) {
+  const Array ids = every_id();
+  check_ids(ids);
+  // A scan of more rows than a cache holds would only push out those that are worth keeping.
+  const bool fits =
+      std::ranges::all_of(caches(), [&](const Tier* tier) { return tier->cache_->slots() >= ids.size(); });
+  return start_read({.ids = ids, .admit = fits}, stream);
+}
+
+Future<Array> Tier::read_async(Array ids, Stream stream, const Announcement& announcement) {
+  check_ids(ids);
+  return start_read({std::move(ids), OpenAnnouncements::take(announcement)}, stream);
+}
+
+RowLease Tier::acquire(const ArrayView& ids, Stream stream) { return acquire_async(Array::borrow(ids), stream).wait(); }
+
+Future<RowLease> Tier::acquire_async(Array ids, Stream stream, const Announcement& announcement) {
+  check_ids(ids);
+  return start_lease({std::move(ids), OpenAnnouncements::take(announcement)}, stream);
+}
 
 void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
   check_ids(ids);
-  if (!table_.updatable()) fail<ValueError>("cannot update the table: {}", table_.read_only_reason);
+  if (!table_->schema().updatable()) fail<ValueError>("cannot update the table: {}", table_->schema().read_only_reason);
   if (const Shape shape = with_rows(ids.size(), row_shape()); values.shape() != shape || values.dtype() != dtype()) {
     fail<ValueError>("the values are {} {}, but {} rows of this table are {} {}", shape_text(values.shape()),
                      values.dtype().name(), ids.size(), shape_text(shape), dtype().name());
@@ -73,28 +93,38 @@ void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
   require_usable_place(values.placement(), "the values are");
 }
 
-void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {
+UpdateRequest Tier::update_request(const Array& ids, Array values, Stream stream) const {
   check_update(ids, values);
-  updates().apply({Array::borrow(ids), Array::borrow(values), id_range(), updates().table_place(), stream});
+  return {ids, std::move(values), table_->id_range(), table_->source_info().placement, stream};
+}
+
+void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {
+  updates().apply(update_request(Array::borrow(ids), Array::borrow(values), stream));
 }
 
 void Tier::update(const ArrayView& values, Stream stream) { update(every_id(), values, stream); }
 
 Future<void> Tier::update_async(Array ids, Array values, Stream stream) {
-  check_update(ids, values);
-  return {updates().apply_async({ids, std::move(values), id_range(), updates().table_place(), stream}),
-          shared_from_this()};
+  return {updates().apply_async(update_request(ids, std::move(values), stream)), shared_from_this()};
 }
 
 void Tier::flush() {
   require_own_process();
-  updates().flush();
+  table_->flush();
 }
 
 void Tier::close() {
   require_own_process();
-  updates().close();
+  table_->close();
 }
+
+std::vector<TierStats> Tier::stack_stats() const {
+  std::vector<TierStats> tiers = is_cache() ? cache_->tier_stats() : std::vector{table_->source_stats()};
+  hint_errors_->report(tiers.front());
+  return tiers;
+}
+
+Stats Tier::stats() const { return {stack_stats(), memory_in_use(false), memory_in_use(true), background_errors()}; }
 
 Array Tier::empty_rows(int64_t count, Placement where, Stream stream) const {
   return Array::empty(with_rows(count, row_shape()), dtype(), where, stream);
@@ -103,11 +133,6 @@ Array Tier::empty_rows(int64_t count, Placement where, Stream stream) const {
 RowLease Tier::make_lease(Array addresses, Array overflow, detail::LeaseState::Release release) const {
   return detail::LeaseState::make({row_shape(), dtype(), std::move(addresses), std::move(overflow)},
                                   std::move(release));
-}
-
-void Tier::check_read_into(const ArrayView& ids, const ArrayView& out) const {
-  check_ids(ids);
-  check_output(out, with_rows(ids.size(), row_shape()), dtype());
 }
 
 }  // namespace featcache

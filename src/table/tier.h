@@ -1,42 +1,60 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <vector>
 
-#include "cache/plan/window.h"
 #include "featcache/tiers.h"
-#include "runtime/ids.h"
 #include "runtime/lease_state.h"
-#include "table/update_queue.h"
+#include "table/hint_errors.h"
+#include "table/request.h"
+#include "table/table.h"
 
 namespace featcache {
 
-struct TableShape {
-  /// May be Feature::kNoRowCount.
-  int64_t num_rows = 0;
-  Shape row_shape;
-  DType dtype;
-  /// Why the table accepts no updates. Empty if it does.
-  std::string read_only_reason = {};
+/// What a cache offers its stack beyond rows.
+class Cache : public UpdateListener {
+ public:
+  [[nodiscard]] virtual int64_t slots() const = 0;
+  [[nodiscard]] virtual Policy policy() const = 0;
+  /// The most ids of upcoming batches that this cache can track. With 0 it is told of none.
+  [[nodiscard]] virtual int64_t window_ids() const = 0;
+  /// The ids of the announced batches that are still to come.
+  [[nodiscard]] virtual int64_t announced_ids() = 0;
+  /// The ids are packed and checked, will not change, and lie on the host or, complete, on the cache's device.
+  virtual void expect(const AnnouncedBatch& batch, const Array& ids) = 0;
+  /// As `Feature::cached_ids`.
+  [[nodiscard]] virtual Array ids_by_score() = 0;
+  /// Those of this cache, and then those of its fallbacks.
+  [[nodiscard]] virtual std::vector<TierStats> tier_stats() = 0;
 
-  [[nodiscard]] bool updatable() const { return read_only_reason.empty(); }
-  /// Negative if there is no row count.
-  [[nodiscard]] int64_t bytes() const;
+ protected:
+  ~Cache() = default;
 };
 
-/// The base of every Feature. Make one with `make_tier`.
+/// The one implementation of Feature: a way into a Table, either straight to its source or through a cache over another
+/// tier. A tier and its fallbacks are a *stack*. Make one with `make_tier`.
 ///
 /// Futures keep their tier alive, and background work never does. So a tier's destructor runs on a thread of the
 /// user's, where it can cancel that work and wait for it.
 class Tier : public Feature, public std::enable_shared_from_this<Tier> {
  public:
+  static Tier& of(Feature& feature) { return static_cast<Tier&>(feature); }
+
   using Feature::read;
   [[nodiscard]] Array read() final;
+  /// `read()` that does not block.
+  Future<Array> read_all_async(Stream stream);
+  Future<Array> read_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) final;
+  [[nodiscard]] RowLease acquire(const ArrayView& ids, Stream stream = {}) final;
+  Future<RowLease> acquire_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) final;
 
   [[nodiscard]] Announcement announce(const ArrayView& ids, Stream stream = {}) final;
-  /// For packed ids that are in range and will not change, such as a sample's. They are not copied, unless they lie on
-  /// a device, where they must be complete, and a cache on the host needs them.
-  [[nodiscard]] Announcement announce_checked(const Array& ids, Stream stream);
+  /// For ids that will not change, such as a sample's, which are copied only where a cache needs them in another form.
+  /// On a device they must be complete, and in range.
+  [[nodiscard]] Announcement announce_shared(const Array& ids, Stream stream);
+  /// The largest `Cache::window_ids` of the stack, and the largest `Cache::announced_ids`.
+  [[nodiscard]] int64_t most_window_ids();
+  [[nodiscard]] int64_t most_announced_ids();
   void warm_up(const ArrayView& ids, Stream stream = {}) final;
   [[nodiscard]] Array cached_ids() final;
 
@@ -46,58 +64,40 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   void flush() final;
   void close() final;
 
-  [[nodiscard]] int64_t num_rows() const final { return table_.num_rows; }
-  [[nodiscard]] const Shape& row_shape() const final { return table_.row_shape; }
-  [[nodiscard]] DType dtype() const final { return table_.dtype; }
+  [[nodiscard]] int64_t num_rows() const final { return table_->schema().num_rows; }
+  [[nodiscard]] const Shape& row_shape() const final { return table_->schema().row_shape; }
+  [[nodiscard]] DType dtype() const final { return table_->schema().dtype; }
   [[nodiscard]] Placement placement() const final { return placement_; }
+  [[nodiscard]] Stats stats() const final;
 
-  [[nodiscard]] const TableShape& table() const { return table_; }
-  [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
-  [[nodiscard]] IdRange id_range() const { return {num_rows(), num_rows() == kNoRowCount ? "key" : "id", "rows"}; }
-  /// Whether the table at the bottom of the stack is a MemoryFeature.
-  [[nodiscard]] bool is_in_memory() const { return updates_->table_place().kind != Placement::Kind::kDisk; }
-  /// The same for all tiers of a table.
-  [[nodiscard]] UpdateQueue& updates() const { return *updates_; }
-
-  /// What a cache offers beyond rows.
-  struct CacheRole {
-    /// Null unless this is a cache.
-    Tier* fallback = nullptr;
-    int64_t slots = 0;
-    /// How many ids it would have announced.
-    int64_t window_ids = 0;
-    Policy policy = Policy::kLfu;
-  };
-  [[nodiscard]] virtual CacheRole cache_role() const { return {}; }
-  /// The most ids that a cache of the stack would have announced.
-  [[nodiscard]] int64_t window_ids() const;
-  /// Those that are announced to that cache and still to come.
-  [[nodiscard]] int64_t announced_ids();
-
-  /// The first thing after construction.
-  void attach();
-  /// Ends the background work that calls the tier's virtual methods, and then deletes it.
-  static void destroy(Tier* tier) noexcept;
+  [[nodiscard]] Table& table() const { return *table_; }
+  [[nodiscard]] bool is_cache() const { return cache_ != nullptr; }
+  /// As `Stats::tiers`.
+  [[nodiscard]] std::vector<TierStats> stack_stats() const;
+  /// Work that outlives the tier may share them.
+  [[nodiscard]] const std::shared_ptr<HintErrors>& hint_errors() const { return hint_errors_; }
 
  protected:
   /// The bottom of a stack.
-  Tier(TableShape table, Placement where, UpdateTarget& target);
-  /// A cache, which must keep its fallback alive.
-  Tier(const Tier& fallback, Placement where, UpdateListener& listener);
+  explicit Tier(std::unique_ptr<RowSource> source);
+  /// A cache, which must keep its fallback alive. `name` is for messages.
+  Tier(Tier& fallback, Placement where, Cache& cache, const char* name);
 
-  /// For a cache with a window. The ids are packed and checked, and lie on the host or on the cache's device.
-  virtual void expect(const AnnouncementToken& /*token*/, const Array& /*ids*/) {}
-  [[nodiscard]] virtual int64_t own_announced_ids() { return 0; }
-  /// For a cache.
-  [[nodiscard]] virtual Array own_cached_ids() { return {}; }
+  /// The request's ids are as the user gave them, ready in the order of `stream`, and have passed `check_ids`. If it
+  /// names no announcement, `identify` can guess one.
+  virtual Future<Array> start_read(Request request, Stream stream) = 0;
+  virtual Future<RowLease> start_lease(Request request, Stream stream) = 0;
 
-  /// Throws if the tier cannot be used in this process.
-  virtual void require_own_process() const {}
-  /// Throws unless the tier can use an array that lies there. `what` is like "the ids are".
-  virtual void require_usable_place(Placement /*where*/, const char* /*what*/) const {}
   void require_usable() const;
+  /// Throws unless the tier can be used, and ids of that type and place can be.
   void check_ids(const ArrayView& ids) const;
+  /// Checks the ids, and that `out` fits their rows.
+  void check_read_into(const ArrayView& ids, const ArrayView& out) const;
+  /// Throws if the array is on another device than the tier. `what` is like "the ids are".
+  void require_usable_place(Placement where, const char* what) const;
+  [[nodiscard]] Request identify(Request request);
 
+  [[nodiscard]] UpdateQueue& updates() const { return table_->updates(); }
   /// Runs `start` now if no update is pending, and otherwise after those that are. `fail` then gets what it throws.
   template <class Start, class Fail>
   void start_after_updates(Start start, Fail fail) {
@@ -106,36 +106,38 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
   [[nodiscard]] Array empty_rows(int64_t count, Placement where, Stream stream = {}) const;
   [[nodiscard]] RowLease make_lease(Array addresses, Array overflow, detail::LeaseState::Release release = {}) const;
-  /// Checks the ids, and that `out` fits their rows.
-  void check_read_into(const ArrayView& ids, const ArrayView& out) const;
 
  private:
+  template <class T, class... Args>
+  friend std::shared_ptr<T> make_tier(Args&&... args);
+
+  /// The first thing after construction.
+  void attach();
+  /// Ends the background work that calls the tier's virtual methods, and then deletes it.
+  static void destroy(Tier* tier) noexcept;
+  void require_own_process() const;
+
   [[nodiscard]] Array every_id() const;
   [[nodiscard]] DType narrowest_id_type() const;
   /// The stack's caches, from the top.
-  [[nodiscard]] std::vector<Tier*> caches() const;
-  /// Those of them that hear of announcements: a GpuCache, and the first HostCache. One below that would not learn
-  /// which batch its misses are from.
-  [[nodiscard]] std::vector<Tier*> foreseeing_caches() const;
+  [[nodiscard]] std::vector<Tier*> caches();
   void check_update(const ArrayView& ids, const ArrayView& values) const;
+  [[nodiscard]] UpdateRequest update_request(const Array& ids, Array values, Stream stream) const;
 
-  TableShape table_;
-  int64_t row_bytes_;
+  ProcessMark mark_;
+  std::shared_ptr<Table> table_;
   Placement placement_;
-  /// Null in a cache, which has a listener.
-  std::unique_ptr<UpdateQueue> own_updates_;
-  UpdateQueue* updates_;
-  UpdateListener* listener_ = nullptr;
+  /// Null at the bottom of a stack.
+  Tier* fallback_ = nullptr;
+  Cache* cache_ = nullptr;
+  const char* cache_name_ = nullptr;
+  OpenAnnouncements announcements_;
+  std::shared_ptr<HintErrors> hint_errors_ = std::make_shared<HintErrors>();
 };
 
-/// What dropping a tier does in a forked child, where a destructor could wait for ever.
-enum class IfInherited { kDestroy, kAbandon };
-
 template <class T, class... Args>
-std::shared_ptr<T> make_tier(IfInherited policy, Args&&... args) {
-  std::shared_ptr<T> tier(new T(std::forward<Args>(args)...), [policy, mark = ProcessMark()](T* object) {
-    if (policy == IfInherited::kDestroy || !mark.inherited()) Tier::destroy(object);
-  });
+std::shared_ptr<T> make_tier(Args&&... args) {
+  std::shared_ptr<T> tier(new T(std::forward<Args>(args)...), &Tier::destroy);
   tier->attach();
   return tier;
 }

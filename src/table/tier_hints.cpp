@@ -3,34 +3,29 @@
 
 #include "base/trace.h"
 #include "runtime/arrays.h"
+#include "runtime/memory_account.h"
 #include "table/tier.h"
 
 namespace featcache {
 
-std::vector<Tier*> Tier::caches() const {
+std::vector<Tier*> Tier::caches() {
   std::vector<Tier*> found;
-  for (Tier* tier = const_cast<Tier*>(this); tier->cache_role().fallback != nullptr; tier = tier->cache_role().fallback)
-    found.push_back(tier);
+  for (Tier* tier = this; tier->is_cache(); tier = tier->fallback_) found.push_back(tier);
   return found;
 }
 
-std::vector<Tier*> Tier::foreseeing_caches() const {
-  std::vector<Tier*> found = caches();
-  found.resize(std::min<size_t>(found.size(), placement().on_device() ? 2 : 1));
-  std::erase_if(found, [](const Tier* cache) { return cache->cache_role().window_ids == 0; });
-  return found;
+int64_t Tier::most_window_ids() {
+  return is_cache() ? std::max(cache_->window_ids(), fallback_->most_window_ids()) : 0;
 }
 
-int64_t Tier::window_ids() const {
-  int64_t most = 0;
-  for (const Tier* cache : foreseeing_caches()) most = std::max(most, cache->cache_role().window_ids);
-  return most;
+int64_t Tier::most_announced_ids() {
+  if (!is_cache()) return 0;
+  return std::max(cache_->window_ids() > 0 ? cache_->announced_ids() : 0, fallback_->most_announced_ids());
 }
 
-int64_t Tier::announced_ids() {
-  int64_t most = 0;
-  for (Tier* cache : foreseeing_caches()) most = std::max(most, cache->own_announced_ids());
-  return most;
+Request Tier::identify(Request request) {
+  if (!request.announced) request.announced = announcements_.take_lookalike(request.ids);
+  return request;
 }
 
 DType Tier::narrowest_id_type() const { return num_rows() == kNoRowCount ? kInt64 : id_type_for(num_rows()); }
@@ -41,35 +36,44 @@ Announcement Tier::announce(const ArrayView& ids, Stream stream) {
     const cuda::DeviceScope scope(ids.placement().device, stream);
     cuda::refuse_capture(stream, "an announcement", "the host keeps track of the batches to come");
   }
-  return announce_checked(checked_ids(ids, id_range(), narrowest_id_type(), Placement::cpu(), stream), stream);
+  return announce_shared(checked_ids(ids, table_->id_range(), narrowest_id_type(), Placement::cpu(), stream), stream);
 }
 
-Announcement Tier::announce_checked(const Array& ids, Stream stream) {
+Announcement Tier::announce_shared(const Array& ids, Stream stream) {
   const TraceSpan span("announce");
-  require_usable();
-  const auto token = std::make_shared<const bool>();
-  for (Tier* cache : foreseeing_caches()) {
-    const bool usable =
-        ids.placement().on_device() ? ids.placement() == cache->placement() : ids.dtype() == narrowest_id_type();
-    cache->expect(token, usable ? ids : checked_ids(ids, id_range(), narrowest_id_type(), Placement::cpu(), stream));
+  check_ids(ids);
+  Announcement announcement = OpenAnnouncements::make(ids);
+  const AnnouncedBatch batch = OpenAnnouncements::batch_of(announcement);
+  // Made for the first cache that needs it. A host cache's budget covers ids only in their narrowest type.
+  std::optional<Array> on_host;
+  const auto ids_for = [&](Placement where) -> const Array& {
+    if (ids.placement().on_device() && ids.placement() == where) return ids;
+    if (on_host) return *on_host;
+    if (ids.placement().on_device() || ids.dtype() != narrowest_id_type() || !is_packed(ids))
+      return on_host.emplace(checked_ids(ids, table_->id_range(), narrowest_id_type(), Placement::cpu(), stream));
+    check_range(ids, table_->id_range());
+    return on_host.emplace(ids);
+  };
+  for (Tier* tier = this; tier->most_window_ids() > 0; tier = tier->fallback_) {
+    tier->announcements_.add(batch);
+    if (tier->cache_->window_ids() > 0) tier->cache_->expect(batch, ids_for(tier->placement_));
   }
-  return Announcement(token);
+  return announcement;
 }
 
 void Tier::warm_up(const ArrayView& ids, Stream stream) {
   constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
-  constexpr int64_t kBookkeepingPerRow = 80;
   check_ids(ids);
-  const Array wanted = checked_ids(ids, id_range(), kInt64, Placement::cpu(), stream);
+  const Array wanted = checked_ids(ids, table_->id_range(), kInt64, Placement::cpu(), stream);
   const std::vector<Tier*> stack = caches();
-  const int64_t step = ceil_div(kBytesAtOnce, row_bytes() + kBookkeepingPerRow);
+  const int64_t step = ceil_div(kBytesAtOnce, table_->stored_row_bytes() + allowance::kBookkeepingPerRow);
   for (auto cache = stack.rbegin(); cache != stack.rend(); ++cache) {
-    const int64_t count = std::min(wanted.size(), (*cache)->cache_role().slots);
+    const int64_t count = std::min(wanted.size(), (*cache)->cache_->slots());
     const Array order = Array::copy_of(slice(wanted, 0, count));
     // Some sets get more rows than they hold, and keep the first of them, or under LRU the last. Each half is one pass
     // over the disk.
     std::pair<int64_t, int64_t> halves[] = {{0, count / 2}, {count / 2, count}};
-    if ((*cache)->cache_role().policy == Policy::kLru) std::swap(halves[0], halves[1]);
+    if ((*cache)->cache_->policy() == Policy::kLru) std::swap(halves[0], halves[1]);
     for (const auto& [begin, end] : halves) {
       std::sort(elements<int64_t>(order) + begin, elements<int64_t>(order) + end);
       for (int64_t at = begin; at < end; at += step)
@@ -82,8 +86,7 @@ Array Tier::cached_ids() {
   require_usable();
   const std::vector<Tier*> stack = caches();
   if (stack.empty()) return Array::empty({0}, kInt64);
-  return (*std::ranges::max_element(stack, {}, [](const Tier* cache) { return cache->cache_role().slots; }))
-      ->own_cached_ids();
+  return std::ranges::max(stack, {}, [](const Tier* tier) { return tier->cache_->slots(); })->cache_->ids_by_score();
 }
 
 }  // namespace featcache

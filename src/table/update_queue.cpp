@@ -1,8 +1,6 @@
 #include "table/update_queue.h"
 
 #include <algorithm>
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -16,13 +14,18 @@ namespace {
 
 /// A caller that is faster than the disk waits here, and does not fill the memory.
 constexpr int64_t kMaxWaitingBytes = int64_t{256} << 20;
+/// An update may wait for its inputs or for the disk, and a few that do must not hold up other tables.
+constexpr int kUpdateThreads = 8;
 
 }  // namespace
 
 /// The end of an asynchronous update.
 class UpdateQueue::Outcome final : public detail::FutureState<void> {
  public:
-  void settle(const std::exception_ptr& error) { promise_.settle({}, error); }
+  /// Allocates nothing, as an update that has happened must not be reported as failed.
+  void settle(const std::exception_ptr& error) {
+    error ? promise_.set_error(error) : promise_.set_value(std::move(no_value_));
+  }
   [[nodiscard]] bool was_seen() const { return seen_; }
 
   bool ready() override { return promise_.ready(); }
@@ -35,6 +38,7 @@ class UpdateQueue::Outcome final : public detail::FutureState<void> {
 
  private:
   Promise<Array> promise_;
+  Array no_value_;
   std::atomic<bool> seen_ = false;
 };
 
@@ -42,13 +46,13 @@ class UpdateQueue::State {
  public:
   /// Blocks while too much is waiting already.
   void reserve(int64_t bytes) {
-    std::unique_lock lock(room_mutex_);
-    room_changed_.wait(lock, [this] { return waiting_bytes_ < kMaxWaitingBytes; });
+    const Lock lock(room_mutex_);
+    while (waiting_bytes_ >= kMaxWaitingBytes) room_changed_.wait(room_mutex_);
     waiting_bytes_ += bytes;
   }
 
   void give_back(int64_t bytes) {
-    const std::lock_guard lock(room_mutex_);
+    const Lock lock(room_mutex_);
     waiting_bytes_ -= bytes;
     room_changed_.notify_all();
   }
@@ -69,36 +73,36 @@ class UpdateQueue::State {
   }
 
   void add(UpdateListener& listener) {
-    const std::lock_guard lock(listeners_mutex_);
+    const Lock lock(listeners_mutex_);
     listeners_.push_back(&listener);
   }
 
   void remove(UpdateListener& listener) {
-    const std::lock_guard lock(listeners_mutex_);
+    const Lock lock(listeners_mutex_);
     std::erase(listeners_, &listener);
   }
 
-  void announce(const Update& update) {
-    const std::lock_guard lock(listeners_mutex_);
+  void notify_listeners(const Update& update) {
+    const Lock lock(listeners_mutex_);
     for (UpdateListener* listener : listeners_) {
-      if (error_of([&] { listener->updated(update); })) listener->distrust_all();
+      if (const std::exception_ptr error = error_of([&] { listener->updated(update); })) listener->distrust_all(error);
     }
   }
 
   SerialQueue& tasks() { return tasks_; }
 
  private:
-  std::mutex room_mutex_;
-  std::condition_variable room_changed_;
-  int64_t waiting_bytes_ = 0;
+  Mutex room_mutex_;
+  Condition room_changed_;
+  int64_t waiting_bytes_ GUARDED_BY(room_mutex_) = 0;
   std::vector<std::shared_ptr<Outcome>> failures_;
-  std::mutex listeners_mutex_;
-  std::vector<UpdateListener*> listeners_;
+  Mutex listeners_mutex_;
+  std::vector<UpdateListener*> listeners_ GUARDED_BY(listeners_mutex_);
   /// Last, as they use the rest.
-  SerialQueue tasks_;
+  SerialQueue tasks_{shared_threads<UpdateQueue, kUpdateThreads>()};
 };
 
-UpdateQueue::UpdateQueue(UpdateTarget& target, Placement place) : target_(target), place_(place) {}
+UpdateQueue::UpdateQueue(UpdateTarget& target) : target_(target) {}
 
 UpdateQueue::~UpdateQueue() = default;
 
@@ -121,7 +125,7 @@ void UpdateQueue::write(State& state, const UpdateRequest& request) {
   Update update = request.resolve();
   if (update.size() == 0) return;
   target_.write(update);
-  state.announce(update);
+  state.notify_listeners(update);
 }
 
 void UpdateQueue::apply(const UpdateRequest& request) {
@@ -136,12 +140,12 @@ std::shared_ptr<detail::FutureState<void>> UpdateQueue::apply_async(UpdateReques
   State& own = state();
   const int64_t bytes = request.bytes();
   auto outcome = std::make_shared<Outcome>();
-  SerialQueue::Task task = [this, &own, bytes, outcome, inputs = std::make_optional(std::move(request))]() mutable {
+  Task task = [this, &own, bytes, outcome, inputs = std::make_optional(std::move(request))]() mutable {
     const std::exception_ptr error = error_of([&] { write(own, *inputs); });
     inputs.reset();  // Before anyone hears that the update is done.
     own.give_back(bytes);
     --pending_;
-    if (error) own.note_failure(outcome);
+    if (error) run_unattended([&] { own.note_failure(outcome); });
     outcome->settle(error);
   };
   own.reserve(bytes);
@@ -175,10 +179,6 @@ void UpdateQueue::close() {
   });
 }
 
-void UpdateQueue::drain() noexcept {
-  if (State* own = state_.find()) error_of([own] { own->tasks().run([] {}); });
-}
-
 void UpdateQueue::wait_for_pending() {
   if (has_pending()) state().tasks().run([] {});
 }
@@ -193,11 +193,6 @@ void UpdateQueue::start_later(const void* owner, std::function<void()> start, Co
 
 void UpdateQueue::cancel(const void* owner) noexcept {
   if (State* own = state_.find()) own->tasks().cancel(owner);
-}
-
-bool UpdateQueue::is_own_thread() noexcept {
-  State* own = state_.find();
-  return own != nullptr && own->tasks().is_own_thread();
 }
 
 void UpdateQueue::add_listener(UpdateListener& listener) { state().add(listener); }

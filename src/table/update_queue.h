@@ -11,43 +11,29 @@
 #include "base/completion.h"
 #include "base/process.h"
 #include "featcache/future.h"
-#include "storage/update.h"
+#include "table/update_request.h"
 
 namespace featcache {
-
-/// Where a table's rows finally lie. One call runs at a time.
-class UpdateTarget {
- public:
-  /// All or nothing. It may put a copy in place of the values.
-  virtual void write(Update& update) = 0;
-  /// Makes what was written survive a power cut.
-  virtual void sync() {}
-  /// Syncs, and frees the table's files even if that throws.
-  virtual void release_files() {}
-
- protected:
-  ~UpdateTarget() = default;
-};
 
 /// Something that holds copies of a table's rows.
 class UpdateListener {
  public:
   /// The table has the update, as have the listeners that were added earlier.
   virtual void updated(const Update& update) = 0;
-  /// Called if `updated` throws: none of the copies may be served again.
-  virtual void distrust_all() noexcept = 0;
+  /// Called with what `updated` has thrown: none of the copies may be served again.
+  virtual void distrust_all(const std::exception_ptr& error) noexcept = 0;
 
  protected:
   ~UpdateListener() = default;
 };
 
-/// Any thread may call any method. Its thread starts with the first task that has to wait.
+/// Any thread may call any method. Tasks that have to wait run on a few threads that all tables share.
 class UpdateQueue {
  public:
-  /// The target lies in `place`.
-  UpdateQueue(UpdateTarget& target, Placement place);
+  explicit UpdateQueue(UpdateTarget& target);
   UpdateQueue(const UpdateQueue&) = delete;
   UpdateQueue& operator=(const UpdateQueue&) = delete;
+  /// Waits for all tasks.
   ~UpdateQueue();
 
   void apply(const UpdateRequest& request);
@@ -55,21 +41,16 @@ class UpdateQueue {
   /// As Feature's methods.
   void flush();
   void close();
-  /// Waits for all tasks, after which the target is not used.
-  void drain() noexcept;
   void require_open() const;
 
   [[nodiscard]] bool has_pending() const { return pending_ > 0; }
   /// Blocks until the updates issued so far are in every tier.
   void wait_for_pending();
-  /// Runs `start` on the queue's thread once the updates issued so far are in every tier. What it throws goes to
+  /// Runs `start` in the background once the updates issued so far are in every tier. What it throws goes to
   /// `fail`.
   void start_later(const void* owner, std::function<void()> start, Completion fail);
   /// Drops the owner's tasks that have not started, and waits for one that has.
   void cancel(const void* owner) noexcept;
-
-  [[nodiscard]] bool is_own_thread() noexcept;
-  [[nodiscard]] Placement table_place() const { return place_; }
 
   /// Listeners hear of each update in the order in which they were added, so a cache does after its fallback.
   void add_listener(UpdateListener& listener);
@@ -88,7 +69,6 @@ class UpdateQueue {
   void settle(const std::function<void()>& work);
 
   UpdateTarget& target_;
-  Placement place_;
   std::atomic<int64_t> pending_ = 0;
   std::atomic<bool> closed_ = false;
   /// A forked child has no thread, no tasks and no cache that works.

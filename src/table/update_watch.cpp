@@ -21,7 +21,7 @@ const SortedIds& UpdateWatch::sorted() {
   if (sorted_) return *sorted_;
   const Placement where = ids_.placement();
   if (where.on_device()) ids_ = Array::copy_of(ids_, Placement::cpu(), cuda::OwnedStream(where.device));
-  if (ids_.dtype() != kInt64)
+  if (ids_.dtype() != kInt64 || !is_packed(ids_))
     ids_ = checked_ids(ids_, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
   return sorted_.emplace(ids_.values<int64_t>());
 }
@@ -40,7 +40,7 @@ void UpdateWatch::updated(const Update& update) {
   }
 }
 
-void UpdateWatch::distrust_all() noexcept {
+void UpdateWatch::distrust_all(const std::exception_ptr& /*error*/) noexcept {
   const std::lock_guard lock(mutex_);
   all_changed_ = true;
 }

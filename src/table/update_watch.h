@@ -26,7 +26,7 @@ class UpdateWatch final : public UpdateListener {
   explicit UpdateWatch(Array ids) : ids_(std::move(ids)) {}
 
   void updated(const Update& update) override;
-  void distrust_all() noexcept override;
+  void distrust_all(const std::exception_ptr& error) noexcept override;
 
   [[nodiscard]] UpdatedIds changes();
 

@@ -14,7 +14,7 @@ class Planning : public testing::Test {
   /// Returns the request's number in `finished_`.
   int add(const Ids& ids) {
     const int number = requests_++;
-    sweep_.add(std::make_shared<RowRequest>(
+    elevator_.add(std::make_shared<RowRequest>(
         kGeometry, ids, RowMap::strided(row_, 0),
         [this, number](const std::exception_ptr& error) { (error ? failed_ : finished_).push_back(number); }));
     return number;
@@ -23,12 +23,12 @@ class Planning : public testing::Test {
   /// Plans and completes up to `limit` reads.
   Reads run(size_t limit = SIZE_MAX, const std::exception_ptr& error = nullptr) {
     Reads reads;
-    for (Extent extent; reads.size() < limit && sweep_.plan_next(extent);) {
-      reads.emplace_back(extent.offset, extent.bytes);
-      for (const Extent::Part& part : extent.parts) {
+    for (Extent extent; reads.size() < limit && !elevator_.empty();) {
+      elevator_.plan_next(extent);
+      if (!extent.parts.empty()) reads.emplace_back(extent.offset, extent.bytes);
+      for (const Extent::Part& part : extent.parts)
         EXPECT_TRUE(part.offset >= extent.offset && part.offset + part.bytes <= extent.wanted_end);
-        part.request->settle(1, error);
-      }
+      extent.settle(error ? 0 : extent.bytes, error);
     }
     return reads;
   }
@@ -36,7 +36,7 @@ class Planning : public testing::Test {
   static constexpr ReadGeometry kGeometry{
       .data_offset = 128, .row_bytes = 512, .alignment = 512, .max_read_bytes = 8192, .merge_gap_bytes = 1024};
   std::byte row_[512] = {};
-  Sweep sweep_{kGeometry};
+  Elevator elevator_{kGeometry};
   int requests_ = 0;
   std::vector<int> finished_;
   std::vector<int> failed_;
@@ -82,9 +82,9 @@ TEST_F(Planning, CancellingFailsAllThatIsLeft) {
   add({0, 100});
   run(1);
   add({5});
-  sweep_.cancel(std::make_exception_ptr(IoError("closed")));
-  EXPECT_EQ(failed_, (std::vector{0, 1}));
+  elevator_.fail_all(std::make_exception_ptr(IoError("closed")));
   EXPECT_TRUE(run().empty());
+  EXPECT_THAT(failed_, testing::UnorderedElementsAre(0, 1));
 }
 
 }  // namespace

@@ -54,6 +54,37 @@ void expect_like_reference(Dice& dice, const EdgeList& edges, const Setting& set
   EXPECT_TRUE(are_close(weights_grad, expected.weights_grad, slack));
 }
 
+/// The reference gets a graph in which each edge has a source of its own.
+TEST(Aggregation, PerEdgeRowsAreReducedInTheOrderOfTheEdgesNumbers) {
+  Dice dice(5);
+  for (const Reduce reduce : kReductions) {
+    for (const int64_t count : {0, 60, 900}) {
+      SCOPED_TRACE(testing::Message() << "reduce " << static_cast<int>(reduce) << ", " << count << " edges");
+      const int64_t width = dice.one_of({int64_t{1}, int64_t{8}, int64_t{37}});
+      EdgeList edges = EdgeList::random(dice, 9, 7, count);
+      const Graph graph = edges.graph(target(), dice.one_of({kInt32, kInt64}));
+      edges.src = ids_from(0, count);
+      edges.sources = count;
+      const Values rows = dice.coarse(count * width);
+      const Values grad = dice.coarse(7 * width);
+      const Values weights = dice.coarse(count == 60 ? count : 0);
+      const Aggregated expected = aggregate(edges, rows, width, weights, 1, reduce, grad);
+
+      const Array x = placed_floats(rows, kFloat32, {count, width});
+      const Array g = placed_floats(grad, kFloat32, {7, width});
+      SpmmOptions options{.reduce = reduce, .per_edge = true};
+      if (!weights.empty()) options.weights = placed_floats(weights, kFloat32, {count});
+      const double slack = reduce == Reduce::kMean ? sum_slack(kFloat32) : 0;
+      EXPECT_TRUE(are_close(spmm(graph, x, options), expected.out));
+      EXPECT_TRUE(are_close(spmm(graph, MemoryFeature::create(x)->acquire(edges.src), options), expected.out));
+      EXPECT_TRUE(are_close(spmm_rows_grad(graph, x, g, options), expected.rows_grad, slack));
+      if (weights.empty()) continue;
+      EXPECT_TRUE(are_close(spmm_weights_grad(graph, x, g, options), expected.weights_grad, slack));
+      EXPECT_RAISES(ValueError, spmm(graph, g, options), "60", "edges");
+    }
+  }
+}
+
 TEST(Aggregation, ResultsAndGradientsEqualTheReferenceOnRandomShapes) {
   Dice dice(1);
   for (const Reduce reduce : kReductions) {

@@ -160,3 +160,18 @@ def test_announcements_and_a_warm_start_save_reads(device):
     assert np.array_equal(cache.read(cold), table[cold])
     assert isinstance(hint, fc.Announcement)
     assert cache.stats().tiers[0].hits == before.hits + 50
+
+
+def test_stats_account_for_the_spare_rows_of_a_read_that_names_its_announcement():
+    cache = fc.HostCache(fc.MemoryFeature(np.ones((5000, 128), np.float32)), "10%", pinned=False)
+    ids = np.arange(1500)
+    lease = cache.acquire_async(ids, announcement=cache.announce(ids)).wait()
+    stats = cache.stats()
+    assert stats.host_memory.spare_bytes >= stats.tiers[0].spare_bytes >= 1500 * 512
+    assert stats.tiers[0].held_bytes > stats.tiers[0].capacity_bytes
+    del lease
+    tier = cache.stats().tiers[0]
+    assert (tier.spare_bytes, tier.hint_errors, tier.last_hint_error) == (0, 0, "")
+    assert tier.held_bytes <= tier.capacity_bytes
+    with pytest.raises(TypeError, match="Announcement"):
+        cache.read_async(ids, announcement=ids)

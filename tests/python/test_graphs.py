@@ -131,3 +131,32 @@ def test_the_stub_names_all_that_the_native_module_has():
     with open(os.path.join(os.path.dirname(fc.__file__), "_native.pyi")) as source:
         exec(compile("from __future__ import annotations\n" + source.read(), "stub", "exec"), stub)
     assert {name for name in dir(fc._native) if name[0] != "_"} <= stub.keys() | stub["__annotations__"].keys()
+
+
+@pytest.mark.parametrize("gather", [False, True])
+def test_a_loader_reads_a_stores_node_and_edge_features(gather, file, table, device):
+    random = np.random.default_rng(2)
+    graph = fc.Graph.from_pairs(random.integers(500, size=(2, 3000)), 500)
+    weights = random.standard_normal((3000, 2), dtype=np.float32)
+    store = fc.FeatureStore(
+        {("node", None, "x"): fc.DiskFeature(file), ("edge", None, "w"): fc.MemoryFeature(weights)},
+        host_cache="20%",
+        gpu_cache=None if device == "cpu" else "10%",
+    )
+
+    def on_host(rows):
+        return fc.asarray(rows.gather() if isinstance(rows, fc.RowLease) else rows, "cpu").numpy()
+
+    loader = fc.Loader(graph, store, range(60), [3, 2], 20, node_features=["x"], edge_features=["w"], gather=gather)
+    for batch, sample in zip(loader, fc.Loader(graph, None, range(60), [3, 2], 20), strict=True):
+        assert (batch.features, sample.features, sample.node_features) == (None, None, {})
+        np.testing.assert_array_equal(on_host(batch.node_features["x"]), table[sample.input_nodes])
+        for block, ids, features in zip(batch.blocks, batch.edge_ids, batch.edge_features, strict=True):
+            np.testing.assert_array_equal(on_host(features["w"]), weights[on_host(ids)])
+            sums = np.zeros((block.num_nodes, 2), np.float32)
+            np.add.at(sums, np.repeat(range(block.num_nodes), np.diff(on_host(block.indptr))), weights[on_host(ids)])
+            np.testing.assert_allclose(on_host(fc.spmm(block, features["w"], per_edge=True)), sums, atol=1e-5)
+    with pytest.raises(TypeError, match="list of names"):
+        fc.Loader(graph, store, [0], [1], node_features="x")
+    with pytest.raises(IndexError, match='"y"'):
+        fc.Loader(graph, store, [0], [1], node_features=["y"])

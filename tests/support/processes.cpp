@@ -15,6 +15,7 @@
 
 #include "base/completion.h"
 #include "support/tables.h"
+#include "test_paths.h"
 
 namespace featcache::test {
 namespace {
@@ -83,6 +84,11 @@ Outcome run_program(const std::vector<std::string>& arguments, const std::vector
   if (code != 0) throw std::runtime_error("cannot start " + arguments[0]);
   const int status = wait_for(child);
   return {status, read_file(folder / "out"), read_file(folder / "err")};
+}
+
+std::filesystem::path example_program(const std::string& name) {
+  const char* folder = std::getenv("FEATCACHE_TEST_EXAMPLES");
+  return std::filesystem::path(folder != nullptr ? folder : EXAMPLES_PATH) / name;
 }
 
 testing::AssertionResult passes_in_child(const std::function<void()>& body) {

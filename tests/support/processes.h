@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -18,6 +19,9 @@ struct Outcome {
 
 /// `environment` holds NAME=value entries to add.
 Outcome run_program(const std::vector<std::string>& arguments, const std::vector<std::string>& environment = {});
+
+/// One of the example programs: this build's, or the one in the folder that FEATCACHE_TEST_EXAMPLES names.
+std::filesystem::path example_program(const std::string& name);
 
 /// Runs `body`, which may use EXPECT, in a forked child that is killed after a minute.
 testing::AssertionResult passes_in_child(const std::function<void()>& body);

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <map>
 
+#include "base/process.h"
+
 namespace featcache::test {
 
 class DiskControl::ControlledReader final : public Reader {
@@ -51,10 +53,14 @@ class DiskControl::ControlledReader final : public Reader {
 };
 
 std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, const DiskOptions& options) {
-  return open_disk_feature(
-      path, options,
-      [this](std::unique_ptr<Reader> inner) { return std::make_unique<ControlledReader>(*this, std::move(inner)); },
-      database_.files());
+  const auto find_disk = [this](const File& file, bool uring) {
+    if (uring) require_working_uring(file.descriptor());
+    const auto make_reader = [this, uring] {
+      return std::make_unique<ControlledReader>(*this, uring ? make_uring_reader() : make_pread_reader());
+    };
+    return make_process_bound<Disk>(make_reader, /*most_queues=*/1);
+  };
+  return open_disk_feature(path, options, find_disk, database_.files());
 }
 
 void DiskControl::release() {

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "support/file_faults.h"
-#include "table/disk_feature.h"
+#include "table/stored_features.h"
 
 namespace featcache::test {
 
@@ -16,7 +16,7 @@ class DiskControl {
   /// Gets a read and its true result, and returns the result to report. It runs on the disk's thread.
   using Fault = std::function<int64_t(const ReadOp&, int64_t)>;
 
-  /// Only one feature per control, which must be dropped first.
+  /// The feature gets a Disk of its own. Only one feature per control, which must be dropped first.
   std::shared_ptr<Feature> open(const std::filesystem::path& path, const DiskOptions& options = {});
 
   /// New reads are accepted, but do not start until `release`.

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "runtime/arrays.h"
-#include "table/kv_feature.h"
+#include "table/stored_features.h"
 
 namespace featcache::test {
 

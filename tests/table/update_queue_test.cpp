@@ -13,7 +13,7 @@ class Witness final : public UpdateListener {
  public:
   Witness(char name, std::string& heard) : name_(name), heard_(heard) {}
   void updated(const Update& /*update*/) override { heard_ += name_; }
-  void distrust_all() noexcept override {}
+  void distrust_all(const std::exception_ptr& /*error*/) noexcept override {}
 
  private:
   char name_;
@@ -37,7 +37,7 @@ TEST(UpdateQueue, ListenersKeepTheirOrderEvenIfOneIsAddedWhileAnUpdateIsPending)
   Witness watch('w', heard);
   Gate table;
   std::promise<void> read_may_end;
-  UpdateQueue queue(table, Placement::cpu());
+  UpdateQueue queue(table);
   const auto first = queue.apply_async(request_of(make_table({1})));
   queue.start_later(&table, [&] { read_may_end.get_future().wait(); }, {});
   queue.add_listener(lower);
@@ -52,7 +52,7 @@ TEST(UpdateQueue, ListenersKeepTheirOrderEvenIfOneIsAddedWhileAnUpdateIsPending)
 
 TEST(UpdateQueue, ACallerThatOutrunsTheTableWaits) {
   Gate table;
-  UpdateQueue queue(table, Placement::cpu());
+  UpdateQueue queue(table);
   const Array row = Array::empty({1, 100 << 20}, kUInt8);
   std::atomic<int> issued = 0;
   std::jthread caller([&] {

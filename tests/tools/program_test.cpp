@@ -21,7 +21,7 @@ const Words kSimulated{"LD_PRELOAD=" SIMULATOR_PATH};
 
 bool have_simulator() { return fs::exists(SIMULATOR_PATH); }
 
-Outcome run(const char* program, Words arguments, const Words& environment = {}) {
+Outcome run(const std::string& program, Words arguments, const Words& environment = {}) {
   arguments.insert(arguments.begin(), program);
   return run_program(arguments, environment);
 }
@@ -169,9 +169,9 @@ TEST_F(Programs, BenchVerifiesOnASimulatedGpuAndSaysThatItIsOne) {
 }
 
 TEST_F(Programs, TheExampleRuns) {
-  EXPECT_TRUE(mentions(run(EXAMPLE_PATH, {data_}).out, {"300 seeds", "host_cache: "}));
+  EXPECT_TRUE(mentions(run(example_program("aggregate"), {data_}).out, {"300 seeds", "host_cache: "}));
   if (have_simulator()) {
-    EXPECT_TRUE(mentions(run(EXAMPLE_PATH, {data_}, kSimulated).out, {"means on cuda:0", "gpu_cache: "}));
+    EXPECT_TRUE(mentions(run(example_program("aggregate"), {data_}, kSimulated).out, {"means on cuda:0", "gpu_cache: "}));
   }
 }
 
@@ -181,12 +181,13 @@ TEST_F(Programs, TheEmbeddingExampleLearnsThroughEveryTierAndResumes) {
     const std::string label = "step " + step + " loss ";
     return std::stod(out.substr(out.find(label) + label.size()));
   };
-  const Outcome first = run(EMBEDDING_PATH, {folder_ / "users"}, kSimulated);
+  const fs::path trainer = example_program("train_embedding");
+  const Outcome first = run(trainer, {folder_ / "users"}, kSimulated);
   ASSERT_EQ(first.status, 0) << first.err;
   EXPECT_LT(loss_at(first.out, "60"), loss_at(first.out, "0") / 4);
   for (const char* tier : {"gpu_cache", "host_cache", "kv"})
     EXPECT_THAT(first.out, testing::ContainsRegex(std::string(tier) + ": [1-9]"));
-  EXPECT_LT(loss_at(run(EMBEDDING_PATH, {folder_ / "users"}, kSimulated).out, "0"), loss_at(first.out, "60"));
+  EXPECT_LT(loss_at(run(trainer, {folder_ / "users"}, kSimulated).out, "0"), loss_at(first.out, "60"));
 }
 
 TEST_F(Programs, BenchVerifiesUpdatesAndLeavesNothingBehind) {

@@ -12,7 +12,7 @@ class Trainers : public testing::Test {
  protected:
   static Outcome train(const char* program, const fs::path& data, std::vector<std::string> flags = {},
                        bool simulated = false) {
-    flags.insert(flags.begin(), {fs::path(EXAMPLE_PATH).replace_filename(program), data});
+    flags.insert(flags.begin(), {example_program(program), data});
     return run_program(flags, {simulated ? "LD_PRELOAD=" SIMULATOR_PATH : "LD_PRELOAD="});
   }
 

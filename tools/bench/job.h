@@ -1,7 +1,9 @@
-// The main job: sample, read through the tiers, aggregate.
+// The main job: sample, read through the tiers, aggregate. It is built with the public headers alone, so what it
+// measures is what a user's program gets.
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -71,8 +73,25 @@ struct JobResult {
   int64_t peak_rss_bytes = 0;
 };
 
-/// The job on one dataset, with a new host cache of each size. Those after the first are left out if they would take
-/// more than half of the memory.
-std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches);
+/// What the program does beside the job.
+class JobObserver {
+ public:
+  /// Calls `aggregate`, which returns the mean over each block.
+  virtual std::vector<Array> trace(const std::function<std::vector<Array>()>& aggregate) = 0;
+  virtual void check(const Batch& batch, const std::vector<Array>& layers) = 0;
+  /// nodes[i] has been given the row of sources[i].
+  virtual void updated(const Array& nodes, const Array& sources) = 0;
+  /// After each batch. Epochs count from 0.
+  virtual void show_progress(int64_t epoch, const EpochResult& so_far, int64_t batches) = 0;
+
+ protected:
+  ~JobObserver() = default;
+};
+
+int64_t row_bytes_of(const Feature& feature);
+
+/// Runs on `result.device`, and fills in the rest of the result. The dataset must have features and training nodes.
+void run_job(const Dataset& data, const JobOptions& options, Capacity host_cache, JobObserver& observer,
+             JobResult& result);
 
 }  // namespace featcache::tools

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "base/fail.h"
-#include "bench/job.h"
 #include "bench/report.h"
+#include "bench/runs.h"
 #include "bench/trace_file.h"
 #include "common/command_line.h"
 

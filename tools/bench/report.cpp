@@ -113,7 +113,8 @@ Json json_of(const JobResult& result) {
                              {"swept_rows", tier.swept_rows},
                              {"lookahead_ids", tier.lookahead_ids},
                              {"capacity_rows", tier.capacity_rows},
-                             {"capacity_bytes", tier.capacity_bytes}});
+                             {"capacity_bytes", tier.capacity_bytes},
+                             {"hint_errors", tier.hint_errors}});
   }
   for (const EpochResult& epoch : result.epochs) {
     json["epochs"].push_back({{"seconds", epoch.seconds},

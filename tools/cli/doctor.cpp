@@ -4,13 +4,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/completion.h"
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/portable.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "io/disk_speed.h"
-#include "io/row_reader.h"
+#include "io/file.h"
 #include "runtime/buffer.h"
 
 namespace featcache::tools {
@@ -143,18 +144,19 @@ void examine_disk(Findings& found, const fs::path& folder) {
   json["direct_io"] = alignment.has_value();
   json["alignment_bytes"] = alignment ? Json(*alignment) : Json();
 
-  std::unique_ptr<Reader> reader;
-  const bool uring = found.passes([&] { reader = make_uring_reader(file.descriptor(), kReadDepth); });
-  if (!uring) reader = make_pread_reader(file.descriptor());
+  const bool uring = found.passes([&] { require_working_uring(file.descriptor()); });
   found.line("io_uring", uring ? "works" : "refused; pread is used");
   json["io_uring"] = uring;
 
-  const DiskSpeed speed = measure_disk(*reader, file.size(), alignment.value_or(1));
+  const DiskSpeed speed = measure_disk(uring ? make_uring_reader : make_pread_reader,
+                                       {file.descriptor(), file.size(), alignment.value_or(1)}, affordable_queues());
   if (speed.reads_per_second == 0 || speed.bytes_per_second == 0)
     fail<IoError>("reads in {} failed; check the disk, starting with dmesg", folder.string());
   found.line("speed", fmt::format("{} small reads/s, {}/s in large ones{}",
                                   count_text(static_cast<int64_t>(speed.reads_per_second)),
                                   bytes_text(speed.bytes_per_second), alignment ? "" : ", helped by the page cache"));
+  found.line("queues", fmt::format("{}, of the {} that the CPUs allow", speed.queues, affordable_queues()));
+  json["queues"] = speed.queues;
   json["reads_per_second"] = speed.reads_per_second;
   json["bytes_per_second"] = speed.bytes_per_second;
 }

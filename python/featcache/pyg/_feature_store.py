@@ -1,5 +1,6 @@
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,11 +11,15 @@ from torch_geometric.data import TensorAttr
 
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
-from featcache._features import Announcement, DiskFeature, Feature, MemoryFeature
+from featcache._features import DiskFeature, Feature, MemoryFeature, is_in_memory
 from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids, refuse_trainable
 
 #: PyG's group (None, a node type or an edge type) and a name.
 _Key: TypeAlias = tuple[Any, str]
+#: By key: a feature, ids, and their rows.
+PrefetchedRows: TypeAlias = dict[_Key, tuple[Feature, Tensor, Tensor]]
+#: Set while a loader has PyG build a batch. Each entry serves the first read of its key, if that is for the same rows.
+prefetched: ContextVar[PrefetchedRows | None] = ContextVar("prefetched", default=None)
 
 
 @dataclass(frozen=True)
@@ -98,20 +103,15 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             if self._tables.setdefault(key, table := _Table.of(rows, per_edge)) is not table:
                 raise errors.ValueError(f"two features are named {key}")
 
-    def _lookahead_ids(self) -> dict[Any, int]:
-        """By node type, how many ids the caches of its features would have announced."""
-        rooms: dict[Any, int] = {}
-        for (group, _), table in self._tables.items():
-            if table.feature is not None and not table.per_edge:
-                rooms[group] = max(rooms.get(group, 0), *(tier.lookahead_ids for tier in table.feature.stats().tiers))
-        return {group: room for group, room in rooms.items() if room > 0}
-
-    def _announce(self, nodes: Mapping[Any, Tensor]) -> list[Announcement]:
-        return [
-            table.feature.announce(nodes[group])
-            for (group, _), table in self._tables.items()
-            if table.feature is not None and not table.per_edge and group in nodes
-        ]
+    def _tables_to_prefetch(self) -> dict[_Key, tuple[Feature, bool]]:
+        """Each feature, and whether it is per edge. A bare array is left out, as its owner may write to it directly."""
+        return {
+            key: (table.feature, table.per_edge)
+            for key, table in self._tables.items()
+            if table.feature is not None
+            and table.owner in (None, os.getpid())
+            and (table.feature._native.is_cache or not is_in_memory(table.feature))
+        }
 
     def _require_match(self, num_nodes: Mapping[Any, int], num_edges: Mapping[Any, int]) -> None:
         """With a graph of these counts by type. Features of further types may be there for another graph."""
@@ -164,12 +164,17 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         return self._multi_get_tensor([attr])[0]
 
     def _multi_get_tensor(self, attrs: list[TensorAttr]) -> list[Tensor]:
-        reads = []
-        for attr in attrs:
-            feature = self._feature(attr)
-            ids = _ids_of(attr.index, feature)
-            reads.append((feature.read_async(ids.reshape(-1)), (*ids.shape, *feature.row_shape)))
-        return [rows.wait().view(shape) for rows, shape in reads]
+        reads = [self._start_read(attr) for attr in attrs]
+        return [finish() for finish in reads]
+
+    def _start_read(self, attr: TensorAttr) -> Callable[[], Tensor]:
+        feature = self._feature(attr)
+        ids = _ids_of(attr.index, feature)
+        ready = (prefetched.get() or {}).pop((attr.group_name, attr.attr_name), None)
+        if ready is not None and ready[0] is feature and ready[1].device == ids.device and ready[1].equal(ids):
+            return lambda: ready[2]
+        rows = feature.read_async(ids.reshape(-1))
+        return lambda: rows.wait().view((*ids.shape, *feature.row_shape))
 
     def _get_tensor_size(self, attr: TensorAttr) -> tuple[int, ...] | None:
         if (attr.group_name, attr.attr_name) not in self._tables:

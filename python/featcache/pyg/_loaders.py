@@ -14,7 +14,7 @@ from featcache._exchange import ArrayLike
 from featcache._graphs import Graph
 from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._graph_store import GraphStore
-from featcache.pyg._lookahead import Announcing
+from featcache.pyg._prefetching import Prefetching
 from featcache.pyg._sampler import Fanouts, NeighborSampler
 from featcache.torch._operations import edge_index
 from featcache.torch._tensors import as_tensor, id_tensor
@@ -64,7 +64,7 @@ def _seed_tensor(seeds: ArrayLike) -> torch.Tensor:
     return tensor if tensor.dtype == torch.bool else id_tensor(tensor).long()
 
 
-class NeighborLoader(Announcing, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
+class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s."""
 
     def __init__(
@@ -90,7 +90,7 @@ class NeighborLoader(Announcing, torch_geometric.loader.NeighborLoader):  # type
         NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, sampler, options))
 
 
-class LinkNeighborLoader(Announcing, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
+class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
     """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s."""
 
     def __init__(

@@ -8,7 +8,7 @@ from torch.autograd.function import once_differentiable
 
 from featcache import errors
 from featcache._exchange import ArrayLike
-from featcache._features import Feature, native_feature
+from featcache._features import Feature, is_in_memory, native_feature
 from featcache.torch._tensors import as_tensor, id_tensor, uncompiled
 
 _WITNESSES = 1024
@@ -45,7 +45,7 @@ class Embedding(torch.nn.Module):
         if "float" not in native_feature(feature).dtype:
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
         self.feature = feature
-        self._anchor = torch.empty(0, device="cpu", requires_grad=not feature._native.read_only_reason)
+        self._anchor = torch.empty(0, device="cpu", requires_grad=not feature._table.read_only_reason)
         #: Some of the last step's ids, by whose rows a checkpoint knows its table.
         self._witnesses = torch.arange(min(feature.num_rows or 0, _WITNESSES), device="cpu")
         #: Ids and the gradients of their rows, since the last step.
@@ -86,10 +86,6 @@ class Embedding(torch.nn.Module):
         return repr(self.feature)
 
 
-def _is_in_memory(feature: Feature) -> bool:
-    return feature.stats().tiers[-1].name == "memory"
-
-
 def _digest(feature: Feature, ids: Tensor) -> int:
     rows = feature.read(ids).cpu().view(-1).view(torch.uint8).numpy()
     return int.from_bytes(hashlib.sha256(rows).digest()[:8], "little", signed=True)
@@ -98,7 +94,7 @@ def _digest(feature: Feature, ids: Tensor) -> int:
 def saved_rows(feature: Feature, witnesses: Tensor) -> Tensor:
     """The rows of a table in memory. Any other is made durable, and stands as a digest of some rows and their ids."""
     feature.flush()
-    if _is_in_memory(feature):
+    if is_in_memory(feature):
         return as_tensor(feature.read())
     return torch.cat([torch.tensor([_CHECKPOINT_VERSION, _digest(feature, witnesses)], device="cpu"), witnesses.cpu()])
 
@@ -106,7 +102,7 @@ def saved_rows(feature: Feature, witnesses: Tensor) -> Tensor:
 def restore_rows(feature: Feature, saved: Tensor) -> None:
     if saved.is_floating_point():
         feature.update(None, saved)
-    elif _is_in_memory(feature):
+    elif is_in_memory(feature):
         raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
     elif saved[0] != _CHECKPOINT_VERSION:
         raise errors.ValueError(f"the checkpoint is of version {int(saved[0])}; it needs a newer featcache")

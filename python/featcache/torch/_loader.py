@@ -1,18 +1,18 @@
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from featcache import _native, _sampling, errors
+from featcache import _loader, _native, _sampling, errors
 from featcache._arguments import DeviceLike, choice, device_name
 from featcache._exchange import ArrayLike, Kind
-from featcache._features import Feature, MemoryFeature
+from featcache._features import Feature, RowLease
 from featcache._graphs import Graph
+from featcache._store import FeatureStore
 from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
 from featcache.torch._sharded_batches import ShardedBatches
@@ -28,28 +28,37 @@ def _moved(batch: _Sample, device: str, non_blocking: bool = False) -> _Sample:
     def moved(value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.to(device, non_blocking=non_blocking)
+        if isinstance(value, dict):
+            return {name: moved(rows) for name, rows in value.items()}
         return [*map(moved, value)] if isinstance(value, list) else value and value.to(device)
 
-    return type(batch)(*(moved(getattr(batch, field.name)) for field in fields(batch)))
+    return type(batch)(*(moved(getattr(batch, entry.name)) for entry in fields(batch)))
 
 
-def _without_columns(num_rows: int) -> Feature:
-    """With it, a loader only samples."""
-    table = np.empty((num_rows, 0), np.uint8)
-    table.flags.writeable = False
-    return MemoryFeature(table)
+def _reads_x(store: FeatureStore, options: dict[str, Any]) -> bool:
+    keys = _loader.keys_read(store, options.get("node_features"), options.get("edge_features"))
+    return any((domain, name) == ("node", "x") for domain, _, name in keys)
+
+
+def _gathered(rows_by_name: dict[str, Any]) -> dict[str, Tensor]:
+    return {name: rows.gather() if isinstance(rows, RowLease) else rows for name, rows in rows_by_name.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Batch(_sampling.Sample):
     """A sample as tensors, with int64 ids. It holds no cache slots."""
 
-    #: The rows of `input_nodes` or, if the loader aggregates, only those of the destinations of blocks[0].
-    x: Tensor
+    #: The rows of `input_nodes` or, if the loader aggregates, only those of the destinations of blocks[0]. Of a
+    #: `FeatureStore` it is the node feature "x". It is None if there is no such feature.
+    x: Any
     #: If the loader aggregates: the reduction of the rows over blocks[0].
     aggregated: Tensor | None
     #: The labels of `seeds`, or of the seed edges.
     y: Tensor | None
+    #: From a loader over a `FeatureStore`, by name: the rows of `input_nodes`, and for each block those of its edges.
+    #: The entry for "x" is `x`.
+    node_features: dict[str, Tensor] = field(default_factory=dict)
+    edge_features: list[dict[str, Tensor]] = field(default_factory=list)
 
     def to(self, device: DeviceLike, non_blocking: bool = False) -> "Batch":
         """The batch on that device. A `GpuCache` delivers its batches there already."""
@@ -63,8 +72,9 @@ class Loader:
     """`featcache.Loader`, whose other options it takes, for a torch training loop.
 
     With `aggregate` ("sum", "mean", "max" or "min") the first layer's reduction is made straight from the cache's
-    slots, and the rows of its sources are never copied. Rows of an `Embedding` carry gradients. Without a `seed`, one
-    is drawn from torch's generator; among several ranks, which must agree on it, it is 0.
+    slots, and the rows of its sources are never copied; of a `FeatureStore` it takes the node feature "x". Rows of an
+    `Embedding` carry gradients. Without a `seed`, one is drawn from torch's generator; among several ranks, which must
+    agree on it, it is 0.
 
     With a `ShardedTable`, `rank` and `world_size` are the table's by default, and taking a batch is collective.
     """
@@ -72,7 +82,7 @@ class Loader:
     def __init__(
         self,
         graph: Graph,
-        features: Feature | Embedding | ShardedTable,
+        features: Feature | FeatureStore | Embedding | ShardedTable | None,
         seeds: ArrayLike,
         fanouts: Sequence[int],
         batch_size: int = 1024,
@@ -86,6 +96,8 @@ class Loader:
             choice(_native.Reduce, aggregate, "aggregate")
             if len(fanouts) == 0:
                 raise errors.ValueError("there is no first layer to aggregate, as there are no fanouts")
+            if features is None or (isinstance(features, FeatureStore) and not _reads_x(features, options)):
+                raise errors.ValueError('there are no rows to aggregate; give a feature, or read a node feature "x"')
         seeds = as_tensor(seeds) if isinstance(seeds, list) and seeds else seeds
         if "bool" in str(getattr(seeds, "dtype", "")):
             seeds = mask_ids(as_tensor(seeds), for_torch(graph, Graph).num_nodes)
@@ -93,17 +105,21 @@ class Loader:
             raise TypeError("this loader has no option gather: it gathers, unless it is to aggregate")
         self._aggregate = aggregate
         self._embedding = features if isinstance(features, Embedding) else None
-        self._leases = aggregate is not None and isinstance(features, Feature)
+        self._leases = aggregate is not None and isinstance(features, Feature | FeatureStore)
         self._table = features if isinstance(features, ShardedTable) else None
         self._epochs: weakref.WeakSet[ShardedBatches] = weakref.WeakSet()
         if isinstance(features, ShardedTable):
             options = {"rank": features.rank, "world_size": features.world_size} | options
             self._in_flight = options.get("batches_in_flight", 4)
             self._lookahead = _SHARDED_LOOKAHEAD if options.get("lookahead") is None else options["lookahead"]
-            features = _without_columns(features.num_rows)
+            if features.num_rows < (num_nodes := for_torch(graph, Graph).num_nodes):
+                raise errors.ValueError(
+                    f"the graph has {num_nodes} nodes, but the features have only {features.num_rows} rows"
+                )
+            features = None
         if seed is None:
             seed = draw_seed() if operator.index(options.get("world_size", 1)) == 1 else 0
-        self._loader = _sampling.Loader(
+        self._loader = _loader.Loader(
             graph,
             features.feature if isinstance(features, Embedding) else features,
             seeds,
@@ -114,7 +130,7 @@ class Loader:
             seed=seed,
             **options,
         )
-        self._loader._deliver_as(Kind.TORCH)
+        self._loader._deliver_as(Kind.TORCH, graph)
 
     def __len__(self) -> int:
         """Batches per epoch."""
@@ -138,9 +154,9 @@ class Loader:
         for epoch in self._epochs:
             epoch.abandon()
 
-    def _finished(self, batch: _sampling.Batch) -> Batch:
-        rows: Any = batch.features
-        if self._table is not None and rows.is_cuda:
+    def _finished(self, batch: _loader.Batch) -> Batch:
+        rows: Any = batch.node_features.get("x", batch.features)
+        if self._table is not None and rows.device != batch.seeds.device:
             batch = _moved(batch, str(rows.device))
         nodes = batch.input_nodes.long()
         if self._embedding is not None:
@@ -151,7 +167,18 @@ class Loader:
             aggregated = spmm(block, rows, self._aggregate)
             rows = rows._gather_first(block.num_nodes) if self._leases else rows[: block.num_nodes]
         pairs = None if batch.pairs is None else batch.pairs.long()
-        return Batch(batch.seeds.long(), nodes, batch.blocks, batch.edge_ids, pairs, rows, aggregated, batch.labels)
+        return Batch(
+            batch.seeds.long(),
+            nodes,
+            batch.blocks,
+            batch.edge_ids,
+            pairs,
+            rows,
+            aggregated,
+            batch.labels,
+            _gathered(batch.node_features | ({"x": rows} if "x" in batch.node_features else {})),
+            [*map(_gathered, batch.edge_features)],
+        )
 
-    def stats(self) -> _sampling.LoaderStats:
+    def stats(self) -> _loader.LoaderStats:
         return self._loader.stats()

@@ -63,18 +63,24 @@ def _picks_a_row(reduce: str) -> bool:
 
 @uncompiled
 def spmm(
-    graph: Graph, rows: Rows, reduce: str = "sum", weights: Tensor | None = None, *, dtype: torch.dtype | None = None
+    graph: Graph,
+    rows: Rows,
+    reduce: str = "sum",
+    weights: Tensor | None = None,
+    *,
+    dtype: torch.dtype | None = None,
+    per_edge: bool = False,
 ) -> Tensor:
     """`featcache.spmm`, differentiable by the rows and the weights."""
     graph = for_torch(graph, Graph)
     return _apply(
-        lambda x, w: kernels.spmm(graph, x, reduce, w, dtype=dtype),
+        lambda x, w: kernels.spmm(graph, x, reduce, w, dtype=dtype, per_edge=per_edge),
         [
             (
-                lambda g, x, w, _: kernels.spmm_rows_grad(graph, x, g, reduce, w),
+                lambda g, x, w, _: kernels.spmm_rows_grad(graph, x, g, reduce, w, per_edge=per_edge),
                 [0, 1] if _picks_a_row(reduce) else [1],
             ),
-            (lambda g, x, w, _: kernels.spmm_weights_grad(graph, x, g, reduce, weights=w), [0, 1]),
+            (lambda g, x, w, _: kernels.spmm_weights_grad(graph, x, g, reduce, weights=w, per_edge=per_edge), [0, 1]),
         ],
         _operand(rows),
         _operand(weights),

@@ -1,7 +1,6 @@
 """Optimisers that read, change and write back the rows of an `Embedding` that have a gradient."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +24,7 @@ class _RowOptimizer(torch.optim.Optimizer):
         if not isinstance(embedding, Embedding):
             raise TypeError(f"expected a featcache.torch.Embedding, not {type(embedding).__name__}")
         _require_not_negative(**settings)
-        if reason := embedding.feature._native.read_only_reason:
+        if reason := embedding.feature._table.read_only_reason:
             raise errors.ValueError(f"cannot train the embedding: {reason}")
         super().__init__([embedding._anchor], settings)
         self._embedding = embedding
@@ -97,9 +96,9 @@ class SparseAdagrad(_RowOptimizer):
         super().__init__(embedding, lr=lr, eps=eps)
         self.sums = self._own_sums() if sums is None else sums
         table = self._rows
-        if reason := native_feature(self.sums).read_only_reason:
+        if reason := native_feature(self.sums).table.read_only_reason:
             raise errors.ValueError(f"cannot update the sums: {reason}")
-        if self.sums._table is table._table:
+        if self.sums._table.is_same(table._table):
             raise errors.ValueError("the sums must be another table than the embedding's")
         rows = self.sums.num_rows
         enough = rows is None or (table.num_rows is not None and rows >= table.num_rows)
@@ -111,11 +110,14 @@ class SparseAdagrad(_RowOptimizer):
     def _own_sums(self) -> Feature:
         table, shared = self._rows, self._rows._table
         if shared.folder is not None:
-            if "adagrad" not in shared.companions:
-                folder = os.path.join(shared.folder, "adagrad")
-                shared.companions["adagrad"] = KvFeature(folder, table.row_shape, self._precision, missing="zeros")
-            return shared.companions["adagrad"]
-        where = table.stats().tiers[-1].device.replace("pinned", "cpu")
+            if (kept := shared.companion("adagrad")) is None:
+                sums = KvFeature(shared.folder / "adagrad", table.row_shape, self._precision, missing="zeros")
+                shared.add_companion("adagrad", sums._native)
+            else:
+                sums = KvFeature.__new__(KvFeature)
+                Feature.__init__(sums, kept)
+            return sums
+        where = shared.device.replace("pinned", "cpu")
         shape = (table.num_rows or 0, *table.row_shape)
         return MemoryFeature(torch.zeros(shape, dtype=torch_dtype(self._precision), device=where))
 

@@ -1,20 +1,21 @@
 """An epoch whose rows come from a ShardedTable."""
 
-import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from featcache import _sampling, errors
+from featcache import _loader, errors
 from featcache._exchange import ArrayLike
+from featcache._pipeline import Pipeline
 from featcache.torch._ranks import RankError
 from featcache.torch._sharded_table import Request, ShardedTable
 
 
 @dataclass
 class _Upcoming:
-    sample: _sampling.Batch | None = None
+    sample: _loader.Batch | None = None
     request: Request | None = None
     sent: bool = False
     #: All ranks have one, for the same batch.
@@ -29,28 +30,29 @@ class _Upcoming:
             self.failure, self.request = error, None
 
 
-class ShardedBatches(Iterator[_sampling.Batch]):
-    """Gives samples their rows. Ids go out `lookahead` batches ahead, disks read `in_flight` batches ahead, and the
-    next batch's rows travel while this one is used.
+class ShardedBatches(Iterator[_loader.Batch]):
+    """Gives samples their rows. Ids go out `in_flight + lookahead` batches ahead, to their owners' pipelines, which
+    announce and read them. The next batch's rows travel while this one is used.
 
     Every collective is issued by `__next__`, so each rank has them in the same order among DDP's own.
     """
 
-    def __init__(self, samples: Iterator[_sampling.Batch], table: ShardedTable, in_flight: int, lookahead: int) -> None:
-        self._samples: Iterator[_sampling.Batch] | None = samples
+    def __init__(self, samples: Iterator[_loader.Batch], table: ShardedTable, in_flight: int, lookahead: int) -> None:
+        self._samples: Iterator[_loader.Batch] | None = samples
         self._table, self._in_flight, self._lookahead = table, in_flight, lookahead
         self._upcoming: deque[_Upcoming] = deque()
-        self._abandoned = False
+        # One batch in flight has left the pipeline, and is travelling.
+        self._reads: Pipeline[None] | None = Pipeline([(table._local, 0)], max(in_flight - 1, 1), lookahead)
 
     def abandon(self) -> None:
-        self._abandoned = True
+        self._reads = None
         self._upcoming.clear()
 
-    def __next__(self) -> _sampling.Batch:
-        if self._abandoned:
-            raise errors.ValueError(_sampling.ABANDONED)
+    def __next__(self) -> _loader.Batch:
+        if (reads := self._reads) is None:
+            raise errors.ValueError(_loader.ABANDONED)
         with self._table._ranks.together():
-            batch = self._advance()
+            batch = self._advance(reads)
         if batch is None:
             raise StopIteration
         if batch.failure is not None:
@@ -58,22 +60,18 @@ class ShardedBatches(Iterator[_sampling.Batch]):
         assert batch.sample is not None and batch.request is not None
         return replace(batch.sample, features=batch.request.receive())
 
-    def _advance(self) -> _Upcoming | None:
+    def _advance(self, reads: Pipeline[None]) -> _Upcoming | None:
         while self._samples is not None and len(self._upcoming) < self._in_flight + self._lookahead:
-            self._ask(self._samples)
+            self._ask(self._samples, reads)
         if not self._upcoming:
             return None
-        for batch in itertools.islice(self._upcoming, self._in_flight):
-            if batch.request is not None and not batch.sent:
-                with contextlib.suppress(errors.Error):  # Sending meets it again, and tells the other ranks.
-                    batch.request.start()
         for batch in itertools.islice(self._upcoming, min(self._in_flight, 2)):
             if batch.request is not None and not batch.sent:
                 batch.sent = True
-                batch.attempt(batch.request.send)
+                batch.attempt(partial(batch.request.send, lambda: reads.take()[1][0]))
         return self._upcoming.popleft()
 
-    def _ask(self, samples: Iterator[_sampling.Batch]) -> None:
+    def _ask(self, samples: Iterator[_loader.Batch], reads: Pipeline[None]) -> None:
         batch = _Upcoming()
         try:
             batch.sample = next(samples)
@@ -93,7 +91,6 @@ class ShardedBatches(Iterator[_sampling.Batch]):
             batch.request = Request(self._table, ids)
 
         batch.attempt(request)
-        if batch.request is not None and self._lookahead > 0:
-            with contextlib.suppress(errors.Error):  # Only a hint is lost.
-                batch.request.announce()
+        if batch.request is not None:
+            reads.add(None, [batch.request.asked])
         self._upcoming.append(batch)

@@ -13,7 +13,7 @@ from torch import Tensor
 from featcache import _native, errors
 from featcache._array import is_cuda
 from featcache._exchange import ArrayLike, Call, Kind, present
-from featcache._features import Announcement, Feature, Future, MemoryFeature, native_feature
+from featcache._features import Feature, MemoryFeature, native_feature
 from featcache.torch._ranks import Group, Ranks
 from featcache.torch._tensors import id_tensor, torch_dtype
 
@@ -48,7 +48,7 @@ class ShardedTable:
         if self.num_rows < 0:
             raise errors.ValueError(f"num_rows is {self.num_rows}, but must not be negative")
         # Shards of one size could not be told apart later.
-        file, own = self._local._table.file or "", f"shard-{self.rank}-of-{self.world_size}.npy"
+        file, own = os.fspath(self._local._table.file or ""), f"shard-{self.rank}-of-{self.world_size}.npy"
         if re.fullmatch(r"shard-\d+-of-\d+\.npy", name := os.path.basename(file)) and name != own:
             raise errors.ValueError(f"rank {self.rank} has opened {file}, but its rows are in {own}")
         expected = len(range(self.rank, self.num_rows, self.world_size))
@@ -88,7 +88,7 @@ class ShardedTable:
     def read(self, ids: ArrayLike) -> ArrayLike:
         """The rows of `ids` in that order. Each rank has ids of its own, which may repeat or be empty."""
         request = Request(self, lambda: ids)
-        request.send()
+        request.send(lambda: self._local.read_async(request.asked).on())
         rows = request.receive()
         call = Call(None, ids, device=self.device)
         return rows if call.kind == Kind.TORCH else call.result(call.array(rows))
@@ -113,10 +113,9 @@ class Request:
             failure = error
         with self._ranks.together():
             self._asked_counts = self._ranks.agree(2 * self._number, failure, self._counts)
-            self._asked = positions.new_empty(sum(self._asked_counts))
-            self._ranks.exchange(positions, self._counts, self._asked, self._asked_counts)()
-        self._announcement: Announcement | None = None
-        self._reading: Future[Tensor] | None = None
+            #: The positions in the local feature that the ranks want of this one.
+            self.asked = positions.new_empty(sum(self._asked_counts))
+            self._ranks.exchange(positions, self._counts, self.asked, self._asked_counts)()
         self._wait: Callable[[], None] | None = None
 
     def _route(self, given: ArrayLike) -> Tensor:
@@ -134,26 +133,15 @@ class Request:
         self._counts = np.bincount(owners, minlength=table.world_size).tolist()
         return torch.from_numpy(positions.astype(np.int32 if most <= 2**31 else np.int64))
 
-    def announce(self) -> None:
-        """Tells this rank's caches which rows it will send."""
-        self._announcement = self._table._local.announce(self._asked)
-
-    def start(self) -> Future[Tensor]:
-        """Begins to read those rows, unless that is done."""
-        if self._reading is None:
-            self._reading = self._table._local.read_async(self._asked)
-        return self._reading
-
-    def send(self) -> None:
-        """Waits for those rows, and starts their exchange."""
+    def send(self, asked_rows: Callable[[], Tensor]) -> None:
+        """Gets the rows of `asked`, and starts their exchange."""
         failure = None
         try:
-            sent = self._as_bytes(self.start().on())
+            sent = self._as_bytes(asked_rows())
             self._received = self._empty_rows(sum(self._counts))
             received = self._as_bytes(self._received)
         except Exception as error:
             failure = error
-        self._announcement = self._reading = None
         with self._ranks.together():
             self._ranks.agree(2 * self._number + 1, failure)
             self._wait = self._ranks.exchange(sent, self._asked_counts, received, self._counts)

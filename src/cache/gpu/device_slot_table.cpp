@@ -11,11 +11,11 @@
 namespace featcache {
 
 /// While it lives, work that is queued on its stream follows that of all earlier turns, and precedes that of later
-/// ones.
+/// ones. The table's lock must be held for as long.
 class DeviceSlotTable::Turn {
  public:
-  Turn(DeviceSlotTable& table, Stream work, const cuda::Event& inputs = {})
-      : table_(table), lock_(table.mutex_), work_(work) {
+  Turn(DeviceSlotTable& table, Stream work, const cuda::Event& inputs = {}) REQUIRES(table.mutex_)
+      : table_(table), work_(work) {
     table.last_turn_.precede(work);
     inputs.precede(work);
     if (inputs.is_on_users_stream()) table.user_work_ = inputs;
@@ -29,6 +29,7 @@ class DeviceSlotTable::Turn {
 
   /// Nothing more may be queued in this turn.
   cuda::Event end() {
+    table_.mutex_.assume_held();
     ended_ = true;
     table_.last_turn_ = cuda::Event(work_);
     if (table_.last_turn_.is_on_users_stream()) table_.user_work_ = table_.last_turn_;
@@ -37,13 +38,14 @@ class DeviceSlotTable::Turn {
 
  private:
   DeviceSlotTable& table_;
-  std::lock_guard<std::mutex> lock_;
   Stream work_;
   bool ended_ = false;
 };
 
-DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int device)
+DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int device,
+                                 std::shared_ptr<HintErrors> hint_errors)
     : device_(device),
+      hint_errors_(std::move(hint_errors)),
       metadata_(allocate_exact(layout.metadata_bytes(), Placement::cuda(device))),
       rows_(allocate_exact(layout.slots() * layout.row_bytes, Placement::cuda(device))),
       state_(allocate_exact(sizeof(CacheState), Placement::cuda(device))),
@@ -52,7 +54,8 @@ DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int d
              reinterpret_cast<CacheReport*>(report_.get())},
       stream_(device),
       ageing_(policy, layout.slots()),
-      window_(layout.window_ids()) {
+      window_(layout.window_ids()),
+      charge_(MemoryUse::kCache, Placement::cuda(device), layout.metadata_bytes() + layout.slots() * layout.row_bytes) {
   *cache_.report = {};
   cuda::fill(metadata_.get(), 0, layout.metadata_bytes(), stream_);
   cuda::fill(state_.get(), 0, sizeof(CacheState), stream_);
@@ -60,7 +63,7 @@ DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int d
 }
 
 bool DeviceSlotTable::is_held_up(std::optional<uint64_t> awaited_stream) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return user_work_.stream_id() != awaited_stream && !user_work_.reached();
 }
 
@@ -85,38 +88,46 @@ DeviceUses DeviceSlotTable::current_uses() const {
 }
 
 DeviceUses DeviceSlotTable::advance_window(Stream work) {
-  // A hint that cannot be passed on, for lack of memory, is only lost.
-  static_cast<void>(error_of([&] {
+  hint_errors_->attempt([&] {
+    mutex_.assume_held();
     window_.advance([&](Window::Batch& batch) {
+      mutex_.assume_held();
       Array ids = std::exchange(batch.ids, {});
       if (!ids.placement().on_device()) ids = queue_copy(ids, device_, work);
       note_use(ids, work);
       add_uses_cuda(cache_, current_uses(), id_span(ids), batch.count, batch.sequence, work);
     });
-  }));
+  });
   return current_uses();
 }
 
-void DeviceSlotTable::announce(const AnnouncementToken& token, const Array& ids) {
+void DeviceSlotTable::announce(const AnnouncedBatch& batch, const Array& ids) {
+  const Lock lock(mutex_);
   const Turn turn(*this, stream_);
-  if (!upcoming_ && cache_.uses_per_set > 0) {
+  if (!upcoming_) {
     const int64_t bytes =
         cache_.sets * cache_.uses_per_set * int64_t{sizeof(uint32_t)} + cache_.slots() * int64_t{sizeof(uint16_t)};
     const std::shared_ptr<std::byte> memory = allocate_exact(bytes, Placement::cuda(device_));
     cuda::fill(memory.get(), 0, bytes, stream_);
     upcoming_ = memory;
+    charge_.set(charge_.bytes() + bytes);
   }
-  window_.add(token, ids);
+  window_.add(batch, ids);
   advance_window(stream_);
 }
 
-AnnouncementToken DeviceSlotTable::arrive(const ArrayView& ids) {
-  const std::lock_guard lock(mutex_);
-  return window_.arrive(ids);
+void DeviceSlotTable::arrive(const AnnouncedBatch& batch) {
+  const Lock lock(mutex_);
+  window_.arrive(batch);
+}
+
+int64_t DeviceSlotTable::held_bytes() {
+  const Lock lock(mutex_);
+  return charge_.bytes() + repeat_table_.size() * int64_t{sizeof(uint64_t)};
 }
 
 int64_t DeviceSlotTable::announced_ids() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   window_.forget_withdrawn();
   return window_.announced_ids();
 }
@@ -143,6 +154,7 @@ MissCounts* DeviceSlotTable::queue_look_up(const DeviceBatch& batch, const Devic
 
 cuda::Event DeviceSlotTable::read_in_place(const DeviceBatch& batch, const RowMap& table, Stream work,
                                            const cuda::Event& inputs) {
+  const Lock lock(mutex_);
   Turn turn(*this, work, inputs);
   if (batch.count == 0) return turn.end();
   const DeviceUses upcoming = advance_window(work);
@@ -152,6 +164,7 @@ cuda::Event DeviceSlotTable::read_in_place(const DeviceBatch& batch, const RowMa
 }
 
 cuda::Event DeviceSlotTable::look_up(const DeviceBatch& batch, const MissList& list, const cuda::Event& inputs) {
+  const Lock lock(mutex_);
   Turn turn(*this, stream_, inputs);
   list.on_host[0] = 0;
   if (batch.count > 0)
@@ -160,16 +173,19 @@ cuda::Event DeviceSlotTable::look_up(const DeviceBatch& batch, const MissList& l
 }
 
 cuda::Event DeviceSlotTable::fetch_misses(const DeviceBatch& batch, const MissList& list, const MissSource& source) {
+  const Lock lock(mutex_);
   Turn turn(*this, stream_);
   fetch_misses_cuda(cache_, ageing_.scoring(), advance_window(stream_), batch, list.kept, source, stream_);
   return turn.end();
 }
 
 cuda::Event DeviceSlotTable::peek(const DeviceBatch& batch, const RowMap& table, Stream work) {
-  std::unique_lock lock(mutex_);
-  captured_ |= cuda::stream_info(work).capturing;
-  const cuda::Event updated = last_update_;
-  lock.unlock();
+  cuda::Event updated;
+  {
+    const Lock lock(mutex_);
+    captured_ |= cuda::stream_info(work).capturing;
+    updated = last_update_;
+  }
   updated.precede(work);
   peek_cuda(cache_, batch, table, work);
   cuda::Event end(work);
@@ -188,9 +204,9 @@ void DeviceSlotTable::update(const Update& update) {
     update_part(
         {slice(update.ids, begin, end), slice(update.positions, begin, end), update.values, update.values_stay});
   }
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   const cuda::Event must_end = captured_ ? last_update_ : cuda::Event();
-  lock.unlock();
+  const Unlock unlock(mutex_);
   must_end.wait();
 }
 
@@ -208,6 +224,7 @@ void DeviceSlotTable::update_part(const Update& part) {
     copy_rows(part.copy_to(rows_of(values)));
   }
 
+  const Lock lock(mutex_);
   Turn turn(*this, stream_);
   unpin_released(stream_);
   update_cuda(cache_, current_uses(),
@@ -220,6 +237,7 @@ void DeviceSlotTable::update_part(const Update& part) {
 }
 
 void DeviceSlotTable::clear() {
+  const Lock lock(mutex_);
   Turn turn(*this, stream_);
   peeks_.precede(stream_);
   cuda::fill(cache_.all_tags, kEmptyTag, cache_.sets * cache_.tag_stride, stream_);
@@ -233,8 +251,9 @@ void DeviceSlotTable::release(Array slots, std::vector<cuda::Event> events) {
 
 CacheTotals DeviceSlotTable::totals() {
   peeks_.wait();
-  const std::lock_guard lock(totals_mutex_);
+  const Lock reporting(totals_mutex_);
   const auto queue_report = [this] {
+    const Lock lock(mutex_);
     Turn turn(*this, stream_);
     report_totals_cuda(cache_, stream_);
     return turn.end();
@@ -246,6 +265,7 @@ CacheTotals DeviceSlotTable::totals() {
 Array DeviceSlotTable::cached_ids() {
   const Array metadata = Array::empty({cache_.metadata_bytes()}, kUInt8);
   {
+    const Lock lock(mutex_);
     const Turn turn(*this, stream_);
     cuda::copy(elements<void>(metadata), metadata_.get(), metadata.size(), stream_);
   }
@@ -254,9 +274,9 @@ Array DeviceSlotTable::cached_ids() {
 }
 
 void DeviceSlotTable::wait() {
-  std::unique_lock lock(mutex_);
+  const Lock lock(mutex_);
   const cuda::Event last = last_turn_;
-  lock.unlock();
+  const Unlock unlock(mutex_);
   last.wait_quietly();
   peeks_.wait();
 }

@@ -3,17 +3,24 @@
 // Calls take turns: the kernels of each wait for those of the one before, through an event if that used another stream.
 // So a turn on a user's stream, which may have a long queue, holds up all later turns. A read can ask whether it would
 // be held up, and `peek` instead, which needs no turn.
+//
+// A slot is *empty* or *tagged*, and has a count of pins either way. Invariants, between turns:
+//  - A tagged slot holds the current row of its key, and no other tagged slot has that key.
+//  - The row of a pinned slot never changes. An update empties such a slot, and puts the new row in another.
+//  - A slot is taken only when its row is at hand, so none is ever waiting to be filled.
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/mutex.h"
 #include "cache/gpu/gpu_cache_kernels.h"
 #include "cache/plan/window.h"
 #include "featcache/array.h"
 #include "runtime/deferred.h"
+#include "runtime/memory_account.h"
 #include "storage/update.h"
+#include "table/hint_errors.h"
 
 namespace featcache {
 
@@ -21,7 +28,7 @@ namespace featcache {
 /// some updates wait for the device. Methods that return an event return the end of their work.
 class DeviceSlotTable {
  public:
-  DeviceSlotTable(const CacheLayout& layout, Policy policy, int device);
+  DeviceSlotTable(const CacheLayout& layout, Policy policy, int device, std::shared_ptr<HintErrors> hint_errors);
   DeviceSlotTable(const DeviceSlotTable&) = delete;
   DeviceSlotTable& operator=(const DeviceSlotTable&) = delete;
   ~DeviceSlotTable() { wait(); }
@@ -31,9 +38,9 @@ class DeviceSlotTable {
   [[nodiscard]] Stream stream() const { return stream_; }
 
   /// Ids on the device must be complete.
-  void announce(const AnnouncementToken& token, const Array& ids);
-  /// Says that the look-up of these ids is next, and returns their announcement if they have one.
-  AnnouncementToken arrive(const ArrayView& ids);
+  void announce(const AnnouncedBatch& batch, const Array& ids);
+  /// Says that the look-up of this batch is next.
+  void arrive(const AnnouncedBatch& batch);
   [[nodiscard]] int64_t announced_ids();
 
   /// Whether a turn would wait for a user's stream, other than the one with this id.
@@ -60,6 +67,7 @@ class DeviceSlotTable {
 
   [[nodiscard]] CacheTotals totals();
   [[nodiscard]] Array cached_ids();
+  [[nodiscard]] int64_t held_bytes();
   /// For all work so far. It needs no device to be current.
   void wait();
 
@@ -67,16 +75,17 @@ class DeviceSlotTable {
   class Turn;
 
   // These need a turn on their stream.
-  void unpin_released(Stream work);
+  void unpin_released(Stream work) REQUIRES(mutex_);
   /// Brings the device's view of the window up to date, and returns it.
-  DeviceUses advance_window(Stream work);
+  DeviceUses advance_window(Stream work) REQUIRES(mutex_);
   /// Returns the look-up's counts.
-  MissCounts* queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work);
+  MissCounts* queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work) REQUIRES(mutex_);
 
-  [[nodiscard]] DeviceUses current_uses() const;
+  [[nodiscard]] DeviceUses current_uses() const REQUIRES(mutex_);
   void update_part(const Update& part);
 
   int device_;
+  std::shared_ptr<HintErrors> hint_errors_;
   std::shared_ptr<std::byte> metadata_;
   std::shared_ptr<std::byte> rows_;
   std::shared_ptr<std::byte> state_;
@@ -86,24 +95,25 @@ class DeviceSlotTable {
   Deferred<Array> released_;
   StreamEnds peeks_;
   /// Held from asking for CacheReport::totals until they are read.
-  std::mutex totals_mutex_;
+  Mutex totals_mutex_;
 
-  /// Guards the rest, and keeps the kernels of one turn together.
-  std::mutex mutex_;
-  cuda::Event last_turn_;
+  /// It also keeps the kernels of one turn together.
+  Mutex mutex_;
+  cuda::Event last_turn_ GUARDED_BY(mutex_);
   /// The last point on a user's stream that the turns wait for.
-  cuda::Event user_work_;
+  cuda::Event user_work_ GUARDED_BY(mutex_);
   /// Before this point slots may hold rows that are out of date, which a peek must not serve.
-  cuda::Event last_update_;
+  cuda::Event last_update_ GUARDED_BY(mutex_);
   /// A peek was captured in a CUDA graph. Its replays wait for no event, so each update must end before it returns.
-  bool captured_ = false;
-  Ageing ageing_;
-  Window window_;
+  bool captured_ GUARDED_BY(mutex_) = false;
+  Ageing ageing_ GUARDED_BY(mutex_);
+  Window window_ GUARDED_BY(mutex_);
   /// Made at the first announcement: the uses, and then the next use of each slot.
-  std::shared_ptr<std::byte> upcoming_;
+  std::shared_ptr<std::byte> upcoming_ GUARDED_BY(mutex_);
   /// The entries of the RepeatFinder. It grows with the batches.
-  Array repeat_table_;
-  uint32_t look_ups_ = 0;
+  Array repeat_table_ GUARDED_BY(mutex_);
+  uint32_t look_ups_ GUARDED_BY(mutex_) = 0;
+  MemoryCharge charge_ GUARDED_BY(mutex_);
 };
 
 }  // namespace featcache

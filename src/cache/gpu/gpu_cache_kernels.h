@@ -106,8 +106,8 @@ struct MissSource {
   RowMap rows;
   /// If so, the rows are a whole table. Otherwise they are the distinct misses, in order.
   bool by_id = false;
-  /// If set, it is not zero for each miss whose row was updated since it was fetched. Those rows are not cached.
-  const uint8_t* outdated = nullptr;
+  /// If set, it is not zero for each miss whose row must not be cached, as when it was updated since it was fetched.
+  const uint8_t* not_admitted = nullptr;
 };
 
 /// Serves the hits, which a read copies at once and a lease pins, and lists the misses.

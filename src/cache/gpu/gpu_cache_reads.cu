@@ -179,7 +179,7 @@ __global__ void __launch_bounds__(cuda::kBlockSize, 2)
     if (const int32_t number = share * plan.rows_per_warp + lane; lane < plan.rows_per_warp && number < misses) {
       const Miss miss = batch.misses[number];
       row.from = source.rows[source.by_id ? miss.id : number];
-      if (cache.sets > 0 && (source.outdated == nullptr || source.outdated[number] == 0))
+      if (cache.sets > 0 && (source.not_admitted == nullptr || source.not_admitted[number] == 0))
         slot = admit(cache, scoring, upcoming, miss.id, !source.by_id);
       if (slot != kNoSlot) row.watched_to = cache.row(slot);
       if (slot == kNoSlot || !leases) row.to = batch.out[miss.position];

@@ -21,11 +21,11 @@ struct Resolved {
   /// Set while the slots are pinned. It is let go before anyone hears of the batch's end, so that dropping the cache
   /// after that frees its memory at once.
   std::shared_ptr<SlotTable> table;
-  Array pinned;
+  std::shared_ptr<Claim> claim;
   Array addresses;
   Array overflow;
 
-  void release() { std::exchange(table, nullptr)->release(pinned); }
+  void release() { std::exchange(table, nullptr)->release(claim->rows); }
 
   std::exception_ptr gather_and_release(const RowMap& out) {
     const RowCopy copy{.from = RowMap::listed(addresses.data()),
@@ -37,74 +37,106 @@ struct Resolved {
     return error;
   }
 
-  RowLease into_lease(const TableShape& shape) {
-    return detail::LeaseState::make({shape.row_shape, shape.dtype, addresses, overflow},
-                                    [owner = std::move(table), rows = pinned](std::vector<cuda::Event> events) {
-                                      owner->release(rows, std::move(events));
-                                    });
+  /// The lease takes the pins over.
+  RowLease into_lease(const Shape& row_shape, DType dtype) {
+    RowLease lease = detail::LeaseState::make({row_shape, dtype, addresses, overflow},
+                                              [owner = table, rows = claim->rows](std::vector<cuda::Event> events) {
+                                                owner->release(rows, std::move(events));
+                                              });
+    table = nullptr;
+    return lease;
   }
 };
-/// After an error the slots are released already.
-using ResolvedCompletion = std::function<void(const std::shared_ptr<Resolved>&, const std::exception_ptr&)>;
 
-class HostCacheTier final : private UpdateListener, public HostTier {
+/// A claim whose misses are being fetched. It is allocated before the claim is made, so that nothing which follows can
+/// fail for lack of memory and leave slots pinned or filling.
+struct Fetch {
+  std::shared_ptr<SlotTable> table;
+  std::shared_ptr<Claim> claim = {};
+  /// The addresses that the misses go to.
+  Array targets = {};
+  /// As `SlotTable::filled` takes it. A sweep has none, and nobody but the hint errors to tell of its failure.
+  Completion ready = {};
+  std::shared_ptr<HintErrors> hint_errors = {};
+
+  void end(const std::exception_ptr& error) {
+    // With `ready`, its Resolved holds the table for as long as that is needed.
+    SlotTable& slots = *table;
+    if (ready) {
+      table = nullptr;
+      slots.filled(claim, error, std::exchange(ready, nullptr));
+    } else {
+      hint_errors->add(error);
+      slots.filled(claim, error, {});
+      slots.release(claim->rows);
+    }
+  }
+};
+
+class HostCacheTier final : private Cache, public HostTier {
  public:
   HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, const HostCacheOptions& options,
                 Placement where)
-      : HostTier(*fallback, where, *this),
+      : HostTier(*fallback, where, *this, "HostCache"),
         fallback_(fallback),
-        slots_(make_process_bound<SlotTable>(layout, options.policy, where)),
-        planner_({num_rows(), row_bytes(), options.sweeps ? fallback->merge_gap_bytes() : 0, layout.slots()}),
+        slots_(make_process_bound<SlotTable>(layout, options.policy, where, hint_errors())),
+        // Only the cache next to the disk gains by fetching many batches at once.
+        planner_({num_rows(), layout.row_bytes,
+                  options.sweeps && !fallback->is_cache() ? source().merge_gap_bytes() : 0, layout.slots()}),
         policy_(options.policy) {}
 
-  void fetch(const Array& ids, const RowMap& out, Completion done) override {
+  void fetch(const Request& request, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
-    resolve(ids, &out, [&workers = cpu_workers(), out, done = std::move(done)](const auto& rows, const auto& error) {
-      error ? done(error) : workers.post([rows, out, done] { done(rows->gather_and_release(out)); });
+    const auto rows = std::make_shared<Resolved>();
+    const auto then = std::make_shared<Completion>(std::move(done));
+    resolve(request, &out, rows, [rows, out, then](const std::exception_ptr& error) {
+      error ? (*then)(error) : run_on_worker([rows, out, then] { (*then)(rows->gather_and_release(out)); });
     });
   }
 
-  void lease(const Array& ids, Placement where, LeaseCompletion done) override {
+  void lease(const Request& request, Placement where, LeaseCompletion done) override {
     // A device cannot read pageable slots, so it gets a copy.
-    if (where == Placement::pinned() && placement() != where) return HostTier::lease(ids, where, std::move(done));
-    resolve(ids, nullptr, [shape = table(), done = std::move(done)](const auto& rows, const auto& error) {
-      done(error ? RowLease() : rows->into_lease(shape), error);
-    });
+    if (where == Placement::pinned() && placement() != where) return HostTier::lease(request, where, std::move(done));
+    const auto rows = std::make_shared<Resolved>();
+    resolve(request, nullptr, rows,
+            [rows, shape = row_shape(), dtype = dtype(), none = RowLease(), done = std::move(done)](auto error) {
+              RowLease lease = none;
+              if (!error) error = error_of([&] { lease = rows->into_lease(shape, dtype); });
+              if (rows->table) rows->release();
+              done(lease, error);
+            });
   }
 
-  [[nodiscard]] bool is_best_fetched_alone(int64_t id) const override { return fallback_->is_best_fetched_alone(id); }
+ private:
+  [[nodiscard]] int64_t slots() const override { return slots_->layout().slots(); }
+  [[nodiscard]] Policy policy() const override { return policy_; }
+  [[nodiscard]] int64_t window_ids() const override { return slots_->layout().window_ids(); }
+  [[nodiscard]] int64_t announced_ids() override { return slots_->announced_ids(); }
+  [[nodiscard]] Array ids_by_score() override { return slots_->cached_ids(); }
 
-  [[nodiscard]] CacheRole cache_role() const override {
-    return {fallback_.get(), slots_->layout().slots(), slots_->layout().window_ids(), policy_};
-  }
-
-  void arrive(const AnnouncementToken& token, int64_t ids) override {
-    planner_.note_arrival(slots_->arrive(token, ids == 0));
-    if (ids == 0) planner_.note_batch(0, 0, 0, 1);
-  }
-
-  [[nodiscard]] Stats stats() const override {
-    Stats stats = fallback_->stats();
+  [[nodiscard]] std::vector<TierStats> tier_stats() override {
     TierStats own;
     own.name = "host_cache";
     own.placement = placement();
     own.hits = hits_;
     own.misses = misses_;
-    own.capacity_rows = slots_->layout().slots();
+    own.capacity_rows = slots();
     own.capacity_bytes = slots_->layout().total_bytes();
-    own.lookahead_ids = slots_->layout().window_ids();
+    own.lookahead_ids = window_ids();
     own.swept_rows = swept_rows_;
-    stats.tiers.insert(stats.tiers.begin(), own);
-    return stats;
+    if (!mark_.inherited()) slots_->report_memory(own);
+    std::vector<TierStats> tiers = fallback_->stack_stats();
+    tiers.insert(tiers.begin(), own);
+    return tiers;
   }
 
- private:
-  void fetch_now(const Array& ids, const RowMap& out) override {
+  void fetch_now(const Request& request, const RowMap& out) override {
+    const Array& ids = request.ids;
     // Such a read keeps all threads busy, and is unlikely to need the fallback.
-    if (ids.size() < kLargeRead || !nearly_all_hit_) return pin_and_gather(ids, out);
+    if (ids.size() < kLargeRead || !nearly_all_hit_ || request.announced) return pin_and_gather(request, out);
     const Array left = slots_->copy_ready_rows(ids, out);
     hits_ += ids.size() - left.size();
-    if (left.size() == ids.size()) return pin_and_gather(ids, out);
+    if (left.size() == ids.size()) return pin_and_gather(request, out);
     if (left.size() == 0) return;
     const Array other_ids = Array::empty({left.size()}, kInt64);
     const Array targets = make_records<std::byte*>(left.size());
@@ -112,47 +144,35 @@ class HostCacheTier final : private UpdateListener, public HostTier {
       elements<int64_t>(other_ids)[i] = elements<int64_t>(ids)[elements<int64_t>(left)[i]];
       elements<std::byte*>(targets)[i] = out[elements<int64_t>(left)[i]];
     }
-    pin_and_gather(other_ids, RowMap::listed(targets.data()));
+    pin_and_gather(request.with_ids(other_ids), RowMap::listed(targets.data()));
     note_misses(ids.size(), left.size());
   }
 
   void note_misses(int64_t ids, int64_t misses) { nearly_all_hit_ = misses <= ids / 16; }
 
-  void pin_and_gather(const Array& ids, const RowMap& out) {
-    std::shared_ptr<Resolved> resolved;
-    await([&](const Completion& done) {
-      resolve(ids, &out, [&resolved, done](const auto& rows, const auto& error) {
-        resolved = rows;
-        done(error);
-      });
-    });
-    if (const std::exception_ptr error = resolved->gather_and_release(out)) std::rethrow_exception(error);
+  void pin_and_gather(const Request& request, const RowMap& out) {
+    const auto rows = std::make_shared<Resolved>();
+    await([&](Completion done) { resolve(request, &out, rows, std::move(done)); });
+    if (const std::exception_ptr error = rows->gather_and_release(out)) std::rethrow_exception(error);
   }
 
-  void require_own_process() const override { mark_.require_own("HostCache"); }
-
-  void expect(const AnnouncementToken& token, const Array& ids) override {
-    slots_->announce(token, ids);
+  void expect(const AnnouncedBatch& batch, const Array& ids) override {
+    slots_->announce(batch, ids);
     sweep();
   }
-
-  [[nodiscard]] int64_t own_announced_ids() override { return slots_->announced_ids(); }
-  [[nodiscard]] Array own_cached_ids() override { return slots_->cached_ids(); }
 
   /// Starts to fetch the misses of as many announced batches as the planner allows. Like any fetch it pins its rows, so
   /// an update that overtakes it retires them. After a failure the batches fetch those rows themselves.
   void sweep() noexcept {
-    error_of([this] {
-      while (const std::shared_ptr<Claim> claim = slots_->claim_ahead(planner_.budget_rows(), fetch_alone_)) {
-        swept_rows_ += claim->misses.size();
-        const Completion fetched = [table = slots_, claim](const std::exception_ptr& error) {
-          table->filled(claim, error, {});
-          table->release(claim->rows);
-        };
-        const auto target = [&](int64_t position) { return slots_->address(elements<int32_t>(claim->rows)[position]); };
-        if (const std::exception_ptr error =
-                error_of([&] { fetch_misses(*claim, &HostTier::fetch_ahead, target, fetched); }))
-          fetched(error);
+    hint_errors()->attempt([this] {
+      const Request ahead{.ids = {}, .priority = Priority::kAhead};
+      for (;;) {
+        const auto fetch = std::make_shared<Fetch>(Fetch{.table = slots_, .hint_errors = hint_errors()});
+        fetch->claim = slots_->claim_ahead(planner_.budget_rows(), fetch_alone_);
+        if (!fetch->claim) return;
+        swept_rows_ += fetch->claim->misses.size();
+        const int32_t* rows = elements<int32_t>(fetch->claim->rows);
+        fetch_misses(fetch, ahead, [&](int64_t at) { return slots_->address(rows[at]); });
       }
     });
   }
@@ -168,44 +188,43 @@ class HostCacheTier final : private UpdateListener, public HostTier {
     });
     slots_->filled(claim, error, {});
     slots_->release(claim->rows);
+    hint_errors()->add(error);
   }
 
-  void distrust_all() noexcept override { slots_->clear(); }
+  void distrust_all(const std::exception_ptr& error) noexcept override {
+    slots_->clear();
+    hint_errors()->add(error);
+  }
 
-  /// Rows that get no slot go to their place in `out`, or without it to an overflow area.
-  void resolve(const Array& ids, const RowMap* out, ResolvedCompletion done) {
-    const auto rows = std::make_shared<Resolved>();
-    rows->addresses = make_records<std::byte*>(ids.size(), out != nullptr ? Placement::cpu() : placement());
+  /// Fills in `rows`, and then calls `done`. After an error the slots are released already. Rows that get no slot go to
+  /// their place in `out`, or without it to an overflow area.
+  void resolve(const Request& request, const RowMap* out, const std::shared_ptr<Resolved>& rows, Completion done) {
     const TraceSpan span("look up on the host");
-    const std::shared_ptr<Claim> claim =
-        slots_->claim(ids, out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease, fetch_alone_);
-    const int64_t misses = claim->misses.size() + claim->swept;
-    misses_ += misses;
-    hits_ += ids.size() - misses;
-    note_misses(ids.size(), misses);
-    rows->table = slots_;
-    rows->pinned = claim->rows;
-    const int64_t unready = ++*unready_;
-
-    const Completion fetched = [claim, rows, count = unready_,
-                                done = std::move(done)](const std::exception_ptr& fetch_error) {
-      rows->table->filled(claim, fetch_error, [rows, count, done](const std::exception_ptr& error) {
-        --*count;
-        if (error) rows->release();
-        done(rows, error);
-      });
+    const int64_t count = request.ids.size();
+    rows->addresses = make_records<std::byte*>(count, out != nullptr ? Placement::cpu() : placement());
+    const auto fetch = std::make_shared<Fetch>(Fetch{.table = slots_});
+    fetch->ready = [rows, unready = unready_, done = std::move(done)](const std::exception_ptr& error) {
+      --*unready;
+      if (error) rows->release();
+      done(error);
     };
-    const std::exception_ptr error = error_of([&] {
-      assign_addresses(*claim, out, *rows);
-      if (claim->announced) {
-        planner_.note_batch(ids.size(), misses, claim->swept, unready);
-        sweep();
-      }
-      fetch_misses(
-          *claim, &HostTier::fetch, [&](int64_t position) { return elements<std::byte*>(rows->addresses)[position]; },
-          fetched);
-    });
-    if (error) fetched(error);
+    const SlotTable::Purpose purpose = out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease;
+    const Claim& claim = *(rows->claim = fetch->claim = slots_->claim(request, purpose, fetch_alone_));
+    rows->table = slots_;
+    const int64_t unready = ++*unready_;
+    const int64_t misses = claim.misses.size() + claim.swept;
+    misses_ += misses;
+    hits_ += count - misses;
+    note_misses(count, misses);
+
+    if (const std::exception_ptr error = error_of([&] { assign_addresses(claim, out, *rows); }))
+      return fetch->end(error);
+    if (request.announced) {
+      if (count < request.announced.num_ids()) planner_.note_arrival(claim.swept_for_batch);
+      planner_.note_batch(count, misses, claim.swept, unready);
+      sweep();
+    }
+    fetch_misses(fetch, request, [&](int64_t position) { return elements<std::byte*>(rows->addresses)[position]; });
   }
 
   void assign_addresses(const Claim& claim, const RowMap* out, Resolved& rows) const {
@@ -219,24 +238,31 @@ class HostCacheTier final : private UpdateListener, public HostTier {
     }
   }
 
-  /// `target` gives the address for a position.
+  /// Passes the request on with the claim's misses, and sees to it that the fetch ends. `target` gives the address for
+  /// a position.
   template <class Target>
-  void fetch_misses(const Claim& claim, decltype(&HostTier::fetch) fetch, const Target& target,
-                    const Completion& done) {
+  void fetch_misses(const std::shared_ptr<Fetch>& fetch, const Request& request, const Target& target) noexcept {
+    const Claim& claim = *fetch->claim;
     const int64_t count = claim.misses.size();
-    if (count == 0) return done(nullptr);
-    const Array missed = Array::empty({count}, kInt64);
-    const Array targets = make_records<std::byte*>(count);
-    for (int64_t i = 0; i < count; ++i) {
-      elements<int64_t>(missed)[i] = elements<int64_t>(claim.ids)[claim.misses[i]];
-      elements<std::byte*>(targets)[i] = target(claim.misses[i]);
+    if (count == 0) {
+      fallback_->pass_on_without_ids(request);
+      return fetch->end(nullptr);
     }
-    // The disk's thread must not wait for a look-up, or its queue would run dry.
-    (*fallback_.*fetch)(
-        missed, RowMap::listed(targets.data()),
-        [targets, done, table = slots_.get(), &workers = cpu_workers()](const std::exception_ptr& error) {
-          if (!table->is_busy() || error_of([&] { workers.post([done, error] { done(error); }); })) done(error);
-        });
+    const std::exception_ptr failure = error_of([&] {
+      const Array missed = Array::empty({count}, kInt64);
+      fetch->targets = make_records<std::byte*>(count);
+      for (int64_t i = 0; i < count; ++i) {
+        elements<int64_t>(missed)[i] = elements<int64_t>(claim.ids)[claim.misses[i]];
+        elements<std::byte*>(fetch->targets)[i] = target(claim.misses[i]);
+      }
+      fallback_->fetch(request.with_ids(missed), RowMap::listed(fetch->targets.data()),
+                       [fetch](const std::exception_ptr& error) {
+                         // The disk's thread must not wait for a look-up, or its queue would run dry.
+                         const auto end = [fetch, error] { fetch->end(error); };
+                         fetch->table->is_busy() ? run_on_worker(end) : end();
+                       });
+    });
+    if (failure) fetch->end(failure);
   }
 
   ProcessMark mark_;
@@ -244,7 +270,7 @@ class HostCacheTier final : private UpdateListener, public HostTier {
   std::shared_ptr<SlotTable> slots_;
   SweepPlanner planner_;
   Policy policy_;
-  SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return is_best_fetched_alone(id); };
+  SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return source().is_best_read_alone(id); };
   /// Batches that are waiting for rows. Their completions may outlive the tier.
   std::shared_ptr<std::atomic<int64_t>> unready_ = std::make_shared<std::atomic<int64_t>>(0);
   std::atomic<int64_t> hits_ = 0;
@@ -259,11 +285,10 @@ class HostCacheTier final : private UpdateListener, public HostTier {
 std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                            const HostCacheOptions& options) {
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
-  const CacheLayout layout = plan_cache(*source, capacity, kHostWays, options.policy, options.lookahead);
+  const CacheLayout layout = plan_cache(source->table(), capacity, kHostWays, options.policy, options.lookahead);
   require_host_memory(layout.total_bytes(), "make a host cache of");
   const bool pinned = options.pinned && cuda::device_count() > 0;
-  return make_tier<HostCacheTier>(IfInherited::kAbandon, source, layout, options,
-                                  pinned ? Placement::pinned() : Placement::cpu());
+  return make_tier<HostCacheTier>(source, layout, options, pinned ? Placement::pinned() : Placement::cpu());
 }
 
 }  // namespace featcache

@@ -28,6 +28,7 @@ class HostSlots {
   void prepare_for_announcements() {
     if (!upcoming_) upcoming_ = std::make_unique<UpcomingUses>(view_);
   }
+  [[nodiscard]] bool is_prepared_for_announcements() const { return upcoming_ != nullptr; }
   /// After each change to the window.
   void follow(const Window& window) {
     looking_ahead_ = !window.empty();
@@ -170,7 +171,7 @@ class HostSlots {
     if (view_.ways < kHostWays) std::fill(distances + view_.ways, distances + kHostWays, -1);
   }
 
-  /// The slot with the lowest retention, among those whose row is not in use or can be exchanged for a spare.
+  /// The slot with the lowest retention, among those whose row is not in use or can be exchanged for a free one.
   [[nodiscard]] Victim find_victim(int32_t set, uint32_t retention) {
     int16_t distances[kHostWays];
     find_distances(set, distances);
@@ -190,7 +191,7 @@ class HostSlots {
       const auto way = static_cast<int>(lowest & 0xff);
       const uint32_t lost = empty ? 0 : retention_of(lowest >> 8, farthest);
       if (!empty && !ageing_.scoring().admits(retention, lost)) return {kNoSlot, retention};
-      if (pool_.has_spare() || (pool_.state(ways[way].row) & RowPool::kPins) == 0)
+      if (pool_.has_free_row() || (pool_.state(ways[way].row) & RowPool::kPins) == 0)
         return {set * view_.ways + way, lost};
       distances[way] = -1;
     }
@@ -205,7 +206,7 @@ class HostSlots {
       state = kFresh;
     } else {
       state &= ~(RowPool::kInSlot | RowPool::kSwept);
-      held.row = pool_.take_spare(kFresh);
+      held.row = pool_.take_free_row(kFresh, slot);
     }
     held.key = candidate.key;
     held.score = candidate.score;
@@ -221,7 +222,7 @@ class HostSlots {
   CacheView view_;
   RowPool& pool_;
   Ageing ageing_;
-  /// Set whenever it is looking ahead.
+  /// Set from the first announcement on.
   std::unique_ptr<UpcomingUses> upcoming_;
   LiveBatches live_batches_ = {};
   bool looking_ahead_ = false;

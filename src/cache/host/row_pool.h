@@ -1,21 +1,32 @@
 // The memory of a host cache's rows.
 //
 // A slot names a row of the pool, and does not contain it. So a slot can be given to another key while batches in
-// flight still use its row: it takes a spare row, and the old one becomes spare when they are done. Spare rows stand in
-// for the overflow that those batches would otherwise need.
+// flight still use its row: it takes a free row, and the old one becomes free when they are done.
+//
+// The pool starts with one row per slot. *Spare rows* are added in blocks while announced batches are in flight, and
+// stand in for the memory that their leases would otherwise need. Free rows are taken from the lowest block first, so
+// the last block falls out of use when demand drops, and can be given back.
+//
+// A row is in one of three states:
+//   in a slot     kInSlot is set. It may have pins.
+//   pinned only   It has pins and no slot: its slot has moved on, or a lease took it for a row that was not admitted.
+//   free          It is on its block's list, and its state word is the next row there.
+// A row that is being filled (kFilling) has at least the pin of the claim that fills it.
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "cache/cache_layout.h"
-#include "featcache/device.h"
+#include "runtime/arrays.h"
+#include "runtime/buffer.h"
 
 namespace featcache {
 
-/// Not thread-safe, but for `address` and `allocate_spares`. At first slot s has row s, and there is no spare.
+/// Not thread-safe, but for `address` and `allocate_spares`. At first slot s has row s, and no row is free.
 class RowPool {
  public:
   /// The bits of a row's state. The others count its pins.
@@ -29,41 +40,75 @@ class RowPool {
   static constexpr uint32_t kPins = (uint32_t{1} << kSequenceShift) - 1;
   static_assert((kSequence | kPins) == kSwept - 1);
 
-  struct Spares {
-    std::shared_ptr<std::byte> memory;
-    int64_t chunks = 0;
+  /// A run of rows. The first block is the pool's own, and has neither a buffer nor `last_slots`.
+  struct Block {
+    std::unique_ptr<detail::Buffer> buffer;
+    /// For each row, the last slot that took it.
+    Array last_slots;
+    int64_t rows = 0;
+    int32_t first_row = 0;
+    int32_t first_free = kNoSlot;
+    int64_t free_rows = 0;
+    /// None of its rows is in a slot.
+    bool vacated = true;
   };
 
   RowPool(const CacheLayout& layout, Placement where);
 
   [[nodiscard]] std::byte* address(int32_t row) const {
-    return chunks_[row >> chunk_bits_] + (row & ((1 << chunk_bits_) - 1)) * row_bytes_;
+    return chunks_[row >> chunk_bits_].memory + (row & ((1 << chunk_bits_) - 1)) * row_bytes_;
   }
   [[nodiscard]] uint32_t& state(int32_t row) const { return states_[row]; }
 
   void unpin(int32_t row) {
-    if (--states_[row] == 0) add_spare(row);
+    assert((states_[row] & kPins) > 0);
+    if (--states_[row] == 0) set_free(row);
   }
 
-  [[nodiscard]] bool has_spare() const { return spares_ > 0; }
-  [[nodiscard]] int64_t spares() const { return spares_; }
-  int32_t take_spare(uint32_t state) {
-    --spares_;
-    return std::exchange(first_spare_, static_cast<int32_t>(std::exchange(states_[first_spare_], state)));
+  [[nodiscard]] bool has_free_row() const { return free_rows_ > 0; }
+  [[nodiscard]] int64_t free_rows() const { return free_rows_; }
+  /// Gives a free row this state. `slot` is the one that will name it, or kNoSlot.
+  int32_t take_free_row(uint32_t state, int32_t slot) {
+    assert(has_free_row());
+    while (blocks_[lowest_free_block_].free_rows == 0) ++lowest_free_block_;
+    Block& block = blocks_[lowest_free_block_];
+    const int32_t row = block.first_free;
+    block.first_free = static_cast<int32_t>(std::exchange(states_[row], state));
+    --block.free_rows;
+    --free_rows_;
+    if (slot != kNoSlot && lowest_free_block_ > 0) {
+      elements<int32_t>(block.last_slots)[row - block.first_row] = slot;
+      block.vacated = false;
+    }
+    return row;
   }
 
-  [[nodiscard]] int64_t added_bytes() const { return (num_chunks_ - slot_chunks_) * (row_bytes_ << chunk_bits_); }
-  /// How many rows may still be added.
+  [[nodiscard]] int64_t spare_rows() const { return (num_chunks_ - slot_chunks_) << chunk_bits_; }
+  [[nodiscard]] int64_t spare_bytes() const;
+  /// How many spare rows may still be added.
   [[nodiscard]] int64_t room() const { return (std::ssize(chunks_) - num_chunks_) << chunk_bits_; }
-  [[nodiscard]] Spares allocate_spares(int64_t rows) const;
-  void add(Spares spares);
+  [[nodiscard]] Block allocate_spares(int64_t rows) const;
+  void add(Block spares);
+  /// Gives back blocks from the last, as far as no pins are in the way and `kept_rows` stay free. Rows that are in
+  /// slots move to lower blocks first.
+  void give_back_spares(int64_t kept_rows, Slot* slots) noexcept;
 
  private:
-  /// The state of a spare is the next one.
-  void add_spare(int32_t row) {
-    states_[row] = static_cast<uint32_t>(std::exchange(first_spare_, row));
-    ++spares_;
+  /// Rows are numbered in chunks of a power of two, so that a shift finds their address.
+  struct Chunk {
+    std::byte* memory = nullptr;
+    size_t block = 0;
+  };
+
+  void set_free(int32_t row) {
+    const size_t index = chunks_[row >> chunk_bits_].block;
+    Block& block = blocks_[index];
+    states_[row] = static_cast<uint32_t>(std::exchange(block.first_free, row));
+    ++block.free_rows;
+    ++free_rows_;
+    lowest_free_block_ = std::min(lowest_free_block_, index);
   }
+  void vacate_last_block(Slot* slots);
 
   Placement where_;
   int64_t row_bytes_;
@@ -71,12 +116,14 @@ class RowPool {
   int64_t slot_chunks_;
   int64_t num_chunks_;
   /// Never resized, as `address` takes no lock.
-  std::vector<std::byte*> chunks_;
-  std::vector<std::shared_ptr<std::byte>> memory_;
+  std::vector<Chunk> chunks_;
+  std::shared_ptr<std::byte> own_rows_;
   std::shared_ptr<std::byte> state_memory_;
   uint32_t* states_;
-  int32_t first_spare_ = kNoSlot;
-  int64_t spares_ = 0;
+  std::vector<Block> blocks_;
+  /// No block before it has a free row.
+  size_t lowest_free_block_ = 0;
+  int64_t free_rows_ = 0;
 };
 
 }  // namespace featcache

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <cstring>
+#include <unordered_set>
 
+#include "base/fail.h"
 #include "base/threads.h"
 #include "cache/host/slot_search.h"
 #include "runtime/buffer.h"
@@ -19,8 +22,6 @@ constexpr int64_t kAhead = 8;
 constexpr int64_t kIdsPerTask = 4096;
 /// Ids go through each step of a look-up in groups, so that their cache misses overlap.
 constexpr int64_t kGroup = 32;
-/// A lease's spares replace its overflow. A read's are extra, so they must fit a loader's fixed allowance.
-constexpr int64_t kMaxSpareBytesForReads = int64_t{12} << 20;
 
 Array widened(const Array& ids) {
   return checked_ids(ids, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
@@ -37,6 +38,7 @@ class SlotTable::Homes {
 
   /// Works them out for a range of positions, and writes each id's slot or kNoSlot.
   void find(const SlotTable& table, int32_t* slots, int64_t begin, int64_t end) const {
+    table.mutex_.assume_held();
     find_slots(table.view_, table.slots_.uses_second_sets(), ids_.data() + begin, end - begin, homes_ + begin,
                slots + begin);
   }
@@ -51,17 +53,28 @@ class SlotTable::Homes {
   Home* homes_;
 };
 
-SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where)
-    : metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
+SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where, std::shared_ptr<HintErrors> hint_errors)
+    : hint_errors_(std::move(hint_errors)),
+      metadata_(allocate_exact(layout.metadata_bytes(), Placement::cpu())),
       view_(layout, metadata_.get(), nullptr),
       pool_(layout, where),
       slots_(view_, pool_, policy),
-      window_(layout.window_ids()) {
+      window_(layout.window_ids()),
+      charge_(MemoryUse::kCache, where) {
   std::memset(metadata_.get(), 0, layout.metadata_bytes());
   for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
+  const Lock lock(mutex_);
+  charge_.set(allocated_bytes());
 }
 
-std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone) {
+bool SlotTable::is_busy() {
+  if (!mutex_.try_lock()) return true;
+  mutex_.unlock();
+  return false;
+}
+
+std::shared_ptr<Claim> SlotTable::claim(const Request& request, Purpose purpose, const FetchAlone& fetch_alone) {
+  const Array& ids = request.ids;
   const int64_t count = ids.size();
   // All memory is taken first, so that nothing throws while slots are half claimed.
   auto claim = std::make_shared<Claim>(ids);
@@ -74,17 +87,20 @@ std::shared_ptr<Claim> SlotTable::claim(const Array& ids, Purpose purpose, const
   std::list<Waiter> waiter(1, {claim, nullptr, nullptr});
   const Homes homes(ids);
   unpin_released();
-  provide_spares(ids, purpose);
+  if (request.announced) provide_spares(count, purpose);
 
-  const std::lock_guard lock(mutex_);
-  claim->announced = !window_.arrive(ids).expired() || std::exchange(arrived_, false);
+  const Lock lock(mutex_);
+  claim->swept_for_batch = window_.arrive(request.announced);
   advance_window();
   if (slots_.ageing().start_batch(count)) halve_scores();
   // Hits come first, so that no miss evicts a row that this batch needs.
-  parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count,
-               [&](int64_t begin, int64_t end) { pin_hits(homes, fetch_alone, *claim, begin, end); });
-  place_misses(homes, purpose, *claim);
+  parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count, [&](int64_t begin, int64_t end) {
+    mutex_.assume_held();
+    pin_hits(homes, fetch_alone, *claim, begin, end);
+  });
+  place_misses(homes, purpose, request.admit, *claim);
   ++unfilled_;
+  ++unreleased_;
   if (!claim->awaited.empty()) waiters_.splice(waiters_.end(), waiter);
   return claim;
 }
@@ -95,13 +111,13 @@ Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
   auto* slots = elements<int32_t>(found);
   const Homes homes(ids);
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     advance_window();
     // Only its state would tell that a row is still to arrive, or was swept and so counts as a miss.
-    if (view_.sets == 0 || unfilled_ > 0 || has_swept_ || arrived_ || !window_.empty())
-      return all_ids(ids.size(), kInt64);
+    if (view_.sets == 0 || unfilled_ > 0 || has_swept_ || !window_.empty()) return all_ids(ids.size(), kInt64);
     if (slots_.ageing().start_batch(ids.size())) halve_scores();
     parallel_for(ids.size(), kRowsAtOnce, [&](int64_t begin, int64_t end) {
+      mutex_.assume_held();
       std::byte* from[kRowsAtOnce];
       std::byte* to[kRowsAtOnce];
       int64_t count = 0;
@@ -179,7 +195,7 @@ inline int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position
   return slots_.admit({key, home, score, distance, retention_of(score, distance)});
 }
 
-void SlotTable::place_misses(const Homes& homes, Purpose purpose, Claim& claim) {
+void SlotTable::place_misses(const Homes& homes, Purpose purpose, bool admit, Claim& claim) {
   const int64_t count = claim.ids.size();
   const int64_t* keys = elements<int64_t>(claim.ids);
   auto* rows = elements<int32_t>(claim.rows);
@@ -189,11 +205,12 @@ void SlotTable::place_misses(const Homes& homes, Purpose purpose, Claim& claim) 
       slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
     }
     if (rows[i] >= 0) continue;
-    if (rows[i] == kUnshared) claim.misses.push_back(i);
-    rows[i] = rows[i] == kUnshared ? kNoSlot : place(keys[i], homes[i], i, claim);
+    const bool may_get_a_slot = admit && rows[i] != kUnshared;
+    if (!may_get_a_slot) claim.misses.push_back(i);
+    rows[i] = may_get_a_slot ? place(keys[i], homes[i], i, claim) : kNoSlot;
     // Then the spares are all the memory that announced batches need, however many of their rows are admitted.
-    if (rows[i] == kNoSlot && purpose == Purpose::kLease && pool_.has_spare())
-      rows[i] = pool_.take_spare(RowPool::kFilling | 1);
+    if (rows[i] == kNoSlot && purpose == Purpose::kLease && pool_.has_free_row())
+      rows[i] = pool_.take_free_row(RowPool::kFilling | 1, kNoSlot);
   }
 }
 
@@ -206,9 +223,10 @@ std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
   const Homes homes(ids);
   unpin_released();
 
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   homes.find(*this, rows);
   ++unfilled_;
+  ++unreleased_;
   // Rows that stay where they are come first, so that none of them is evicted by one that moves.
   for (int64_t i = 0; i < count; ++i) {
     if (rows[i] == kNoSlot) continue;
@@ -251,7 +269,7 @@ Window::Batch* SlotTable::next_to_sweep(int64_t budget_rows) {
 }
 
 std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAlone& fetch_alone) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   advance_window();
   Window::Batch* batch = next_to_sweep(budget_rows);
   if (batch == nullptr) return nullptr;
@@ -264,6 +282,7 @@ std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAl
   homes.find(*this, rows);
 
   ++unfilled_;
+  ++unreleased_;
   has_swept_ = true;
   const uint32_t due = window_.live_batches().distance(batch->sequence);
   const auto swept =
@@ -288,20 +307,23 @@ std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAl
   return claim;
 }
 
-void SlotTable::provide_spares(const Array& ids, Purpose purpose) {
-  std::unique_lock lock(mutex_);
-  if (!arrived_ && !window_.expects(ids)) return;
-  int64_t rows = std::min(ids.size() - pool_.spares(), pool_.room());
+void SlotTable::provide_spares(int64_t ids, Purpose purpose) {
+  const Lock lock(mutex_);
+  last_batch_ids_ = ids;
+  int64_t rows = std::min(ids - pool_.free_rows(), pool_.room());
   if (purpose == Purpose::kRead)
-    rows = std::min(rows, (kMaxSpareBytesForReads - pool_.added_bytes()) / view_.row_bytes);
+    rows = std::min(rows, allowance::kSpareRowsForReads / view_.row_bytes - pool_.spare_rows());
   if (rows <= 0) return;
-  lock.unlock();
-  // Without them the cache only evicts less well.
-  error_of([&] {
-    RowPool::Spares spares = pool_.allocate_spares(rows);
-    lock.lock();
+  try {
+    RowPool::Block spares;
+    {
+      const Unlock unlock(mutex_);
+      spares = pool_.allocate_spares(rows);
+    }
     pool_.add(std::move(spares));
-  });
+  } catch (...) {  // Without them the cache only evicts less well.
+    hint_errors_->add(std::current_exception());
+  }
 }
 
 void SlotTable::note_uses(const Window::Batch& batch) {
@@ -318,50 +340,84 @@ void SlotTable::note_uses(const Window::Batch& batch) {
 }
 
 void SlotTable::advance_window() noexcept {
-  // Without memory a hint is lost, and nothing else.
-  error_of([this] { window_.advance([this](const Window::Batch& batch) { note_uses(batch); }); });
+  hint_errors_->attempt([this] {
+    mutex_.assume_held();
+    window_.advance([this](const Window::Batch& batch) {
+      mutex_.assume_held();
+      note_uses(batch);
+    });
+  });
   slots_.follow(window_);
 }
 
-void SlotTable::announce(const AnnouncementToken& token, const Array& ids) {
-  const std::lock_guard lock(mutex_);
+void SlotTable::announce(const AnnouncedBatch& batch, const Array& ids) {
+  const Lock lock(mutex_);
   slots_.prepare_for_announcements();
-  window_.add(token, ids);
+  charge_.set(allocated_bytes());
+  window_.add(batch, ids);
   advance_window();
 }
 
-int64_t SlotTable::arrive(const AnnouncementToken& token, bool no_claim) {
-  const std::lock_guard lock(mutex_);
-  const int64_t swept = window_.arrive(token);
-  advance_window();
-  arrived_ = !no_claim;
-  return swept;
+int64_t SlotTable::allocated_bytes() const {
+  const int64_t state_bytes = view_.slots() * int64_t{sizeof(uint32_t)};
+  const int64_t for_announcements = slots_.is_prepared_for_announcements() ? UpcomingUses::bytes_for(view_) : 0;
+  return view_.metadata_bytes() + view_.slots() * view_.row_bytes + state_bytes + for_announcements;
+}
+
+void SlotTable::report_memory(TierStats& stats) {
+  unpin_released();
+  const Lock lock(mutex_);
+  stats.spare_bytes = pool_.spare_bytes();
+  stats.held_bytes = charge_.bytes() + window_.id_bytes() + stats.spare_bytes;
+}
+
+void SlotTable::check_invariants() {
+  const auto require = [](bool holds, const char* what) {
+    if (!holds) fail<Error>("the slot table is broken: {}", what);
+  };
+  const Lock lock(mutex_);
+  std::unordered_set<int32_t> rows;
+  std::unordered_set<uint64_t> keys;
+  for (int32_t index = 0; index < view_.slots(); ++index) {
+    const Slot& slot = view_.all_slots[index];
+    const uint32_t state = pool_.state(slot.row);
+    const bool tagged = view_.tags(index / view_.ways)[index % view_.ways] != kEmptyTag;
+    require(rows.insert(slot.row).second, "two slots name one row");
+    require(!tagged || keys.insert(slot.key).second, "two slots hold one key");
+    require(!tagged || slots_.slot_of(slot.key, view_.home(slot.key)) == index, "a key is not found in its slot");
+    require((state & RowPool::kInSlot) != 0, "a slot's row is not marked as in a slot");
+    require((state & RowPool::kFilling) == 0 || (state & RowPool::kPins) > 0, "a filling row has no pin");
+    require(unreleased_ > 0 || (state & RowPool::kPins) == 0, "a row is pinned without a claim");
+  }
+  require(unreleased_ > 0 || (pool_.spare_rows() == 0 && waiters_.empty()), "spare rows or waiters without a claim");
 }
 
 int64_t SlotTable::announced_ids() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   advance_window();
   return window_.announced_ids();
 }
 
 Array SlotTable::cached_ids() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return keys_by_score(view_);
 }
 
 void SlotTable::clear() noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
 }
 
 void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready) {
   std::list<Waiter> finished;
-  {
-    const std::lock_guard lock(mutex_);
+  if (view_.sets > 0) {
+    const Lock lock(mutex_);
+    assert(unfilled_ > 0);
     --unfilled_;
     for (const int64_t position : claim->misses) {
       const int32_t row = elements<int32_t>(claim->rows)[position];
       if (row == kNoSlot) continue;
+      assert((pool_.state(row) & RowPool::kFilling) != 0);
       pool_.state(row) &= ~(RowPool::kFilling | RowPool::kSequence);
       if (!error) continue;
       const int64_t key = elements<int64_t>(claim->ids)[position];
@@ -379,8 +435,8 @@ void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception
       if (waiter->ready && waiter->claim->awaited.empty()) finished.splice(finished.end(), waiters_, waiter);
     }
   }
-  if (ready) ready(error);
-  for (const Waiter& waiter : finished) waiter.ready(waiter.error);
+  if (ready) run_unattended([&] { ready(error); });
+  for (const Waiter& waiter : finished) run_unattended([&] { waiter.ready(waiter.error); });
 }
 
 void SlotTable::release(const Array& rows, std::vector<cuda::Event> events) {
@@ -389,10 +445,13 @@ void SlotTable::release(const Array& rows, std::vector<cuda::Event> events) {
     released_.add(rows, std::move(events));
     return;
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const int32_t row : rows.values<int32_t>()) {
     if (row != kNoSlot) pool_.unpin(row);
   }
+  assert(unreleased_ > unfilled_);
+  // While batches keep coming, the free rows rise and fall by about one batch, and none are given back for that.
+  pool_.give_back_spares(--unreleased_ > 0 ? 2 * last_batch_ids_ : 0, view_.all_slots);
 }
 
 void SlotTable::unpin_released() {

@@ -1,16 +1,32 @@
 // The host cache's slots: which row is where, who uses it, and whose read it waits for.
+//
+// A slot is *empty* or *tagged*, and look-ups find only tagged ones. Either way it names a row of the pool, whose
+// states row_pool.h describes. Tags and pins are independent, so a slot can be *retired*, which empties it, under a
+// lease that still reads its row.
+//
+// Every use of the table is a *claim*, which goes through three calls:
+//   claim     pins a row for each id that has or gets one. New rows are marked as filling.
+//   filled    says that the claim's own fetch has ended. The claim is ready once no row that it pinned is filling.
+//   release   drops its pins.
+//
+// Invariants, which `check_invariants` tests:
+//  - No two slots name one row, and no two tagged slots hold one key.
+//  - A row that a slot names has kInSlot, and a filling row has a pin.
+//  - A pinned row that is not filling never changes. An update therefore moves its key to another row.
+//  - Without an open claim no row is pinned, and there are no spare rows.
 #pragma once
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "base/completion.h"
+#include "base/mutex.h"
 #include "cache/host/host_slots.h"
 #include "runtime/deferred.h"
 #include "runtime/pooled_list.h"
+#include "table/hint_errors.h"
 
 namespace featcache {
 
@@ -29,8 +45,8 @@ struct Claim {
   PooledList<int32_t> awaited;
   /// Ids whose row is there only because a sweep fetched it.
   int64_t swept = 0;
-  /// Whether the batch was announced.
-  bool announced = false;
+  /// If the batch was announced: the rows that were swept for it, whether it asks for them or not.
+  int64_t swept_for_batch = 0;
 };
 
 /// Any thread may call any method.
@@ -41,17 +57,17 @@ class SlotTable {
   /// A read has memory of its own for every row, and a lease only for those that get no slot.
   enum class Purpose { kRead, kLease };
 
-  SlotTable(const CacheLayout& layout, Policy policy, Placement where);
+  SlotTable(const CacheLayout& layout, Policy policy, Placement where, std::shared_ptr<HintErrors> hint_errors);
 
   [[nodiscard]] const CacheLayout& layout() const { return view_; }
   [[nodiscard]] std::byte* address(int32_t row) const { return pool_.address(row); }
 
   /// Whether a call would have had to wait just now.
-  [[nodiscard]] bool is_busy() { return !std::unique_lock(mutex_, std::try_to_lock); }
+  [[nodiscard]] bool is_busy();
 
   /// Pins the rows that are cached, then finds slots for those of the others that the policy admits.
   /// The caller must go on to call `filled`, and then `release`.
-  std::shared_ptr<Claim> claim(const Array& ids, Purpose purpose, const FetchAlone& fetch_alone);
+  std::shared_ptr<Claim> claim(const Request& request, Purpose purpose, const FetchAlone& fetch_alone);
   /// Copies the rows that are at hand, and returns the positions of the other ids. That spares the pins, but holds up
   /// all other calls. It copies nothing while batches are announced or being fetched.
   Array copy_ready_rows(const Array& ids, const RowMap& out);
@@ -69,12 +85,13 @@ class SlotTable {
   /// Unpins the rows, once the events are reached.
   void release(const Array& rows, std::vector<cuda::Event> events = {});
 
-  void announce(const AnnouncementToken& token, const Array& ids);
-  /// The next claim is for that announcement, though its ids may be fewer, unless there is to be `no_claim`. Returns
-  /// the rows that were swept for it.
-  int64_t arrive(const AnnouncementToken& token, bool no_claim);
+  void announce(const AnnouncedBatch& batch, const Array& ids);
   [[nodiscard]] int64_t announced_ids();
   [[nodiscard]] Array cached_ids();
+  /// Writes `held_bytes` and `spare_bytes`.
+  void report_memory(TierStats& stats);
+  /// Throws if an invariant is broken. It walks the whole table, and so is for tests.
+  void check_invariants();
 
  private:
   class Homes;
@@ -86,36 +103,45 @@ class SlotTable {
     Completion ready;
   };
 
-  /// Finds and pins the hits in a range of positions. It and `pin` may run on several threads.
-  void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end);
-  void place_misses(const Homes& homes, Purpose purpose, Claim& claim);
+  /// Finds and pins the hits in a range of positions. It and `pin` may run on several threads, for one holder of the
+  /// lock.
+  void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end)
+      REQUIRES(mutex_);
+  void place_misses(const Homes& homes, Purpose purpose, bool admit, Claim& claim) REQUIRES(mutex_);
   /// Whether a sweep is filling the row for a batch that is still to come. That may take a whole round of the disk.
-  [[nodiscard]] bool is_for_a_later_batch(uint32_t state) const;
+  [[nodiscard]] bool is_for_a_later_batch(uint32_t state) const REQUIRES(mutex_);
   /// Returns the slot's row, or kNoSlot if that cannot count another pin. Adds one to `swept` for a swept row.
-  int32_t pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept);
-  int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim);
-  void halve_scores();
-  void unpin_released();
-  /// If the batch was announced, grows the pool until it has a spare for each id.
-  void provide_spares(const Array& ids, Purpose purpose);
-  void note_uses(const Window::Batch& batch);
+  int32_t pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept) REQUIRES(mutex_);
+  int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim) REQUIRES(mutex_);
+  void halve_scores() REQUIRES(mutex_);
+  void unpin_released() EXCLUDES(mutex_);
+  /// Grows the pool until it has a free row for each of a batch's ids.
+  void provide_spares(int64_t ids, Purpose purpose) EXCLUDES(mutex_);
+  void note_uses(const Window::Batch& batch) REQUIRES(mutex_);
   /// Call it after each change to the window.
-  void advance_window() noexcept;
-  [[nodiscard]] Window::Batch* next_to_sweep(int64_t budget_rows);
+  void advance_window() noexcept REQUIRES(mutex_);
+  [[nodiscard]] Window::Batch* next_to_sweep(int64_t budget_rows) REQUIRES(mutex_);
+  /// What the table has allocated of its layout's `total_bytes`, but for the ids in the window.
+  [[nodiscard]] int64_t allocated_bytes() const REQUIRES(mutex_);
 
+  std::shared_ptr<HintErrors> hint_errors_;
   std::shared_ptr<std::byte> metadata_;
+  /// The lock guards the memory that it points to.
   CacheView view_;
+  /// The lock guards it, but for the methods that say otherwise.
   RowPool pool_;
-  std::mutex mutex_;
-  HostSlots slots_;
-  std::list<Waiter> waiters_;
-  Window window_;
-  /// Claims whose `filled` is still to come.
-  int64_t unfilled_ = 0;
-  bool sweeping_ = false;
-  bool has_swept_ = false;
-  /// `arrive` was called, and no claim has followed yet.
-  bool arrived_ = false;
+  Mutex mutex_;
+  HostSlots slots_ GUARDED_BY(mutex_);
+  std::list<Waiter> waiters_ GUARDED_BY(mutex_);
+  Window window_ GUARDED_BY(mutex_);
+  MemoryCharge charge_ GUARDED_BY(mutex_);
+  /// Claims whose `release` is still to come, and those of them whose `filled` is.
+  int64_t unreleased_ GUARDED_BY(mutex_) = 0;
+  int64_t unfilled_ GUARDED_BY(mutex_) = 0;
+  /// The size of the last batch that spare rows were provided for.
+  int64_t last_batch_ids_ GUARDED_BY(mutex_) = 0;
+  bool sweeping_ GUARDED_BY(mutex_) = false;
+  bool has_swept_ GUARDED_BY(mutex_) = false;
   /// Last, so that the rows stay until no device reads them.
   Deferred<Array> released_;
 };

@@ -15,6 +15,10 @@ namespace featcache {
 class UpcomingUses {
  public:
   explicit UpcomingUses(const CacheLayout& layout);
+  [[nodiscard]] static int64_t bytes_for(const CacheLayout& layout) {
+    return layout.sets * (layout.uses_per_set * int64_t{sizeof(uint32_t)} + 1) +
+           layout.slots() * int64_t{sizeof(uint16_t)};
+  }
 
   /// A use for which its set has no room is left out. `gaps` is that of the window.
   void add(const Home& key, int64_t sequence, LiveBatches live_batches, bool gaps) {

@@ -38,13 +38,13 @@ double SweepPlanner::cost_at(double share) const {
 }
 
 void SweepPlanner::note_arrival(int64_t swept) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   wasted_ += swept > 0 ? kWeightOfABatch * (static_cast<double>(swept) - wasted_) : -kForgetting * wasted_;
 }
 
 void SweepPlanner::note_batch(int64_t ids, int64_t misses, int64_t swept, int64_t in_flight) {
   if (table_.merge_gap_bytes == 0) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto mix_in = [weight = ids_ > 0 ? kWeightOfABatch : 1](double& mean, double value) {
     mean += weight * (value - mean);
   };
@@ -63,7 +63,7 @@ void SweepPlanner::note_batch(int64_t ids, int64_t misses, int64_t swept, int64_
 }
 
 int64_t SweepPlanner::budget_rows() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return static_cast<int64_t>(share_ * static_cast<double>(table_.slots));
 }
 

@@ -1,11 +1,12 @@
-// How much of a host cache to spend on rows that are fetched ahead of their batches.
+// How much of a host cache to spend on *sweeps*: fetches of the misses of announced batches, ahead of their reads.
 //
 // The more misses the disk has at once, the closer together they lie, and the more share a read. But the slots that
 // wait for them hold nothing else, which costs hits.
 #pragma once
 
 #include <cstdint>
-#include <mutex>
+
+#include "base/mutex.h"
 
 namespace featcache {
 
@@ -31,19 +32,19 @@ class SweepPlanner {
   [[nodiscard]] int64_t budget_rows() const;
 
  private:
-  [[nodiscard]] double misses_at(double share) const;
+  [[nodiscard]] double misses_at(double share) const REQUIRES(mutex_);
   /// The disk's time for a batch if sweeps had that share of the slots, as the bytes that it could read meanwhile.
-  [[nodiscard]] double cost_at(double share) const;
+  [[nodiscard]] double cost_at(double share) const REQUIRES(mutex_);
 
   SweptTable table_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   /// Means over the last batches. The hits are an estimate for a cache without sweeps.
-  double ids_ = 0;
-  double hits_ = 0;
-  double in_flight_ = 0;
+  double ids_ GUARDED_BY(mutex_) = 0;
+  double hits_ GUARDED_BY(mutex_) = 0;
+  double in_flight_ GUARDED_BY(mutex_) = 0;
   /// Rows that are swept and then not asked for.
-  double wasted_ = 0;
-  double share_ = 0;
+  double wasted_ GUARDED_BY(mutex_) = 0;
+  double share_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace featcache

@@ -1,32 +1,31 @@
 // The batches that a cache has been told to expect.
+//
+// A batch is *waiting* from its announcement until the window has room for it. It then *enters*: it gets the next
+// sequence number, and the cache notes which rows it will use. It leaves when its read arrives, when it is found
+// withdrawn, or when it has been overtaken too often.
+//
+// Invariants: the batches that have entered come before those that wait, in the order of their numbers; the numbers
+// span less than kMaxWindow; and `live_` is set for exactly those numbers, modulo kMaxWindow.
 #pragma once
 
 #include <array>
 #include <functional>
 #include <list>
-#include <memory>
-#include <optional>
 
 #include "cache/cache_layout.h"
-#include "featcache/array.h"
+#include "table/request.h"
 
 namespace featcache {
 
-/// Expires when the user drops the announcement. So a withdrawal runs no code, and a window finds out by itself.
-using AnnouncementToken = std::weak_ptr<const void>;
-
-/// Not thread-safe. Batches enter in the order of their announcement, as far as the capacity allows, and get a sequence
-/// number.
+/// Not thread-safe.
 class Window {
  public:
   struct Batch {
-    AnnouncementToken token;
+    AnnouncedBatch announced;
     /// Packed and checked. Only a GpuCache is given any on a device. The cache may drop them once the batch has
     /// entered.
     Array ids;
     int64_t count = 0;
-    /// Empty for ids on a device.
-    std::optional<uint64_t> fingerprint;
     /// Negative until it has entered.
     int64_t sequence = -1;
     /// How many later batches were read before it.
@@ -35,22 +34,21 @@ class Window {
     int64_t swept_rows = -1;
   };
 
+  /// Batches enter while those that have entered hold fewer ids than this.
   explicit Window(int64_t capacity_ids) : capacity_ids_(capacity_ids) {}
 
-  void add(const AnnouncementToken& token, const Array& ids);
-  /// Takes out the earliest batch that looks like these ids, if there is one. Ids on a device are known only by their
-  /// number. A mistake costs hits, and nothing else.
-  AnnouncementToken arrive(const ArrayView& ids);
-  /// Returns the rows that were fetched for it in advance.
-  int64_t arrive(const AnnouncementToken& token);
-  [[nodiscard]] bool expects(const ArrayView& ids) { return find(ids) != batches_.end(); }
+  void add(const AnnouncedBatch& announced, const Array& ids);
+  /// Takes the batch out, if it is here. Returns the rows that were fetched for it in advance.
+  int64_t arrive(const AnnouncedBatch& announced);
   void forget_withdrawn();
-  /// Does that, and calls `enter` for each batch that now has room.
+  /// Does that, and calls `enter` for each batch that now has room. A batch for which that throws has entered.
   void advance(const std::function<void(Batch&)>& enter);
 
   [[nodiscard]] bool empty() const { return batches_.empty(); }
   [[nodiscard]] std::list<Batch>& batches() { return batches_; }
   [[nodiscard]] int64_t announced_ids() const { return announced_ids_; }
+  /// Of the ids that it still holds.
+  [[nodiscard]] int64_t id_bytes() const;
   [[nodiscard]] LiveBatches live_batches() const { return {live_.data(), static_cast<uint16_t>(first_sequence())}; }
   /// Whether a batch has left before an earlier one.
   [[nodiscard]] bool has_gaps() const { return next_sequence_ - first_sequence() != entered_; }
@@ -59,8 +57,6 @@ class Window {
   using Position = std::list<Batch>::iterator;
 
   [[nodiscard]] int64_t first_sequence() const { return entered_ > 0 ? batches_.front().sequence : next_sequence_; }
-  Position find(const ArrayView& ids);
-  void take_out_as_read(Position batch);
   Position erase(Position batch);
 
   int64_t capacity_ids_;

@@ -6,6 +6,7 @@
 #include "base/completion.h"
 #include "base/fail.h"
 #include "base/process.h"
+#include "base/thread_pool.h"
 #include "runtime/arrays.h"
 #include "storage/rocks/gapless_replay.h"
 #include "storage/rocks/settings.h"
@@ -67,7 +68,9 @@ Database::Database(const DatabaseOptions& options)
         least, found, folder_->progress_file().path().string());
   }
   progress_ = {.written = found, .synced = progress_.synced};
-  if (!options.read_only) require_writer();
+  if (options.read_only) return;
+  require_writer();
+  write_buffer_.emplace([this] { return try_flush(); });
 }
 
 Database::~Database() {
@@ -152,12 +155,32 @@ void Database::write(const Update& update, std::span<const int64_t> new_ids) try
   for (int64_t i = 0, count = update.size(); i < count; ++i)
     check(batch.Put(Key(Key::kRow, ids[i]).slice(), slice_of(rows[positions[i]], row_bytes_)), "write to");
 
+  const uint64_t buffered_bytes = commit(batch);
+  // The update stands whatever happens here.
+  if (write_buffer_) run_unattended([&] { write_buffer_->resize(static_cast<int64_t>(buffered_bytes)); });
+} catch (const std::bad_alloc&) {
+  fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", update.size(), name_);
+}
+
+uint64_t Database::commit(rocksdb::WriteBatch& batch) {
+  const Lock lock(write_mutex_);
   // RocksDB also refuses a write for an earlier failure of its background work, whose cause may be gone.
   const std::exception_ptr error = error_of([&] { write_once(batch); });
   if (error && (state_ == State::kFailed || error_of([&] { write_once(batch); }))) std::rethrow_exception(error);
   note_written();
-} catch (const std::bad_alloc&) {
-  fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", update.size(), name_);
+  uint64_t buffered_bytes = 0;
+  db_->GetIntProperty(rocksdb::DB::Properties::kCurSizeActiveMemTable, &buffered_bytes);
+  return buffered_bytes;
+}
+
+bool Database::try_flush() {
+  if (!write_mutex_.try_lock()) return false;
+  const Lock lock(write_mutex_, std::adopt_lock);
+  rocksdb::FlushOptions at_once;
+  at_once.wait = false;
+  at_once.allow_write_stall = true;
+  // If the flush fails, so does this database's next write, which then opens it again.
+  return state_ == State::kWriting && db_->Flush(at_once).ok();
 }
 
 void Database::write_once(rocksdb::WriteBatch& batch) {
@@ -183,6 +206,7 @@ void Database::note_written() {
 }
 
 void Database::sync() {
+  const Lock lock(write_mutex_);
   if (!writer_mark_ || progress_.synced == progress_.written) return;
   require_writer();
   const rocksdb::Status status = db_->SyncWAL();
@@ -198,6 +222,7 @@ void Database::sync() {
 
 void Database::close() {
   if (!db_) return;
+  write_buffer_.reset();
   const std::exception_ptr error = error_of([this] { sync(); });
   // So that the next opening has no log to replay.
   if (state_ == State::kWriting) error_of([this] { check(db_->Flush({}), "write to"); });

@@ -6,8 +6,10 @@
 #include <shared_mutex>
 #include <span>
 
+#include "base/mutex.h"
 #include "storage/rocks/folder.h"
 #include "storage/rocks/progress.h"
+#include "storage/rocks/write_buffers.h"
 #include "storage/update.h"
 
 namespace rocksdb {
@@ -73,6 +75,10 @@ class Database {
   uint64_t fall_back_to_reading(uint64_t most_updates);
   void require_writer();
   void write_once(rocksdb::WriteBatch& batch);
+  /// Returns the size of the memtable afterwards.
+  uint64_t commit(rocksdb::WriteBatch& batch) EXCLUDES(write_mutex_);
+  /// For another database's writer. See WriteBuffer.
+  bool try_flush();
   void note_written();
   void replace(Handle db);
   /// With `mutex_` held.
@@ -99,6 +105,10 @@ class Database {
   /// Keeps new readers from holding up the replacement for ever.
   mutable std::mutex turnstile_;
   Handle db_;
+  /// Held by a write or a sync, so that `try_flush` never meets a database that is changing its state.
+  Mutex write_mutex_;
+  /// Set in a writer. Last, as it calls `try_flush`.
+  std::optional<WriteBuffer> write_buffer_;
 };
 
 }  // namespace featcache::rocks

@@ -43,11 +43,13 @@ class KeyReader::Batch {
   std::exception_ptr error_;
 };
 
+KeyReader::KeyReader(const Database& database, OnMissing on_missing)
+    : database_(database), on_missing_(std::move(on_missing)), tasks_(shared_threads<KeyReader, kReaderThreads>()) {}
+
 KeyReader::~KeyReader() { closing_ = true; }
 
 void KeyReader::read(std::span<const int64_t> keys, const RowMap& out, Completion done) {
   if (keys.empty()) return done(nullptr);
-  threads_.grow_to(kReaderThreads);
   // Even a small batch is shared out, as each key may have to wait for the disk.
   const int64_t most_keys = std::clamp<int64_t>(kMaxRunBytes / (database_.row_bytes() + 1), 1, kMaxRunKeys);
   const int64_t run_keys = std::min(most_keys, std::max<int64_t>(ceil_div(std::ssize(keys), kReaderThreads), 16));
@@ -56,10 +58,10 @@ void KeyReader::read(std::span<const int64_t> keys, const RowMap& out, Completio
     while (!closing_ && batch->read_next(*this, out)) {
     }
   };
-  threads_.post(work);
+  tasks_.post(work);
   // From here on `done` will be called, so nothing may be thrown. One thread is enough.
   error_of([&] {
-    for (int64_t more = std::min<int64_t>(batch->runs(), kReaderThreads); more > 1; --more) threads_.post(work);
+    for (int64_t more = std::min<int64_t>(batch->runs(), kReaderThreads); more > 1; --more) tasks_.post(work);
   });
 }
 

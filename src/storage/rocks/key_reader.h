@@ -3,21 +3,21 @@
 #include <atomic>
 
 #include "base/completion.h"
-#include "base/threads.h"
+#include "base/thread_pool.h"
 #include "runtime/sorted_ids.h"
 #include "storage/rocks/database.h"
 
 namespace featcache::rocks {
 
 /// Reads batches of rows in the background. RocksDB waits for one block at a time, so it takes many threads to keep a
-/// disk busy.
+/// disk busy. All readers share those.
 class KeyReader {
  public:
   /// Called for a key that has no row. If it does not throw, the row is zeros.
   using OnMissing = std::function<void(uint64_t)>;
 
   /// The database must outlive this object, which drops the reads that have not started.
-  KeyReader(const Database& database, OnMissing on_missing) : database_(database), on_missing_(std::move(on_missing)) {}
+  KeyReader(const Database& database, OnMissing on_missing);
   KeyReader(const KeyReader&) = delete;
   KeyReader& operator=(const KeyReader&) = delete;
   ~KeyReader();
@@ -37,7 +37,7 @@ class KeyReader {
   std::atomic<int64_t> lookups_ = 0;
   std::atomic<bool> closing_ = false;
   /// Last, as they use the rest.
-  ThreadPool threads_{0};
+  TaskGroup tasks_;
 };
 
 }  // namespace featcache::rocks

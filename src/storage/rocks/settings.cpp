@@ -8,36 +8,11 @@
 
 #include <utility>
 
-#include "base/threads.h"
 #include "storage/rocks/log_guard.h"
+#include "storage/rocks/shared_jobs.h"
 
 namespace featcache::rocks {
 namespace {
-
-constexpr int kFlushThreads = 1;
-constexpr int kCompactionThreads = 2;
-
-class OwnThreads final : public rocksdb::EnvWrapper {
- public:
-  explicit OwnThreads(std::unique_ptr<Env> inner) : EnvWrapper(std::move(inner)) {}
-
-  void Schedule(void (*function)(void*), void* argument, Priority priority, void* /*tag*/,
-                void (* /*unschedule*/)(void*)) override {
-    (priority == HIGH ? flushes_ : compactions_).post([=] { function(argument); });
-  }
-  /// A job that is left queued ends at once when it finds its database closing.
-  int UnSchedule(void* /*tag*/, Priority /*priority*/) override { return 0; }
-  int GetBackgroundThreads(Priority priority) override {
-    if (priority == HIGH) return kFlushThreads;
-    return priority == LOW ? kCompactionThreads : 0;
-  }
-  void SetBackgroundThreads(int /*count*/, Priority /*priority*/) override {}
-  void IncBackgroundThreadsIfNeeded(int /*count*/, Priority /*priority*/) override {}
-
- private:
-  ThreadPool flushes_{kFlushThreads};
-  ThreadPool compactions_{kCompactionThreads};
-};
 
 /// Errors reach the user as exceptions. A log file would need space, and a folder that can be written.
 class NoLog final : public rocksdb::Logger {
@@ -78,8 +53,7 @@ class AddCounts final : public rocksdb::AssociativeMergeOperator {
 }  // namespace
 
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files) {
-  return std::make_unique<OwnThreads>(
-      rocksdb::NewCompositeEnv(guard_logs(files ? files : rocksdb::FileSystem::Default())));
+  return with_shared_threads(rocksdb::NewCompositeEnv(guard_logs(files ? files : rocksdb::FileSystem::Default())));
 }
 
 rocksdb::Options database_options(rocksdb::Env& environment) {
@@ -93,8 +67,8 @@ rocksdb::Options database_options(rocksdb::Env& environment) {
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   options.allow_fallocate = false;
-  options.max_background_flushes = kFlushThreads;
-  options.max_background_compactions = kCompactionThreads;
+  options.max_background_flushes = 1;
+  options.max_background_compactions = 2;
   options.max_file_opening_threads = 2;
 
   // Rows hardly compress, and are overwritten at random: universal compaction rewrites them least often.

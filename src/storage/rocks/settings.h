@@ -42,7 +42,7 @@ class Key {
   std::array<char, 9> bytes_ = {};
 };
 
-/// RocksDB's background threads, for one database. Those of its default environment would be dead in a forked child.
+/// For one database. `files`, if set, stands between RocksDB and the system.
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files);
 
 /// The environment must outlive the database.

@@ -6,6 +6,7 @@
 #include "sampling/shuffle.h"
 #include "support/stacks.h"
 #include "support/traces.h"
+#include "table/tier.h"
 
 namespace featcache::test {
 namespace {
@@ -54,11 +55,11 @@ TEST_F(Lookahead, ComesCloseToTheOptimalPolicy) {
   EXPECT_GE(found, replay(*make_cache(memory_, "10%"), trace_, false) + 0.05);
 }
 
-TEST_F(Lookahead, WorksForLruAndAfterTheTicketsWrapAround) {
+TEST_F(Lookahead, WorksForLruAndAfterTheSequenceNumbersWrapAround) {
   const std::shared_ptr<Feature> cache = make_cache(memory_, "10%", Policy::kLru);
   const double fresh = replay(*make_cache(memory_, "10%", Policy::kLru), trace_);
   EXPECT_GE(fresh, replay(*make_cache(memory_, "10%", Policy::kLru), trace_, false) + 0.1);
-  for (int ticket = 0; ticket < (target().on_device() ? 1000 : 65'500); ++ticket)
+  for (int batch = 0; batch < (target().on_device() ? 1000 : 65'500); ++batch)
     static_cast<void>(cache->announce(Ids()));
   EXPECT_NEAR(replay(*cache, trace_), fresh, 0.005);
 }
@@ -85,6 +86,78 @@ TEST_F(Lookahead, AReadThatWasNotAnnouncedUsesUpNoHint) {
   const int64_t misses = cache->stats().tiers[0].misses;
   EXPECT_TRUE(are_rows(cache->read(cold), table_, cold));
   EXPECT_EQ(cache->stats().tiers[0].misses, misses);
+}
+
+TEST_F(Lookahead, AReadThatNamesItsAnnouncementLeavesThatOfALookalike) {
+  const std::shared_ptr<Feature> cache = make_cache(memory_, "10%");
+  const auto flood = [&] {
+    for (int round = 0; round < 5; ++round) static_cast<void>(cache->read(ids_from(0, 1000)));
+  };
+  flood();
+  // They differ only in ids that a guess does not compare.
+  const Ids cold = ids_from(5000, 100);
+  Ids lookalike = ids_from(4000, 100);
+  for (size_t i = 0; i < cold.size(); i += 7) lookalike[i] = cold[i];
+  const Announcement later = cache->announce(cold);
+  static_cast<void>(cache->read(ids_from(5000, 101)));
+  const Announcement now = cache->announce(lookalike);
+  EXPECT_TRUE(are_rows(cache->read_async(Array(lookalike).to(target()), {}, now).wait(), table_, lookalike));
+  Tier& tier = Tier::of(*cache);
+  EXPECT_EQ(tier.most_announced_ids(), 100);
+  flood();
+  const int64_t misses = cache->stats().tiers[0].misses;
+  EXPECT_TRUE(are_rows(cache->acquire_async(cold, {}, later).wait(), table_, cold));
+  EXPECT_EQ(cache->stats().tiers[0].misses, misses);
+  EXPECT_EQ(tier.most_announced_ids(), 0);
+}
+
+TEST_F(Lookahead, EveryCacheOfAStackLearnsThatABatchHasComeEvenIfItIsNotAsked) {
+  const std::shared_ptr<Feature> lowest = HostCache::create(memory_, "20%");
+  const std::shared_ptr<Feature> top = make_cache(HostCache::create(lowest, "10%"), "300%");
+  for (int round = 0; round < 2; ++round) {
+    const Announcement held = top->announce(trace_[0]);
+    EXPECT_EQ(Tier::of(*lowest).most_announced_ids(), 100);
+    EXPECT_TRUE(are_rows(top->read(trace_[0]), table_, trace_[0]));
+    EXPECT_EQ(Tier::of(*top).most_announced_ids(), 0);
+  }
+}
+
+TEST_F(Lookahead, ReadingTheWholeTableFillsOnlyACacheThatHoldsIt) {
+  for (const auto& table : {memory_, MemoryFeature::create(table_.to(target().on_device() ? "pinned" : "cpu"))}) {
+    const std::shared_ptr<Feature> small = make_cache(table, "10%", Policy::kLru);
+    const std::shared_ptr<Feature> large = make_cache(table, "300%", Policy::kLru);
+    static_cast<void>(small->read(Ids{5}));
+    for (const auto& cache : {small, large}) EXPECT_TRUE(are_rows(cache->read(), table_, ids_from(0, kSkewedRows)));
+    EXPECT_EQ(ids_of(small->cached_ids()), Ids{5});
+    EXPECT_EQ(large->cached_ids().size(), kSkewedRows);
+  }
+}
+
+TEST_F(Lookahead, StatsShowWhatACacheHoldsAndItsSpareRowsAreGivenBack) {
+  const MemoryStats before = memory_->stats().host_memory;
+  std::shared_ptr<Feature> host = HostCache::create(memory_, "10%");
+  std::shared_ptr<Feature> top = target().on_device() ? GpuCache::create(host, "2%") : host;
+  const Ids large = ids_from(0, 2000);
+  {
+    const Announcement announcement = host->announce(large);
+    const RowLease lease = host->acquire(large);
+    const Stats stats = host->stats();
+    EXPECT_GE(stats.tiers[0].spare_bytes, 2000 * 512);
+    EXPECT_GT(stats.tiers[0].held_bytes, stats.tiers[0].capacity_bytes * 9 / 10 + stats.tiers[0].spare_bytes);
+    EXPECT_EQ(stats.host_memory.spare_bytes - before.spare_bytes, stats.tiers[0].spare_bytes);
+  }
+  const Announcement announcement = top->announce(large);
+  EXPECT_TRUE(are_rows(top->read(large), table_, large));
+  EXPECT_TRUE(eventually([&] { return host->stats().tiers[0].spare_bytes == 0; }));
+  const Stats stats = host->stats();
+  EXPECT_LE(stats.tiers[0].held_bytes, stats.tiers[0].capacity_bytes);
+  EXPECT_EQ(stats.host_memory.cache_bytes - before.cache_bytes, stats.tiers[0].held_bytes);
+  EXPECT_GT(top->stats().tiers[0].held_bytes, top->stats().tiers[0].capacity_bytes * 9 / 10);
+  EXPECT_EQ(stats.device_memory.cache_bytes > 0, target().on_device());
+  const Ids cached = ids_of(host->cached_ids());
+  EXPECT_TRUE(are_rows(host->read(cached), table_, cached));
+  top = host = nullptr;
+  EXPECT_TRUE(eventually([&] { return memory_->stats().host_memory.cache_bytes == before.cache_bytes; }));
 }
 
 TEST_F(Lookahead, TakesNothingFromACacheThatHoldsEveryRowOrHasItTurnedOff) {

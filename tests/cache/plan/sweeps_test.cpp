@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "io/disk_speed.h"
-#include "io/row_reader.h"
+#include "io/elevator.h"
 #include "runtime/arrays.h"
 #include "support/stacks.h"
 #include "support/traces.h"
@@ -14,41 +14,38 @@ namespace featcache::test {
 namespace {
 
 /// Does nothing until it is told to finish a request. Its time is that of whichever is busier, its queue or its link.
-class SimulatedDisk final : private UpdateTarget, public HostTier {
+class SimulatedDisk final : public HostSource {
  public:
-  SimulatedDisk(const TableShape& table, const DiskSpeed& speed, bool merge)
-      : HostTier(table, Placement(Placement::Kind::kDisk), *this),
+  SimulatedDisk(const Schema& schema, const DiskSpeed& speed, bool merge)
+      : HostSource({schema, Placement(Placement::Kind::kDisk)}),
         speed_(speed),
-        geometry_{0, row_bytes(), 512, kMaxReadBytes, merge ? merge_gap_for(speed, row_bytes()) : 0},
+        geometry_{0, schema.row_bytes(), 512, kMaxReadBytes, merge ? merge_gap_for(speed, schema.row_bytes()) : 0},
         urgent_(geometry_),
-        later_(geometry_) {}
+        ahead_(geometry_) {}
 
-  void fetch(const Array& ids, const RowMap& out, Completion done) override { add(urgent_, ids, out, std::move(done)); }
-  void fetch_ahead(const Array& ids, const RowMap& out, Completion done) override {
-    add(later_, ids, out, std::move(done));
+  void read(const Array& ids, const RowMap& out, Priority priority, Completion done) override {
+    (priority == Priority::kNow ? urgent_ : ahead_)
+        .add(std::make_shared<RowRequest>(geometry_, ids.values<int64_t>(), out, std::move(done)));
   }
+  void write(Update& /*update*/) override {}
   [[nodiscard]] int64_t merge_gap_bytes() const override { return geometry_.merge_gap_bytes; }
-  [[nodiscard]] Stats stats() const override { return {{{}}}; }
+  [[nodiscard]] TierStats stats() const override { return {}; }
 
   void finish(const Future<RowLease>& request) {
     for (Extent extent; !request.ready();) {
-      ASSERT_TRUE(urgent_.plan_next(extent) || later_.plan_next(extent));
+      ASSERT_FALSE(urgent_.empty() && ahead_.empty());
+      (urgent_.empty() ? ahead_ : urgent_).plan_next(extent);
       seconds_ += std::max(1 / speed_.reads_per_second, static_cast<double>(extent.bytes) / speed_.bytes_per_second);
-      for (const Extent::Part& part : extent.parts) part.request->settle(1, nullptr);
+      extent.settle(extent.bytes, nullptr);
     }
   }
   [[nodiscard]] double seconds() const { return seconds_; }
 
  private:
-  void write(Update& /*update*/) override {}
-  void add(Sweep& sweep, const Array& ids, const RowMap& out, Completion done) const {
-    sweep.add(std::make_shared<RowRequest>(geometry_, ids.values<int64_t>(), out, std::move(done)));
-  }
-
   DiskSpeed speed_;
   ReadGeometry geometry_;
-  Sweep urgent_;
-  Sweep later_;
+  Elevator urgent_;
+  Elevator ahead_;
   double seconds_ = 0;
 };
 
@@ -62,10 +59,11 @@ enum class Merging { kUnmerged, kMerged, kSwept };
 
 /// The disk's time for a loader with four batches in flight.
 double disk_seconds(const DiskSpeed& speed, const Workload& work, const std::vector<Ids>& trace, Merging reads) {
-  const auto disk = make_tier<SimulatedDisk>(IfInherited::kDestroy,
-                                             TableShape{kTableRows, {work.row_bytes}, kUInt8, "it is simulated"}, speed,
-                                             reads != Merging::kUnmerged);
-  const auto cache = HostCache::create(disk, work.cache, {.pinned = false, .sweeps = reads == Merging::kSwept});
+  auto source = std::make_unique<SimulatedDisk>(Schema{kTableRows, {work.row_bytes}, kUInt8, "it is simulated"}, speed,
+                                                reads != Merging::kUnmerged);
+  SimulatedDisk* disk = source.get();
+  const auto cache = HostCache::create(HostTier::over(std::move(source)), work.cache,
+                                       {.pinned = false, .sweeps = reads == Merging::kSwept});
   const int64_t window = cache->stats().tiers[0].lookahead_ids / work.batch_size + 1;
   std::vector<Announcement> announced;
   std::deque<Future<RowLease>> in_flight;
@@ -162,6 +160,8 @@ TEST_F(Sweeping, AfterAFailedOneTheBatchFetchesItsOwnRows) {
   ASSERT_TRUE(eventually([&] { return cache_->cached_ids().size() == before; }));
   control_.heal();
   EXPECT_TRUE(are_rows(cache_->read(batch(1)), table_, batch(1)));
+  EXPECT_EQ(stats().hint_errors, 1);
+  EXPECT_TRUE(mentions(stats().last_hint_error, {"Input/output error"}));
 }
 
 TEST_F(Sweeping, NoReadWaitsForTheSweepOfALaterBatch) {

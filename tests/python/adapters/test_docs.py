@@ -63,6 +63,7 @@ def names(tmp_path, table, edges, device, monkeypatch):
         monkeypatch.setattr(fc, "GpuCache", lambda fallback, *_, **__: fallback)
         monkeypatch.setattr(featcache.graphbolt, "gpu_cached_feature", lambda fallback, _: fallback)
     data = fc.Dataset.open("mygraph")
+    np.save("w", np.ones((data.graph.num_edges, 4), np.float32))
     graph = Data(torch.from_numpy(table), edges, y=torch.arange(500) % 3, train_mask=torch.arange(500) < 50)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     yield {

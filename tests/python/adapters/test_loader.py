@@ -74,3 +74,55 @@ def test_a_disk_feature_is_read_in_a_data_loaders_workers(method, file, table):
 def test_a_list_of_bools_is_a_mask(graph, table):
     (batch,) = fct.Loader(graph, fc.MemoryFeature(table), [node % 200 == 7 for node in range(500)], [2])
     assert sorted(batch.seeds.tolist()) == [7, 207, 407]
+
+
+@pytest.fixture
+def edge_table():
+    return torch.randn(4000, 3)
+
+
+@pytest.fixture
+def store(file, table, edge_table, tmp_path, device):
+    np.save(tmp_path / "edges.npy", edge_table)
+    features = {
+        ("node", None, "x"): fc.DiskFeature(file),
+        ("node", None, "year"): fc.MemoryFeature(torch.arange(500)),
+        ("edge", None, "w"): fc.DiskFeature(tmp_path / "edges.npy"),
+    }
+    return fc.FeatureStore(features, host_cache="30%", gpu_cache=None if device == "cpu" else "10%")
+
+
+@pytest.mark.parametrize("aggregate", [None, "mean"])
+def test_a_store_gives_each_named_feature_as_tensors(aggregate, graph, edges, store, table, edge_table):
+    for batch in (batch.to("cpu") for batch in fct.Loader(graph, store, range(100), [3, 2], 32, aggregate=aggregate)):
+        rows = torch.from_numpy(table)[batch.input_nodes]
+        assert torch.equal(batch.x, rows[: batch.blocks[0].num_nodes] if aggregate else rows)
+        assert torch.equal(batch.node_features["x"], batch.x)
+        assert torch.equal(batch.node_features["year"], batch.input_nodes)
+        for block, ids, features in zip(batch.blocks, batch.edge_ids, batch.edge_features, strict=True):
+            assert torch.equal(edges[:, ids], batch.input_nodes[fct.edge_index(block)])
+            assert torch.equal(features["w"], edge_table[ids])
+        if aggregate:
+            assert_close(batch.aggregated, fct.spmm(batch.blocks[0], rows, "mean"))
+
+
+def test_without_features_or_an_x_there_is_nothing_to_aggregate(graph, store):
+    (batch,) = fct.Loader(graph, None, range(10), [3])
+    assert (batch.x, batch.node_features, batch.seeds.dtype) == (None, {}, torch.int64)
+    (batch,) = fct.Loader(graph, store, range(10), [3], edge_features=["w"])
+    assert (batch.x, batch.node_features, list(batch.edge_features[0])) == (None, {}, ["w"])
+    for features, options in [(None, {}), (store, {"node_features": ["year"]})]:
+        with pytest.raises(ValueError, match="no rows to aggregate"):
+            fct.Loader(graph, features, range(10), [3], aggregate="sum", **options)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+def test_per_edge_rows_reduce_as_torchs_scatter_does_and_carry_gradients(reduce, graph, edges, edge_table, device):
+    rows, same = (edge_table.to(device, copy=True).requires_grad_() for _ in range(2))
+    index = edges[1].to(device)[:, None].expand(-1, 3)
+    how = "amax" if reduce == "max" else reduce
+    expected = same.new_zeros(500, 3).scatter_reduce(0, index, same, how, include_self=False)
+    result = fct.spmm(graph.to(device), rows, reduce, per_edge=True)
+    grad = torch.randn_like(result)
+    assert_close(result, expected)
+    assert_close(*(torch.autograd.grad(y, x, grad) for y, x in [(result, rows), (expected, same)]))

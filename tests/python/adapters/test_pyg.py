@@ -1,4 +1,5 @@
 import copy
+import time
 from collections import Counter
 
 import numpy as np
@@ -349,6 +350,34 @@ def test_a_loader_announces_its_batches_and_so_saves_reads(workers, graph):
 def cached_stores(graph):
     rows = fc.HostCache(fc.MemoryFeature(torch.randn(500, 128)), "30%", pinned=False)
     return fcg.FeatureStore({"x": rows}), fcg.GraphStore(graph)
+
+
+def test_rows_are_read_ahead_once_and_show_what_changed_meanwhile(graph):
+    table, edge_table, bare = torch.randn(500, 128), torch.randn(4000, 32), torch.zeros(500)
+    rows, edge_rows = (fc.HostCache(fc.MemoryFeature(own), "30%", pinned=False) for own in (table, edge_table))
+    store = fcg.FeatureStore({"x": rows, "edge_attr": edge_rows, "bare": bare})
+    loader = fcg.NeighborLoader((store, fcg.GraphStore(graph)), [4], batch_size=25)
+
+    def requested():
+        return [own.stats().tiers[0].hits + own.stats().tiers[0].misses for own in (rows, edge_rows)]
+
+    batches = iter(loader)
+    taken = [next(batches)]
+    deadline = time.monotonic() + 60
+    while requested()[0] < 3 * len(taken[0].n_id):
+        assert time.monotonic() < deadline, "nothing was read ahead"
+    taken += batches
+    assert requested() == [sum(len(batch.n_id) for batch in taken), sum(len(batch.e_id) for batch in taken)]
+
+    for step, batch in enumerate(loader):
+        assert torch.equal(batch.x, table[batch.n_id])
+        assert torch.equal(batch.edge_attr, edge_table[batch.e_id])
+        assert torch.equal(batch.bare, bare[batch.n_id])
+        edge_rows.update(None, torch.randn(4000, 32))
+        rows.update(None, torch.randn(500, 128))
+        bare += 1
+        if step == 10:
+            store.put_tensor(table := torch.randn(500, 128), group_name=None, attr_name="x", index=None)
 
 
 def test_a_bad_seed_fails_only_its_own_batch_and_in_its_turn(cached_stores):

@@ -1,4 +1,4 @@
-#include "storage/update.h"
+#include "table/update_request.h"
 
 #include <algorithm>
 #include <optional>
@@ -37,10 +37,6 @@ int device_of_inputs(Placement ids, Placement values) {
 }
 
 }  // namespace
-
-RowCopy Update::copy_to(const RowMap& to) const {
-  return {rows_of(values), id_span(positions), to, size(), byte_size(row_shape_of(values.shape()), values.dtype())};
-}
 
 UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream)
     : range_(range),

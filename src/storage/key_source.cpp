@@ -1,41 +1,41 @@
-#include "table/kv_feature.h"
+#include "storage/key_source.h"
 
 #include "base/fail.h"
-#include "runtime/arrays.h"
 #include "storage/rocks/key_reader.h"
-#include "table/close_at_exit.h"
-#include "table/host_tier.h"
 
 namespace featcache {
 namespace {
 
-TableShape table_of(const rocks::Description& description, const KvOptions& options) {
-  return {Feature::kNoRowCount, description.row_shape, description.dtype,
-          options.read_only ? "it was opened read-only" : ""};
+SourceInfo info_of(const rocks::Database& database, const KvOptions& options) {
+  const rocks::Description& rows = database.description();
+  return {.schema = {Feature::kNoRowCount, rows.row_shape, rows.dtype, options.read_only ? kOpenedReadOnly : ""},
+          .placement = Placement(Placement::Kind::kDisk),
+          .folder = std::filesystem::absolute(database.name()),
+          .bound_to_process = "KvFeature"};
 }
 
-class KvTier final : private UpdateTarget, public HostTier {
+class KeySource final : public HostSource {
  public:
-  KvTier(std::unique_ptr<rocks::Database> database, const KvOptions& options)
-      : HostTier(table_of(database->description(), options), Placement(Placement::Kind::kDisk), *this),
+  KeySource(std::unique_ptr<rocks::Database> database, const KvOptions& options)
+      : HostSource(info_of(*database, options)),
         missing_(options.missing),
         database_(std::move(database)),
         reader_(*database_, [this](uint64_t key) { on_missing(key); }) {}
 
-  void fetch(const Array& ids, const RowMap& out, Completion done) override {
+  void read(const Array& ids, const RowMap& out, Priority /*priority*/, Completion done) override {
     rows_read_ += ids.size();
     reader_.read(ids.values<int64_t>(), out, std::move(done));
   }
 
-  [[nodiscard]] bool is_best_fetched_alone(int64_t /*id*/) const override { return true; }
+  [[nodiscard]] bool is_best_read_alone(int64_t /*id*/) const override { return true; }
 
-  [[nodiscard]] Stats stats() const override {
+  [[nodiscard]] TierStats stats() const override {
     TierStats stats;
     stats.name = "kv";
-    stats.placement = placement();
+    stats.placement = info().placement;
     stats.hits = rows_read_;
     stats.key_lookups = reader_.lookups();
-    return {{stats}};
+    return stats;
   }
 
  private:
@@ -46,12 +46,10 @@ class KvTier final : private UpdateTarget, public HostTier {
                      database_->name());
   }
 
-  void require_own_process() const override { mark_.require_own("KvFeature"); }
   void write(Update& update) override { database_->write(update, {}); }
   void sync() override { database_->sync(); }
   void release_files() override { database_->close(); }
 
-  ProcessMark mark_;
   MissingKeys missing_;
   std::unique_ptr<rocks::Database> database_;
   std::atomic<int64_t> rows_read_ = 0;
@@ -69,8 +67,8 @@ void check_description(const rocks::Description& found, const std::filesystem::p
 
 }  // namespace
 
-std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, const KvOptions& options,
-                                         const std::shared_ptr<rocksdb::FileSystem>& files) {
+std::unique_ptr<HostSource> open_key_source(const std::filesystem::path& folder, const KvOptions& options,
+                                            const std::shared_ptr<rocksdb::FileSystem>& files) {
   if (folder.empty()) fail<ValueError>("the KvFeature's path is empty");
   rocks::DatabaseOptions database{
       .folder = folder,
@@ -83,14 +81,7 @@ std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, co
   } else if (!options.read_only && !rocks::Folder::exists(folder)) {
     fail<ValueError>("there is no KvFeature at {}; give a row shape and a dtype to create one", folder.string());
   }
-  std::shared_ptr<Feature> feature =
-      make_tier<KvTier>(IfInherited::kAbandon, std::make_unique<rocks::Database>(database), options);
-  close_at_exit(feature, options.read_only);
-  return feature;
-}
-
-std::shared_ptr<Feature> KvFeature::open(const std::filesystem::path& folder, const KvOptions& options) {
-  return open_kv_feature(folder, options, nullptr);
+  return std::make_unique<KeySource>(std::make_unique<rocks::Database>(database), options);
 }
 
 }  // namespace featcache

@@ -1,0 +1,173 @@
+"""The loader."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from featcache import _native, errors
+from featcache._arguments import StreamLike, random_seed
+from featcache._array import is_cuda
+from featcache._exchange import ArrayLike, Call, Kind, present
+from featcache._features import Feature, RowLease, native_feature
+from featcache._graphs import Graph
+from featcache._loans import require_standing
+from featcache._sampling import Sample, Sampling, native_sampling, sample_parts
+from featcache._store import FeatureStore, Key
+
+ABANDONED = "this iterator's epoch was abandoned, as the loader has gone on to another"
+#: A `RowLease`, or an array if the loader gathers.
+Rows: TypeAlias = RowLease | ArrayLike
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Sample):
+    """A sample with its rows. It stays valid as long as it is held."""
+
+    #: From a loader of one feature: the rows of `input_nodes`. Otherwise None.
+    features: Rows
+    #: Those of `seeds`, or of the seed edges.
+    labels: ArrayLike | None
+    #: From a loader over a `FeatureStore`, by name: the rows of `input_nodes`, and for each block those of its edges.
+    node_features: dict[str, Rows] = field(default_factory=dict)
+    edge_features: list[dict[str, Rows]] = field(default_factory=list)
+
+
+def _names(names: Sequence[str] | None, what: str) -> list[str] | None:
+    if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
+        raise TypeError(f'{what} must be a list of names, such as ["x"], not {names!r}')
+    return None if names is None else list(names)
+
+
+def keys_read(store: FeatureStore, of_nodes: Sequence[str] | None, of_edges: Sequence[str] | None) -> list[Key]:
+    """The features that a loader reads, given its `node_features` and `edge_features`."""
+    reads_all, names = of_nodes is None and of_edges is None, {"node": of_nodes or (), "edge": of_edges or ()}
+    return [(domain, kind, name) for domain, kind, name in store if not kind and (reads_all or name in names[domain])]
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """Since the loader was made. The first two times are spent in the background."""
+
+    sample_seconds: float
+    request_seconds: float
+    wait_seconds: float
+    refreshed_rows: int
+
+
+class Loader:
+    """Samples and reads batches in the background. Each iteration is an epoch, with new samples.
+
+    `features` is one feature, a `FeatureStore`, or None to only sample. Of a store it reads the `node_features` and
+    `edge_features` of those names or, if neither is given, all features without a type.
+
+    Rows lie where their feature puts its results, and show every update issued before they are taken. `labels` has a
+    row per node or, if the seeds are edges, per seed. Loaders that differ only in their `rank` share out each epoch's
+    seeds, and have the same number of batches.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        features: Feature | FeatureStore | None,
+        seeds: ArrayLike,
+        fanouts: Sequence[int],
+        batch_size: int = 1024,
+        *,
+        node_features: Sequence[str] | None = None,
+        edge_features: Sequence[str] | None = None,
+        labels: ArrayLike | None = None,
+        gather: bool = False,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        max_batches: int | None = None,
+        batches_in_flight: int = 4,
+        seed: int = 0,
+        sampling: Sampling | None = None,
+        lookahead: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        stream: StreamLike = None,
+    ) -> None:
+        names = _names(node_features, "node_features"), _names(edge_features, "edge_features")
+        rows: _native.Feature | _native.FeatureStore | None
+        if isinstance(features, FeatureStore):
+            rows, read = features._native, [features[key] for key in keys_read(features, *names)]
+        else:
+            rows, read = (None, []) if features is None else (native_feature(features), [features])
+        self._has_one_feature = isinstance(features, Feature)
+        device = next(filter(is_cuda, [native_feature(feature).device for feature in read]), "cpu")
+        call = Call(stream, graph, seeds, labels, device=device)
+        self._kind, self._device = call.kind, call.device
+        self._stream = stream  # A torch or CuPy stream must outlive its handle.
+        self._gather, self._labelled, self._epoch = gather, labels is not None, 0
+        options = _native.LoaderOptions(
+            fanouts,
+            batch_size,
+            call.maybe_values(labels),
+            gather,
+            shuffle,
+            drop_last,
+            max_batches,
+            batches_in_flight,
+            random_seed(seed),
+            native_sampling(call, sampling),
+            lookahead,
+            rank,
+            world_size,
+            *names,
+        )
+        kept = call.loans  # The seeds are copied.
+        self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
+        self._loans = sum((feature._loans for feature in read), graph._loans + kept)
+
+    def _deliver_as(self, kind: Kind, graph: Graph) -> None:
+        # The call also lets torch allocate from the first batch on.
+        call = Call(None, graph, kind=kind, device=self._device)
+        self._kind, self._device = call.kind, call.device
+
+    def __len__(self) -> int:
+        """Batches per epoch."""
+        return self._native.num_batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Starts the next epoch, and abandons what is left of the current one."""
+        require_standing(self._loans)
+        self._native.start_epoch()
+        self._epoch += 1
+        epoch = self._epoch
+        # Unlike a generator, this keeps no batch alive, and goes on after one that failed.
+        return iter(lambda: self._next(epoch), None)
+
+    def resume(self, epoch: int, batch: int = 0) -> None:
+        """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
+        self._native.resume(epoch, batch)
+        self._epoch += 1
+
+    def _next(self, epoch: int) -> Batch | None:
+        if epoch != self._epoch:
+            raise errors.ValueError(ABANDONED)
+        require_standing(self._loans)
+        call = Call(self._stream, kind=self._kind, device=self._device)
+        native = self._native.next(call.stream)
+        if native is None:
+            return None
+        ready = call.ready(native.seeds.device)
+
+        def delivered(rows: _native.FeatureRows) -> Rows:
+            part = rows.array if self._gather else rows.lease
+            own_ready = ready if is_cuda(part.device) else _native.Ready()
+            if isinstance(part, _native.RowLease):
+                return RowLease(part, call.kind, own_ready)
+            return present(part, call.kind, own_ready)
+
+        return Batch(  # type: ignore[call-arg]
+            *sample_parts(call, native, ready),
+            delivered(native.features) if self._has_one_feature else None,
+            present(native.labels, call.kind, ready) if self._labelled else None,
+            {name: delivered(rows) for name, rows in native.node_features.items()},
+            [{name: delivered(rows) for name, rows in block.items()} for block in native.edge_features],
+        )
+
+    def stats(self) -> LoaderStats:
+        native = self._native.stats()
+        return LoaderStats(native.sample_seconds, native.request_seconds, native.wait_seconds, native.refreshed_rows)

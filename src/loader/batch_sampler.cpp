@@ -1,0 +1,228 @@
+#include "loader/batch_sampler.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/stopwatch.h"
+#include "base/trace.h"
+#include "featcache/tiers.h"
+#include "graph/graph_access.h"
+#include "runtime/arrays.h"
+#include "runtime/ids.h"
+#include "runtime/mapped_rows.h"
+#include "sampling/sampler.h"
+
+namespace featcache {
+namespace {
+
+/// With the room that numbering leaves behind the input nodes.
+int64_t bytes_of(const Sample& sample) {
+  int64_t bytes = byte_size(sample.pairs.shape(), sample.pairs.dtype());
+  for (const Graph& block : sample.blocks)
+    bytes += 8 * block.num_nodes() + (block.num_nodes() + 2 * block.num_edges()) * block.indices().dtype().bytes;
+  for (const Array& ids : sample.edge_ids) bytes += 8 * ids.size();
+  return bytes;
+}
+
+/// Ranks draw the same neighbours for a node, as one larger batch would. Negatives go by position, and must differ.
+uint64_t sampling_seed(const LoaderOptions& options) {
+  return options.sampling.negatives > 0 && options.rank > 0 ? random_word(options.seed, options.rank) : options.seed;
+}
+
+}  // namespace
+
+class BatchSampler::SampledBatch final : public SourceBatch {
+ public:
+  SampledBatch(BatchSampler& sampler, Array items, uint64_t batch_number)
+      : sampler_(sampler), items_(std::move(items)), batch_number_(batch_number) {}
+
+  std::vector<Array> id_lists() override { return id_lists_of(drawn()); }
+  [[nodiscard]] int64_t sample_bytes() const override { return drawn_ ? bytes_of(*drawn_) : 0; }
+  void forget_sample() noexcept override { drawn_.reset(); }
+
+  std::vector<Array> delivered_id_lists() override {
+    const Sample& sample = drawn();
+    timed([&] {
+      batch_.input_nodes = sampler_.deliver(sample.input_nodes);
+      for (const Array& ids : sample.edge_ids) batch_.edge_ids.push_back(sampler_.deliver(ids));
+    });
+    return id_lists_of(batch_);
+  }
+
+  void complete() override {
+    const Sample& sample = drawn();
+    const Stream stream = sampler_.own_stream();
+    timed([&] {
+      batch_.seeds = sampler_.deliver(sample.seeds);
+      for (const Graph& block : sample.blocks) batch_.blocks.push_back(sampler_.deliver(block, batch_.blocks.size()));
+      if (sampler_.has_seed_edges()) batch_.pairs = sampler_.deliver(sample.pairs);
+      if (Feature* labels = sampler_.labels_.get()) {
+        const bool on_device = labels->placement().on_device();
+        batch_.labels =
+            sampler_.deliver(on_device ? labels->read_async(items_, stream).on(stream) : labels->read(items_, stream));
+      }
+      if (sampler_.destination_.on_device()) completed_ = cuda::Event(stream);
+    });
+    drawn_.reset();
+  }
+
+  /// With the destination's device current, if it has one. The batch is then ready in the order of the stream.
+  Batch& take(Stream stream) {
+    if (!sampler_.destination_.on_device()) return batch_;
+    completed_.precede(stream);
+    for (const Array* array : {&batch_.seeds, &batch_.input_nodes, &batch_.pairs, &batch_.labels})
+      note_use(*array, stream);
+    for (const Array& ids : batch_.edge_ids) note_use(ids, stream);
+    for (const Graph& block : batch_.blocks) {
+      note_use(block.indptr(), stream);
+      note_use(block.indices(), stream);
+    }
+    return batch_;
+  }
+
+ private:
+  const Sample& drawn() { return drawn_ ? *drawn_ : drawn_.emplace(sampler_.draw(items_, batch_number_)); }
+
+  [[nodiscard]] std::vector<Array> id_lists_of(const Sample& sample) const {
+    std::vector<Array> lists{sample.input_nodes};
+    if (sampler_.reads_edges_) lists.insert(lists.end(), sample.edge_ids.begin(), sample.edge_ids.end());
+    return lists;
+  }
+
+  /// Runs the work with the loader's device current, and counts its time as sampling.
+  template <class Work>
+  void timed(const Work& work) {
+    const Stopwatch clock;
+    std::optional<cuda::DeviceScope> scope;
+    if (sampler_.stream_) scope.emplace(sampler_.device_);
+    work();
+    sampler_.sample_seconds_ += clock.seconds();
+  }
+
+  BatchSampler& sampler_;
+  Array items_;
+  uint64_t batch_number_;
+  /// Where it was sampled.
+  std::optional<Sample> drawn_;
+  /// At the destination, and complete after the event.
+  Batch batch_;
+  cuda::Event completed_;
+};
+
+BatchSampler::BatchSampler(Graph graph, const BatchFeatures& features, const ArrayView& seeds,
+                           const LoaderOptions& options, Stream stream)
+    : graph_(std::move(graph)),
+      sampling_{options.fanouts, sampling_seed(options), options.sampling},
+      reads_edges_(features.reads_edges()),
+      destination_(features.destination().value_or(result_placement(graph_.placement()))) {
+  sampling_.sampling.edge_ids |= reads_edges_;
+  sampled_at_ = sampling_place(graph_, destination_);
+  require_one_node_type(graph_);
+  check_sampling(sampled_at_, graph_, sampling_, are_edges(seeds));
+  if (options.labels) {
+    labels_ = MemoryFeature::create(*options.labels);
+    if (!are_edges(seeds)) {
+      require_row_for_each(Domain::kNode, graph_, *labels_, "labels");
+    } else if (labels_->num_rows() != seeds.shape()[1]) {
+      fail<ValueError>("there are {} seed edges, but {} rows of labels", seeds.shape()[1], labels_->num_rows());
+    }
+  }
+
+  for (const Placement where : {destination_, graph_.placement(), labels_ ? labels_->placement() : Placement::cpu()}) {
+    if (!where.on_device()) continue;
+    if (device_ >= 0 && where.device != device_) {
+      fail<PlacementError>("a loader works on one device, but its data is on cuda:{} and on {}", device_, where.name());
+    }
+    device_ = where.device;
+  }
+  if (device_ >= 0) {
+    const cuda::DeviceScope scope(device_, stream);
+    cuda::refuse_capture(stream, "making a Loader", "it works on a thread of the host");
+    cuda::Event(stream).precede(stream_.emplace(device_));
+  }
+  for (size_t layer = 0; layer < options.fanouts.size(); ++layer)
+    transposes_wanted_.push_back(std::make_shared<std::atomic<bool>>());
+  take_seeds(seeds, stream);
+  if (options.labels && !has_seed_edges()) keep_only_seed_labels(*options.labels);
+}
+
+void BatchSampler::keep_only_seed_labels(const Array& labels) {
+  const int64_t row_bytes = byte_size(labels_->row_shape(), labels.dtype());
+  const int64_t kept_bytes = items_.size() * (row_bytes + int64_t{sizeof(int64_t)});
+  if (kept_bytes > labels.shape()[0] * row_bytes / 2 || !is_mapped_file(labels)) return;
+  labels_ = MemoryFeature::create(copy_mapped_rows(labels, items_));
+  seed_ends_ = {std::exchange(items_, all_ids(items_.size(), kInt64))};
+}
+
+void BatchSampler::take_seeds(const ArrayView& seeds, Stream stream) {
+  const auto checked = [&](const ArrayView& nodes) {
+    return checked_ids(nodes, {graph_.num_nodes(), "seed", "nodes"}, kInt64, Placement::cpu(), stream);
+  };
+  if (!are_edges(seeds)) {
+    items_ = checked(seeds);
+    return;
+  }
+  for (const int64_t row : {0, 1}) seed_ends_.push_back(checked(id_row(seeds, 2, row, "seed edge")));
+  items_ = all_ids(seeds.shape()[1], kInt64);
+}
+
+Array BatchSampler::seeds_of(const Array& items) const {
+  if (seed_ends_.empty()) return items;
+  Array seeds = Array::empty(has_seed_edges() ? Shape{2, items.size()} : items.shape(), kInt64);
+  auto* next = elements<int64_t>(seeds);
+  for (const Array& ends : seed_ends_) {
+    for (const int64_t item : items.values<int64_t>()) *next++ = elements<int64_t>(ends)[item];
+  }
+  return seeds;
+}
+
+Sample BatchSampler::draw(const Array& items, uint64_t batch_number) {
+  const TraceSpan span("sample");
+  const Stopwatch clock;
+  sampling_.batch_number = batch_number;
+  Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, own_stream());
+  // Sampling waits for the input nodes, but the ids of edges may be written after that.
+  if (reads_edges_ && sampled_at_.on_device()) {
+    const cuda::DeviceScope scope(device_);
+    cuda::Event(own_stream()).wait();
+  }
+  sample_seconds_ += clock.seconds();
+  return drawn;
+}
+
+std::shared_ptr<SourceBatch> BatchSampler::batch_of(Array items, uint64_t batch_number) {
+  return std::make_shared<SampledBatch>(*this, std::move(items), batch_number);
+}
+
+Array BatchSampler::deliver(const Array& array) const {
+  const bool uploads = destination_.on_device() && !array.placement().on_device();
+  return uploads ? queue_copy(array, device_, own_stream()) : array.to(destination_, own_stream());
+}
+
+Graph BatchSampler::deliver(const Graph& block, size_t layer) const {
+  if (!destination_.on_device()) return block.to(destination_, own_stream());
+  Graph placed =
+      GraphAccess::make(deliver(block.indptr()), deliver(block.indices()), block.num_sources(), require_checked(block));
+  if (*transposes_wanted_[layer]) {
+    transposed_of(Operation("a Loader", destination_, "the block is", own_stream()), placed);
+  } else {
+    GraphAccess::facts(placed).transpose_wanted = transposes_wanted_[layer];
+  }
+  return placed;
+}
+
+void BatchSampler::check_stream(Stream stream) const {
+  if (!destination_.on_device()) return;
+  const cuda::DeviceScope scope(device_, stream);
+  cuda::refuse_capture(stream, "taking a batch from a Loader", "each batch has memory and sizes of its own");
+}
+
+cuda::Event BatchSampler::hand_over(SourceBatch& started, Stream stream,
+                                    const std::function<void(Batch&)>& add_rows) const {
+  std::optional<cuda::DeviceScope> scope;
+  if (destination_.on_device()) scope.emplace(device_, stream);
+  add_rows(static_cast<SampledBatch&>(started).take(stream));
+  return scope ? cuda::Event(stream) : cuda::Event();
+}
+
+}  // namespace featcache

@@ -1,0 +1,106 @@
+#include "storage/file_source.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/process.h"
+#include "io/row_reader.h"
+
+namespace featcache {
+namespace {
+
+class FileSource final : public HostSource {
+ public:
+  FileSource(File file, const FileLayout& layout, const DiskOptions& options, DiskFinder find_disk)
+      : HostSource({layout.schema, Placement(Placement::Kind::kDisk), std::filesystem::absolute(file.path())}),
+        file_(std::move(file)),
+        file_bytes_(layout.data_offset + layout.schema.bytes()),
+        find_disk_(std::move(find_disk)) {
+    const std::optional<int64_t> alignment = options.direct_io ? file_.try_direct_io() : std::nullopt;
+    direct_io_ = alignment.has_value();
+    if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
+    const std::shared_ptr<Disk> disk = choose_disk(options.io_backend);
+
+    geometry_ = {.data_offset = layout.data_offset,
+                 .row_bytes = layout.schema.row_bytes(),
+                 .alignment = alignment.value_or(1),
+                 .max_read_bytes = kMaxReadBytes};
+    geometry_.merge_gap_bytes = options.merge_gap_bytes ? *options.merge_gap_bytes : best_merge_gap(*disk);
+    reader_.get([&] { return make_reader(disk); });
+  }
+
+  void read(const Array& ids, const RowMap& out, Priority priority, Completion done) override {
+    RowReader& reader = reader_.get([this] { return make_reader(find_disk_(file_, uring_)); });
+    rows_read_ += ids.size();
+    reader.read(ids.values<int64_t>(), out, priority, std::move(done));
+  }
+
+  void write(Update& /*update*/) override { fail<ValueError>("{} is never written", file_.path().string()); }
+
+  /// The page cache reads ahead by itself.
+  [[nodiscard]] int64_t merge_gap_bytes() const override { return direct_io_ ? geometry_.merge_gap_bytes : 0; }
+
+  [[nodiscard]] TierStats stats() const override {
+    return {.name = "disk",
+            .placement = info().placement,
+            .hits = rows_read_,
+            .capacity_rows = info().schema.num_rows,
+            .capacity_bytes = info().schema.bytes(),
+            .disk_reads = counters_.reads,
+            .disk_bytes = counters_.bytes,
+            .merge_gap_bytes = geometry_.merge_gap_bytes,
+            .io_backend = uring_ ? "io_uring" : "pread",
+            .direct_io = direct_io_,
+            .io_fallback_reason = fallback_reason_};
+  }
+
+ private:
+  void note_fallback(std::string_view reason) {
+    fallback_reason_ += fmt::format("{}{}", fallback_reason_.empty() ? "" : "; ", reason);
+  }
+
+  std::shared_ptr<Disk> choose_disk(IoBackend backend) {
+    uring_ = backend != IoBackend::kPread;
+    try {
+      return find_disk_(file_, uring_);
+    } catch (const IoError& error) {
+      if (backend != IoBackend::kAuto) fail<IoError>("cannot read {}: {}", file_.path().string(), error.what());
+      note_fallback(error.what());
+    }
+    uring_ = false;
+    return find_disk_(file_, uring_);
+  }
+
+  int64_t best_merge_gap(Disk& disk) const {
+    // The page cache reads whole pages anyway, and copying more than one costs more than another call.
+    constexpr int64_t kPageCacheMergeGap = 4096;
+    if (!direct_io_) return kPageCacheMergeGap;
+    if (file_bytes_ < kMinMeasuredBytes) return kDefaultMergeGap;
+    return merge_gap_for(disk.speed({file_.descriptor(), file_bytes_, geometry_.alignment}), geometry_.row_bytes);
+  }
+
+  std::unique_ptr<RowReader> make_reader(std::shared_ptr<Disk> disk) {
+    return std::make_unique<RowReader>(std::move(disk), file_, file_bytes_, geometry_, counters_);
+  }
+
+  File file_;
+  int64_t file_bytes_;
+  DiskFinder find_disk_;
+  ReadGeometry geometry_;
+  bool direct_io_ = false;
+  bool uring_ = false;
+  std::string fallback_reason_;
+  std::atomic<int64_t> rows_read_ = 0;
+  DiskCounters counters_;
+  /// A forked child reads through a disk of its own.
+  ProcessLocal<RowReader> reader_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostSource> open_file_source(File file, const FileLayout& layout, const DiskOptions& options,
+                                             DiskFinder find_disk) {
+  return std::make_unique<FileSource>(std::move(file), layout, options, std::move(find_disk));
+}
+
+}  // namespace featcache

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "featcache/tiers.h"
+#include "io/disk.h"
+#include "storage/row_source.h"
+
+namespace featcache {
+
+/// Where a file's rows lie: row i starts at `data_offset + i * row_bytes`.
+struct FileLayout {
+  /// It must say why the rows cannot be updated.
+  Schema schema;
+  int64_t data_offset = 0;
+};
+
+/// As `Disk::of`. Tests give one of their own, to put faults or delays between a source and the system.
+using DiskFinder = std::function<std::shared_ptr<Disk>(const File& file, bool uring)>;
+
+/// The rows of a file, which is never written. Of the options it takes those that say how to read.
+std::unique_ptr<HostSource> open_file_source(File file, const FileLayout& layout, const DiskOptions& options,
+                                             DiskFinder find_disk);
+
+}  // namespace featcache

@@ -1,0 +1,95 @@
+// Where a table's rows finally lie. A source knows nothing of caches, futures or the order of updates.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "base/completion.h"
+#include "featcache/feature.h"
+#include "io/priority.h"
+#include "storage/update.h"
+
+namespace featcache {
+
+/// The rows of a table.
+struct Schema {
+  /// May be Feature::kNoRowCount.
+  int64_t num_rows = 0;
+  Shape row_shape;
+  DType dtype;
+  /// Why the table accepts no updates. Empty if it does.
+  std::string read_only_reason = {};
+
+  [[nodiscard]] bool updatable() const { return read_only_reason.empty(); }
+  [[nodiscard]] int64_t row_bytes() const { return byte_size(row_shape, dtype); }
+  /// Negative if there is no row count.
+  [[nodiscard]] int64_t bytes() const { return num_rows < 0 ? -1 : num_rows * row_bytes(); }
+};
+
+inline constexpr const char* kOpenedReadOnly = "it was opened read-only";
+
+struct SourceInfo {
+  /// Of the rows as they are stored.
+  Schema schema;
+  Placement placement;
+  /// Absolute, and empty if there is none: the file of the original rows, and the folder that updates go to.
+  std::filesystem::path file = {};
+  std::filesystem::path folder = {};
+  /// What messages call a source that a forked child can neither use nor destroy. Null if a child can do both.
+  const char* bound_to_process = nullptr;
+};
+
+class RowSource : public UpdateTarget {
+ public:
+  RowSource(const RowSource&) = delete;
+  RowSource& operator=(const RowSource&) = delete;
+  virtual ~RowSource() = default;
+
+  [[nodiscard]] const SourceInfo& info() const { return info_; }
+  [[nodiscard]] virtual TierStats stats() const = 0;
+
+ protected:
+  explicit RowSource(SourceInfo info) : info_(std::move(info)) {}
+
+ private:
+  SourceInfo info_;
+};
+
+/// A whole table in pinned memory, which kernels can read in place.
+class PinnedRows {
+ public:
+  /// By the addresses of the current device. Its base is null if that device cannot read them.
+  [[nodiscard]] virtual RowMap device_rows() const = 0;
+  /// Calls `queue`, which queues work that reads the rows and returns its end. Updates wait for that work.
+  virtual void read_in_place(const std::function<cuda::Event()>& queue) = 0;
+
+ protected:
+  ~PinnedRows() = default;
+};
+
+/// A source whose rows the host reads. Any threads may read, beside one that writes.
+class HostSource : public RowSource {
+ public:
+  /// Row ids[i] goes to out[i]. The ids are packed int64 on the host, and in range. It either throws, or calls `done`
+  /// exactly once, perhaps before it returns. The map is used until then, so `done` should own what it refers to. A
+  /// source that is destroyed may drop `done` uncalled.
+  virtual void read(const Array& ids, const RowMap& out, Priority priority, Completion done) = 0;
+  /// `read` that blocks, and may therefore use the caller's thread.
+  virtual void read_now(const Array& ids, const RowMap& out) {
+    await([&](Completion done) { read(ids, out, Priority::kNow, std::move(done)); });
+  }
+
+  /// Rows at most this far apart share a read. With 0, nothing is gained by reading many batches at once.
+  [[nodiscard]] virtual int64_t merge_gap_bytes() const { return 0; }
+  /// Whether a cache should read the row again, and not wait for another batch that is reading it. That batch may take
+  /// far longer than the row does, or fail for a key that is missing.
+  [[nodiscard]] virtual bool is_best_read_alone(int64_t /*id*/) const { return false; }
+  /// Null for any other table.
+  [[nodiscard]] virtual PinnedRows* pinned_rows() { return nullptr; }
+
+ protected:
+  using RowSource::RowSource;
+};
+
+}  // namespace featcache

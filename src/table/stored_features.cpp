@@ -1,0 +1,55 @@
+#include "table/stored_features.h"
+
+#include "base/fail.h"
+#include "formats/npy.h"
+#include "storage/key_source.h"
+#include "storage/update_overlay.h"
+#include "table/close_at_exit.h"
+#include "table/host_tier.h"
+
+namespace featcache {
+namespace {
+
+std::shared_ptr<Feature> over_database(std::unique_ptr<HostSource> source, bool read_only) {
+  std::shared_ptr<Feature> feature = HostTier::over(std::move(source));
+  close_at_exit(feature, read_only);
+  return feature;
+}
+
+}  // namespace
+
+std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, const DiskOptions& options,
+                                           const DiskFinder& find_disk,
+                                           const std::shared_ptr<rocksdb::FileSystem>& files) {
+  if (const int64_t gap = options.merge_gap_bytes.value_or(0); gap < 0)
+    fail<ValueError>("the merge gap is {} bytes, but must not be negative", gap);
+  File file = File::open(path);
+  const NpyHeader header = read_table_header(file);
+  // The folder comes first, as it reads the file at offsets that direct I/O would refuse.
+  std::unique_ptr<UpdateFolder> folder;
+  if (!options.updates.empty())
+    folder = std::make_unique<UpdateFolder>(file, header, options.updates, options.read_only, files);
+
+  FileLayout layout{{header.shape[0], row_shape_of(header.shape), header.dtype}, header.data_offset};
+  layout.schema.read_only_reason =
+      options.read_only ? kOpenedReadOnly
+                        : "its .npy file is never written, and it was opened without a folder for updates";
+  std::unique_ptr<HostSource> source = open_file_source(std::move(file), layout, options, find_disk);
+  if (!folder) return HostTier::over(std::move(source));
+  return over_database(overlay_updates(std::move(source), std::move(folder), options.read_only), options.read_only);
+}
+
+std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, const KvOptions& options,
+                                         const std::shared_ptr<rocksdb::FileSystem>& files) {
+  return over_database(open_key_source(folder, options, files), options.read_only);
+}
+
+std::shared_ptr<Feature> DiskFeature::open(const std::filesystem::path& file, const DiskOptions& options) {
+  return open_disk_feature(file, options, Disk::of, nullptr);
+}
+
+std::shared_ptr<Feature> KvFeature::open(const std::filesystem::path& folder, const KvOptions& options) {
+  return open_kv_feature(folder, options, nullptr);
+}
+
+}  // namespace featcache

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/mutex.h"
+#include "storage/row_source.h"
+#include "table/update_queue.h"
+
+namespace featcache {
+
+/// What all tiers of one table share: its source, the schema of its results, and the order of its updates. It lives as
+/// long as any of those tiers. Any thread may call any method.
+class Table {
+ public:
+  explicit Table(std::unique_ptr<RowSource> source);
+
+  /// Of the rows as reads deliver them.
+  [[nodiscard]] const Schema& schema() const { return schema_; }
+  /// The size of a row as the source stores it, and so as caches hold it and the bus carries it.
+  [[nodiscard]] int64_t stored_row_bytes() const { return stored_row_bytes_; }
+  [[nodiscard]] IdRange id_range() const {
+    return {schema_.num_rows, schema_.num_rows == Feature::kNoRowCount ? "key" : "id", "rows"};
+  }
+  [[nodiscard]] const SourceInfo& source_info() const { return source_->info(); }
+  [[nodiscard]] TierStats source_stats() const { return source_->stats(); }
+  [[nodiscard]] UpdateQueue& updates() { return updates_; }
+
+  /// Throws if the source cannot be used in this process.
+  void require_own_process() const;
+
+  /// A companion is another table that belongs with this one, such as an optimiser's state. It is flushed and closed
+  /// with it. `companion` returns null for a name that has none.
+  void add_companion(const std::string& name, std::shared_ptr<Feature> feature);
+  [[nodiscard]] std::shared_ptr<Feature> companion(const std::string& name);
+
+  /// As Feature's methods.
+  void flush();
+  void close();
+
+ private:
+  /// Calls the companions' method, and then `own`, even if one throws.
+  void call_on_all(void (Feature::*method)(), void (UpdateQueue::*own)());
+
+  ProcessMark mark_;
+  std::unique_ptr<RowSource> source_;
+  Schema schema_;
+  int64_t stored_row_bytes_;
+  /// Spares most tables the lock, which a forked child might inherit held.
+  std::atomic<bool> has_companions_ = false;
+  Mutex mutex_;
+  std::map<std::string, std::shared_ptr<Feature>> companions_ GUARDED_BY(mutex_);
+  /// Last, as its tasks use the source.
+  UpdateQueue updates_;
+};
+
+}  // namespace featcache
