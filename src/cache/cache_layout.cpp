@@ -24,10 +24,11 @@ int32_t extra_bytes(bool on_host, int64_t ways, int64_t uses, int64_t id_bytes) 
 CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int32_t max_ways, Policy policy) {
   const bool sparse = rows.count < 0;
   const int64_t row_bytes = rows.row_bytes;
-  if (rows.count == 0 || row_bytes == 0) return {};
+  const CacheLayout no_slots{.row_bytes = row_bytes};
+  if (rows.count == 0 || row_bytes == 0) return no_slots;
   const bool on_host = max_ways == kHostWays;
   const int64_t slot_bytes = row_bytes + int64_t{sizeof(Slot)} + extra_bytes(on_host, 1, 0, 0);
-  if (slot_bytes > budget_bytes) return {};
+  if (slot_bytes > budget_bytes) return no_slots;
 
   for (int64_t spare_eighths = rows.updatable ? 8 : 0; !sparse && spare_eighths >= 0; --spare_eighths) {
     const int64_t slots = rows.count + std::min(rows.count, kMaxSlots) * spare_eighths / 8;
@@ -41,7 +42,7 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int3
   // Counters take at most a sixteenth of what rows do, unless rows are tiny. Keys beyond that share them.
   const int64_t max_counters_per_slot = policy == Policy::kLfu ? std::clamp<int64_t>(row_bytes / 16, 2, 16) : 0;
   const int64_t ways = std::min<int64_t>(max_ways, (budget_bytes - max_ways) / (slot_bytes + max_counters_per_slot));
-  if (ways <= 0) return {};
+  if (ways <= 0) return no_slots;
   const int64_t most_counters = ways * max_counters_per_slot;
   const int64_t id_bytes = sparse || rows.count > INT32_MAX ? 8 : 4;
   const auto set_bytes = [&](int64_t counters, int64_t uses) {
