@@ -119,7 +119,7 @@ void measure_queues() {
   for (const double limit : {20'000.0, 100'000.0, 200'000.0}) {
     for (const int most_queues : {1, 8}) {
       SimulatedDevice device(limit);
-      const auto disk = std::make_shared<Disk>([&] { return device.make_queue(); }, most_queues);
+      auto disk = std::make_shared<Disk>([&] { return device.make_queue(); }, most_queues);
       const int queues = disk->speed({-1, kMinMeasuredBytes, 1}).queues;
       const auto rows =
           open_disk_feature(path, {.merge_gap_bytes = 0}, [&](const File&, bool) { return disk; }, nullptr);

@@ -32,7 +32,7 @@ def compare(dataset: Path, rounds: int) -> None:
     native_rows, pyg_rows = (fc.HostCache(disk, "10%", pinned=False) for disk in (ours.features, theirs.features))
     seeds = torch.tensor(ours.train).long()
     stores = fcg.FeatureStore({"x": pyg_rows}), fcg.GraphStore(theirs.graph)
-    loaders = {
+    loaders: dict[str, tuple[Iterable[Any], fc.Feature]] = {
         "featcache.torch": (fct.Loader(ours.graph, native_rows, seeds, FANOUTS), native_rows),
         "featcache.pyg": (fcg.NeighborLoader(stores, FANOUTS, seeds, batch_size=1024, shuffle=True), pyg_rows),
     }

@@ -12,7 +12,7 @@ namespace {
 
 PipelineLimits limits_of(const LoaderOptions& options) { return {options.batches_in_flight, options.lookahead}; }
 
-const LoaderOptions& checked(const LoaderOptions& options) {
+LoaderOptions checked(LoaderOptions options) {
   if (options.batch_size < 1) fail<ValueError>("the batch size is {}, but must be at least 1", options.batch_size);
   limits_of(options).check();
   if (const int64_t most = options.max_batches.value_or(0); most < 0)

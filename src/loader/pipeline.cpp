@@ -147,11 +147,11 @@ bool Pipeline::may_announce() const {
   for (size_t list = 0; list < window_ids_.size(); ++list) {
     if (window_ids_[list] == 0) continue;
     looks_ahead = true;
-    const std::vector<int64_t>& own = announced_ids_;
-    const auto has_room = [&](const PlannedRead& request) {
-      return request.id_list == list && request.feature.room_for_announcements(own[request.first_of_feature]) > 0;
-    };
-    if (std::ranges::none_of(requests_, has_room)) return false;
+    bool has_room = false;
+    for (const PlannedRead& request : requests_)
+      if (request.id_list == list && !has_room)
+        has_room = request.feature.room_for_announcements(announced_ids_[request.first_of_feature]) > 0;
+    if (!has_room) return false;
   }
   return looks_ahead;
 }

@@ -67,7 +67,7 @@ Future<Array> HostTier::start_read(Request request, Stream stream) {
   const auto promise = std::make_shared<Promise<Array>>();
   const Array out = empty_rows(request.ids.size(), Placement::cpu());
   const Completion done = [promise, out](const std::exception_ptr& error) {
-    promise->settle_with([&] { return out; }, error);
+    promise->settle_with([&] { return Array(out); }, error);
   };
   start_after_updates([this, request, rows = rows_of(out), done] { fetch(request, rows, done); }, done);
   return Promise<Array>::future(promise, shared_from_this());

@@ -193,7 +193,7 @@ TEST_F(ManyTables, AHundredShareOneQueueOneMeasurementAndOnePoolOfStaging) {
 
 TEST_F(ManyTables, TheirDiskIsMeasuredOnce) {
   int readers = 0;
-  const auto disk = std::make_shared<Disk>(
+  auto disk = std::make_shared<Disk>(
       [&] {
         ++readers;
         return make_pread_reader();

@@ -14,7 +14,7 @@ namespace {
 
 class Loading : public testing::Test {
  protected:
-  Loader make(LoaderOptions options) { return {graph_, cache_, seeds_, std::move(options)}; }
+  Loader make(const LoaderOptions& options) { return {graph_, cache_, seeds_, options}; }
 
   static std::vector<std::vector<Ids>> epoch_of(Loader& loader) {
     std::vector<std::vector<Ids>> batches;
@@ -87,8 +87,8 @@ TEST_F(Loading, EpochsDifferAndAreRepeatable) {
 }
 
 TEST_F(Loading, CountsItsBatches) {
-  const auto count = [&](LoaderOptions options) {
-    Loader loader = make(std::move(options));
+  const auto count = [&](const LoaderOptions& options) {
+    Loader loader = make(options);
     EXPECT_EQ(std::ssize(epoch_of(loader)), loader.num_batches());
     return loader.num_batches();
   };

@@ -171,7 +171,8 @@ TEST_F(Programs, BenchVerifiesOnASimulatedGpuAndSaysThatItIsOne) {
 TEST_F(Programs, TheExampleRuns) {
   EXPECT_TRUE(mentions(run(example_program("aggregate"), {data_}).out, {"300 seeds", "host_cache: "}));
   if (have_simulator()) {
-    EXPECT_TRUE(mentions(run(example_program("aggregate"), {data_}, kSimulated).out, {"means on cuda:0", "gpu_cache: "}));
+    EXPECT_TRUE(
+        mentions(run(example_program("aggregate"), {data_}, kSimulated).out, {"means on cuda:0", "gpu_cache: "}));
   }
 }
 

@@ -49,7 +49,8 @@ def _may_hold_more(samples: Sequence[Any]) -> bool:
     if not samples or isinstance(last := samples[-1], Exception):
         return True
     tensors = [ids for part in (last.node, last.row, last.col, last.edge) for ids in _by_type(part).values()]
-    size, files = sum(ids.nbytes for ids in tensors), sum(ids.is_shared() for ids in tensors)
+    size = sum(ids.nbytes for ids in tensors)
+    files = sum(ids.is_shared() for ids in tensors)  # type: ignore[no-untyped-call]
     return len(samples) * size < _MAX_HELD_BYTES and len(samples) * files < _MAX_HELD_FILES
 
 

@@ -80,7 +80,8 @@ void RowPool::vacate_last_block(Slot* slots) {
     const int32_t moved = slots[slot].row = take_free_row(states_[row] & ~kPins, slot);
     assert(moved < block.first_row);
     std::memcpy(address(moved), address(row), row_bytes_);
-    if ((states_[row] &= kPins) == 0) set_free(row);
+    states_[row] &= kPins;
+    if (states_[row] == 0) set_free(row);
   }
 }
 
