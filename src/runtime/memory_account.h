@@ -38,7 +38,9 @@ MemoryStats memory_in_use(bool on_devices);
 namespace allowance {
 
 /// For reads from all disks. A queue may always have its `kStagingPerQueue`, so that a slow disk cannot stop another.
-inline constexpr int64_t kStaging = int64_t{32} << 20;
+/// It covers a millisecond of a disk of 8 GB/s. More would slow reads down: a request cannot share those that have
+/// started, and their bytes leave the CPU's cache before they are copied.
+inline constexpr int64_t kStaging = int64_t{8} << 20;
 inline constexpr int64_t kStagingPerQueue = int64_t{2} << 20;
 /// By which the pool of arrays may grow beyond the most that was ever in use at once.
 inline constexpr int64_t kIdleBlocks = int64_t{24} << 20;
