@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -134,5 +135,9 @@ class OwnedStream {
  private:
   std::shared_ptr<CUstream_st> handle_;
 };
+
+/// If the id is an OwnedStream's, which unlike a user's stream never goes away: the end of what is queued on it now,
+/// polled once. It needs no current device and disturbs no capture, so a destructor may ask.
+std::optional<Event> end_of_owned_stream(uint64_t stream_id);
 
 }  // namespace featcache::cuda

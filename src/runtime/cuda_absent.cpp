@@ -37,6 +37,7 @@ void copy(void*, const void*, int64_t, Stream) { absent(); }
 void copy_pitched(void*, int64_t, const void*, int64_t, int64_t, int64_t, Stream) { absent(); }
 void fill(void*, uint8_t, int64_t, Stream) { absent(); }
 OwnedStream::OwnedStream(int) { absent(); }
+std::optional<Event> end_of_owned_stream(uint64_t) { absent(); }
 
 // Only empty events can exist.
 Event::Event(Stream) { absent(); }

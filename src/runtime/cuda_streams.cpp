@@ -1,4 +1,5 @@
 // Streams, events, and the copies and fills that are queued on streams.
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <vector>
@@ -70,6 +71,19 @@ OwnedStream::OwnedStream(int device) {
     release([&] { return cudaStreamSynchronize(handle); });
     if (!inherited()) streams.idle.add(device, handle);
   });
+}
+
+std::optional<Event> end_of_owned_stream(uint64_t stream_id) {
+  OwnedStreams& streams = process_instance<OwnedStreams>();
+  std::unique_lock lock(streams.mutex);
+  const auto found = std::ranges::find(streams.known, stream_id, [](const auto& entry) { return entry.second.id; });
+  if (found == streams.known.end()) return std::nullopt;
+  const auto [handle, info] = *found;
+  lock.unlock();
+  const DeviceScope scope(info.device);
+  const Event end{Stream(handle)};
+  release([&] { return end.reached() ? cudaSuccess : cudaErrorNotReady; });
+  return end;
 }
 
 void synchronize(Stream stream) {

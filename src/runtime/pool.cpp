@@ -103,6 +103,11 @@ void Pool::give_back(Block block) {
 void Pool::return_to_allocator(Block block) {
   if (block.uses.size() <= 1) return;
   block.uses.erase(block.uses.begin());
+  for (Use& use : block.uses) {
+    if (!use.end) use.end = cuda::end_of_owned_stream(use.stream_id);
+  }
+  std::erase_if(block.uses, [](const Use& use) { return use.end && use.end->known_reached(); });
+  if (block.uses.empty()) return;
   const Lock lock(mutex_);
   borrowed_.push_back(std::move(block));
 }
@@ -124,9 +129,11 @@ void Pool::seal(Stream stream, uint64_t stream_id) {
     if (idle.block.uses.size() > 1 || idle.shortages < shortages_) end_use(idle.block);
   }
   for (Block& block : borrowed_) end_use(block);
-  if (!now) return;
+  // A trainer's stream may be a whole step behind, so it is not polled at every allocation.
   EventPoll poll;
-  const auto is_over = [&](const Use& use) { return use.end && poll.reached(*use.end); };
+  const auto is_over = [&](const Use& use) {
+    return use.end && (now || !use.end->is_on_users_stream()) && poll.reached(*use.end);
+  };
   for (auto next = borrowed_.begin(); next != borrowed_.end();) {
     const auto block = next++;
     if (std::ranges::all_of(block->uses, is_over)) finished.splice(finished.end(), borrowed_, block);

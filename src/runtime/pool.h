@@ -19,11 +19,12 @@ class Pool {
   Block take(int64_t bytes, std::optional<uint64_t> stream_id);
   void give_back(Block block);
   /// For a block of a DeviceAllocator's. That knows only of the block's first stream, so the pool keeps the block until
-  /// its other streams are done with it.
+  /// its other streams are done with it. A use on a stream of the library's is ended at once, as its owner may be gone
+  /// and never call `seal`.
   void return_to_allocator(Block block);
 
   /// Ends the stream's use of dropped blocks that another stream may want. That is not done when a block is dropped, as
-  /// the stream may be gone by then. The device must be current.
+  /// a user's stream may be gone by then. The device must be current.
   void seal(Stream stream, uint64_t stream_id);
 
   /// Returns whether there was anything to free. It may wait for the device.

@@ -23,6 +23,13 @@ def is_torchs(tensor):
     return any(0 <= tensor.data_ptr() - segment["address"] < segment["total_size"] for segment in segments)
 
 
+def settled_memory():
+    """What torch has allocated, without earlier tests' garbage and the dropped arrays that wait for a stream."""
+    gc.collect()
+    fc.release_idle_memory("cuda:0")
+    return torch.cuda.memory_allocated()
+
+
 def test_results_gradients_and_batches_are_in_torchs_memory(graph, table):
     x = torch.from_numpy(table).cuda().requires_grad_()
     result = fct.spmm(graph.to("cuda:0"), x)
@@ -35,13 +42,25 @@ def test_results_gradients_and_batches_are_in_torchs_memory(graph, table):
 def test_a_dropped_result_goes_back_to_torch(graph):
     on_device, x = graph.to("cuda:0"), torch.zeros(500, 256).cuda()
     fct.spmm(on_device, x)
-    gc.collect()
-    before = torch.cuda.memory_allocated()
+    before = settled_memory()
     result = fct.spmm(on_device, x)
     held = torch.cuda.memory_allocated() - before
     del result
     assert held >= 500 * 256 * 4
     assert torch.cuda.memory_allocated() == before
+
+
+def test_a_graph_that_a_loader_sampled_goes_back_to_torch():
+    graph = fc.Graph.from_pairs(np.random.default_rng(0).integers(500, size=(2, 100_000)), 500)
+    fct.spmm(graph.to("cuda:0"), torch.zeros(500, 1).cuda())  # From here on, torch allocates.
+    before = settled_memory()
+    on_device = graph.to("cuda:0")
+    held = torch.cuda.memory_allocated() - before
+    assert sum(len(batch.seeds) for batch in fct.Loader(on_device, None, range(8), [2], 4)) == 8
+    del on_device
+    gc.collect()
+    assert held >= 100_000 * 4
+    assert torch.cuda.memory_allocated() - before < held / 10
 
 
 def test_epochs_with_gradients_leave_no_memory_behind(graph, table):
@@ -53,7 +72,7 @@ def test_epochs_with_gradients_leave_no_memory_behind(graph, table):
             torch.autograd.grad(result, batch.x, result.detach())
         return torch.cuda.memory_allocated()
 
-    start = torch.cuda.memory_allocated()
+    start = settled_memory()
     warm = held_after(2) - start
     assert held_after(20) - start < 3 * warm
 
