@@ -311,7 +311,8 @@ TEST_F(Lookahead, TwoSamplersThatTakeTurnsShareTheWindow) {
 
 /// The model test's tables are too small for many sweeps.
 TEST_F(LoaderLookahead, SweepsShowEveryUpdateAmongLeasesFaultsAndAbandonedEpochs) {
-  Stack stack(target().on_device() ? "gpu:2%/host:10%/disk" : "host:10%/disk", table_, Stack::Access::kUpdatable);
+  // A GPU cache keeps some of the rows that were swept for it. Below one, sweeps pay reliably only with more slots.
+  Stack stack(target().on_device() ? "gpu:2%/host:20%/disk" : "host:10%/disk", table_, Stack::Access::kUpdatable);
   if (!stack.top()->stats().tiers.back().direct_io) GTEST_SKIP() << "there are no sweeps without O_DIRECT";
   std::array loaders{make_loader(stack.top(), 1), make_loader(stack.top(), 2)};
   std::deque<std::pair<RowLease, std::string>> held;
