@@ -30,6 +30,14 @@ class _Upcoming:
             self.failure, self.request = error, None
 
 
+def _rows_of(request: Request, reads: Pipeline[Request]) -> ArrayLike:
+    """An earlier batch whose wait for its rows was interrupted has failed, but is still in the pipeline."""
+    while True:
+        taken, rows = reads.take()
+        if taken is request:
+            return rows[0]
+
+
 class ShardedBatches(Iterator[_loader.Batch]):
     """Gives samples their rows. Ids go out `in_flight + lookahead` batches ahead, to their owners' pipelines, which
     announce and read them. The next batch's rows travel while this one is used.
@@ -42,7 +50,7 @@ class ShardedBatches(Iterator[_loader.Batch]):
         self._table, self._in_flight, self._lookahead = table, in_flight, lookahead
         self._upcoming: deque[_Upcoming] = deque()
         # One batch in flight has left the pipeline, and is travelling.
-        self._reads: Pipeline[None] | None = Pipeline([(table._local, 0)], max(in_flight - 1, 1), lookahead)
+        self._reads: Pipeline[Request] | None = Pipeline([(table._local, 0)], max(in_flight - 1, 1), lookahead)
 
     def abandon(self) -> None:
         self._reads = None
@@ -60,7 +68,7 @@ class ShardedBatches(Iterator[_loader.Batch]):
         assert batch.sample is not None and batch.request is not None
         return replace(batch.sample, features=batch.request.receive())
 
-    def _advance(self, reads: Pipeline[None]) -> _Upcoming | None:
+    def _advance(self, reads: Pipeline[Request]) -> _Upcoming | None:
         while self._samples is not None and len(self._upcoming) < self._in_flight + self._lookahead:
             self._ask(self._samples, reads)
         if not self._upcoming:
@@ -68,10 +76,10 @@ class ShardedBatches(Iterator[_loader.Batch]):
         for batch in itertools.islice(self._upcoming, min(self._in_flight, 2)):
             if batch.request is not None and not batch.sent:
                 batch.sent = True
-                batch.attempt(partial(batch.request.send, lambda: reads.take()[1][0]))
+                batch.attempt(partial(batch.request.send, partial(_rows_of, batch.request, reads)))
         return self._upcoming.popleft()
 
-    def _ask(self, samples: Iterator[_loader.Batch], reads: Pipeline[None]) -> None:
+    def _ask(self, samples: Iterator[_loader.Batch], reads: Pipeline[Request]) -> None:
         batch = _Upcoming()
         try:
             batch.sample = next(samples)
@@ -92,5 +100,5 @@ class ShardedBatches(Iterator[_loader.Batch]):
 
         batch.attempt(request)
         if batch.request is not None:
-            reads.add(None, [batch.request.asked])
+            reads.add(batch.request, [batch.request.asked])
         self._upcoming.append(batch)

@@ -18,6 +18,7 @@ from torch.testing import assert_close
 
 import featcache as fc
 import featcache.torch as fct
+from featcache._pipeline import Pipeline
 from featcache.distributed import RankError, ShardedTable
 
 SCENARIOS = []
@@ -188,6 +189,28 @@ def a_batch_that_fails_on_one_rank_raises_on_all_and_the_epoch_goes_on(job):
         with pytest.raises(OSError, match="a damaged graph"):
             next(batches)
         assert len(list(batches)) == len(loader) - 3
+
+
+@scenario
+def an_interrupted_wait_for_rows_fails_only_its_own_batch(job):
+    take, calls = Pipeline.take, []
+
+    def third_is_interrupted(self):
+        calls.append(self)
+        if job.last and len(calls) == 3:
+            raise TimeoutError("the alarm rang")
+        return take(self)
+
+    loader = job.loader(job.table)
+    with mock.patch.object(Pipeline, "take", third_is_interrupted):
+        batches = iter(loader)
+        next(batches), next(batches)
+        with pytest.raises(Exception, match="the alarm rang"):
+            next(batches)
+        rest = list(batches)
+    assert len(rest) == len(loader) - 3
+    for batch in rest:
+        assert np.array_equal(batch.x.cpu(), job.rows[batch.input_nodes.cpu()])
 
 
 @scenario
