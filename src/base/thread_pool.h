@@ -1,4 +1,4 @@
-// The library's threads. They are shared by all tables, and no error that happens on one can end the process.
+// The library's threads. They are shared by all tables, and what a task throws does not end the process.
 #pragma once
 
 #include <atomic>

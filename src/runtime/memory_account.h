@@ -44,7 +44,8 @@ inline constexpr int64_t kStaging = int64_t{8} << 20;
 inline constexpr int64_t kStagingPerQueue = int64_t{2} << 20;
 /// By which the pool of arrays may grow beyond the most that was ever in use at once.
 inline constexpr int64_t kIdleBlocks = int64_t{24} << 20;
-/// A host cache's spare rows for reads. Those for leases are not limited, as they replace the leases' own memory.
+/// A read gets no more spare rows once all host caches together have this much. Those for leases are not limited, as
+/// they replace the leases' own memory.
 inline constexpr int64_t kSpareRowsForReads = int64_t{12} << 20;
 /// Samples of announced batches. Others are drawn a second time.
 inline constexpr int64_t kKeptSamples = int64_t{8} << 20;

@@ -25,7 +25,8 @@ class FileSource final : public HostSource {
                  .row_bytes = layout.schema.row_bytes(),
                  .alignment = alignment.value_or(1),
                  .max_read_bytes = kMaxReadBytes};
-    geometry_.merge_gap_bytes = options.merge_gap_bytes ? *options.merge_gap_bytes : best_merge_gap(*disk);
+    // Even with a gap given the disk is measured, as that also tells it how many queues it needs.
+    geometry_.merge_gap_bytes = options.merge_gap_bytes.value_or(best_merge_gap(*disk));
     reader_.get([&] { return make_reader(disk); });
   }
 

@@ -9,7 +9,8 @@ namespace featcache {
 /// A tier whose results lie on the host, and which can therefore be a cache's fallback.
 ///
 /// The methods that caches call take requests whose ids are packed int64, on the host and in range. Each either throws,
-/// or calls `done` exactly once, perhaps before it returns. They do not wait for pending updates: the tier on top has.
+/// or calls `done` exactly once, perhaps before it returns. Only if the whole stack is destroyed first may `done` be
+/// dropped instead. They do not wait for pending updates: the tier on top has.
 class HostTier : public Tier {
  public:
   /// The lease must not be used if there is an error.

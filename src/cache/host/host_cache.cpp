@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/fail.h"
 #include "base/limits.h"
 #include "base/threads.h"
 #include "base/trace.h"
@@ -51,15 +52,27 @@ struct Resolved {
 /// A claim whose misses are being fetched. It is allocated before the claim is made, so that nothing which follows can
 /// fail for lack of memory and leave slots pinned or filling.
 struct Fetch {
+  Fetch(std::shared_ptr<SlotTable> slots, std::shared_ptr<HintErrors> errors)
+      : table(std::move(slots)), hint_errors(std::move(errors)) {}
+  Fetch(const Fetch&) = delete;
+  Fetch& operator=(const Fetch&) = delete;
+  /// A source that is destroyed may drop its reads. Batches that await these rows hold the slot table, which holds
+  /// them, so without an end the cache's memory would never be freed.
+  ~Fetch() {
+    if (claim && !ended) run_unattended([this] { end(error_of([] { fail<IoError>("the table was closed"); })); });
+  }
+
   std::shared_ptr<SlotTable> table;
-  std::shared_ptr<Claim> claim = {};
+  std::shared_ptr<Claim> claim;
   /// The addresses that the misses go to.
-  Array targets = {};
+  Array targets;
   /// As `SlotTable::filled` takes it. A sweep has none, and nobody but the hint errors to tell of its failure.
-  Completion ready = {};
-  std::shared_ptr<HintErrors> hint_errors = {};
+  Completion ready;
+  std::shared_ptr<HintErrors> hint_errors;
+  bool ended = false;
 
   void end(const std::exception_ptr& error) {
+    ended = true;
     // With `ready`, its Resolved holds the table for as long as that is needed.
     SlotTable& slots = *table;
     if (ready) {
@@ -167,7 +180,7 @@ class HostCacheTier final : private Cache, public HostTier {
     hint_errors()->attempt([this] {
       const Request ahead{.ids = {}, .priority = Priority::kAhead};
       for (;;) {
-        const auto fetch = std::make_shared<Fetch>(Fetch{.table = slots_, .hint_errors = hint_errors()});
+        const auto fetch = std::make_shared<Fetch>(slots_, hint_errors());
         fetch->claim = slots_->claim_ahead(planner_.budget_rows(), fetch_alone_);
         if (!fetch->claim) return;
         swept_rows_ += fetch->claim->misses.size();
@@ -202,7 +215,7 @@ class HostCacheTier final : private Cache, public HostTier {
     const TraceSpan span("look up on the host");
     const int64_t count = request.ids.size();
     rows->addresses = make_records<std::byte*>(count, out != nullptr ? Placement::cpu() : placement());
-    const auto fetch = std::make_shared<Fetch>(Fetch{.table = slots_});
+    const auto fetch = std::make_shared<Fetch>(slots_, hint_errors());
     fetch->ready = [rows, unready = unready_, done = std::move(done)](const std::exception_ptr& error) {
       --*unready;
       if (error) rows->release();

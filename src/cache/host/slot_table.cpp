@@ -312,7 +312,7 @@ void SlotTable::provide_spares(int64_t ids, Purpose purpose) {
   last_batch_ids_ = ids;
   int64_t rows = std::min(ids - pool_.free_rows(), pool_.room());
   if (purpose == Purpose::kRead)
-    rows = std::min(rows, allowance::kSpareRowsForReads / view_.row_bytes - pool_.spare_rows());
+    rows = std::min(rows, (allowance::kSpareRowsForReads - memory_in_use(false).spare_bytes) / view_.row_bytes);
   if (rows <= 0) return;
   try {
     RowPool::Block spares;

@@ -46,7 +46,9 @@ class JobQueue {
   }
 
  private:
-  void run_first() {
+  /// RocksDB is not exception-safe: after a job that threw, its writers and `Close` would wait for that job for ever.
+  /// So that ends the process, as it does on RocksDB's own threads. The log has every update.
+  void run_first() noexcept {
     const Lock lock(mutex_);
     if (jobs_.empty()) return;
     const Job job = jobs_.front();

@@ -1,8 +1,11 @@
 #include <array>
 #include <cerrno>
 #include <deque>
+#include <future>
 
+#include "base/threads.h"
 #include "runtime/arrays.h"
+#include "runtime/memory_account.h"
 #include "sampling/shuffle.h"
 #include "support/stacks.h"
 #include "support/traces.h"
@@ -13,6 +16,19 @@ namespace {
 
 constexpr int64_t kSkewedRows = 6000;
 constexpr int64_t kFloatsPerRow = 128;
+
+/// Occupies the CPU's workers while it lives, so that reads from memory stay in flight.
+class BusyWorkers {
+ public:
+  BusyWorkers() {
+    const std::shared_future<void> freed = free_.get_future();
+    for (int worker = 0; worker < num_threads(); ++worker) cpu_workers().post([freed] { freed.wait(); });
+  }
+
+ private:
+  /// Destroying it ends the waits.
+  std::promise<void> free_;
+};
 
 class Lookahead : public testing::Test {
  protected:
@@ -131,6 +147,31 @@ TEST_F(Lookahead, ReadingTheWholeTableFillsOnlyACacheThatHoldsIt) {
     EXPECT_EQ(ids_of(small->cached_ids()), Ids{5});
     EXPECT_EQ(large->cached_ids().size(), kSkewedRows);
   }
+}
+
+TEST_F(Lookahead, TheReadsOfManyCachesShareOneAllowanceOfSpareRows) {
+  constexpr int64_t kCaches = 20;
+  const Ids ids = ids_from(0, 4000);
+  const int64_t before = memory_->stats().host_memory.spare_bytes;
+  const BusyWorkers busy;
+  std::vector<Future<Array>> reads;
+  for (int64_t i = 0; i < kCaches; ++i) {
+    const auto cache = HostCache::create(memory_, "10%");
+    reads.push_back(cache->read_async(ids, {}, cache->announce(ids)));
+  }
+  const int64_t spare_bytes = memory_->stats().host_memory.spare_bytes - before;
+  EXPECT_GT(spare_bytes, 0);
+  EXPECT_LE(spare_bytes, allowance::kSpareRowsForReads + (2 << 20));
+}
+
+TEST_F(Lookahead, ACacheThatIsDroppedWhileBatchesAwaitEachOtherFreesItsMemory) {
+  const int64_t before = memory_->stats().host_memory.cache_bytes;
+  {
+    const BusyWorkers busy;
+    const auto cache = HostCache::create(MemoryFeature::create(table_), "10%");
+    for (int batch = 0; batch < 2; ++batch) static_cast<void>(cache->read_async(ids_from(0, 50)));
+  }
+  EXPECT_TRUE(eventually([&] { return memory_->stats().host_memory.cache_bytes <= before; }));
 }
 
 TEST_F(Lookahead, StatsShowWhatACacheHoldsAndItsSpareRowsAreGivenBack) {
