@@ -122,6 +122,7 @@ const std::byte* device_address(const void* pinned) {
 
 std::shared_ptr<std::byte> allocate_device(int device, int64_t bytes) {
   const DeviceScope scope(device);
+  const RelaxedCapture relaxed;
   void* memory = nullptr;
   if (const cudaError_t code = cudaMalloc(&memory, bytes); code != cudaSuccess) {
     raise(code, fmt::format("allocate {} bytes on cuda:{}", bytes, device));
@@ -140,7 +141,7 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
                       inherited() ? "this child was forked after CUDA had started" : runtime().problem);
   }
   require_host_memory(bytes, "pin");
-  bind_library_thread();
+  const RelaxedCapture relaxed;
   remember_current_device();
   const auto check_pinned = [bytes](cudaError_t code) {
     if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));

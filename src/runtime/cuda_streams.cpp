@@ -82,12 +82,13 @@ std::optional<Event> end_of_owned_stream(uint64_t stream_id) {
   lock.unlock();
   const DeviceScope scope(info.device);
   const Event end{Stream(handle)};
-  release([&] { return end.reached() ? cudaSuccess : cudaErrorNotReady; });
+  static_cast<void>(end.reached());
   return end;
 }
 
 void synchronize(Stream stream) {
   refuse_capture(stream, "waiting for a stream", "a graph holds only the device's work");
+  const RelaxedCapture relaxed;
   check(cudaStreamSynchronize(stream.handle()), "wait for the device");
 }
 
@@ -139,7 +140,7 @@ bool Event::known_reached() const { return !state_ || state_->reached; }
 
 bool Event::reached() const {
   if (known_reached()) return true;
-  bind_library_thread();
+  const RelaxedCapture relaxed;
   const cudaError_t code = cudaEventQuery(state_->handle);
   if (code == cudaSuccess) state_->reached = true;
   if (code != cudaErrorNotReady) return true;
@@ -150,7 +151,7 @@ bool Event::reached() const {
 
 void Event::wait() const {
   if (known_reached()) return;
-  bind_library_thread();
+  const RelaxedCapture relaxed;
   check(cudaEventSynchronize(state_->handle), "wait for the device");
   state_->reached = true;
 }

@@ -54,6 +54,17 @@ void bind_library_thread() noexcept {
   if (const int device = last_used_device; device >= 0 && switch_to(device) != cudaSuccess) cudaGetLastError();
 }
 
+RelaxedCapture::RelaxedCapture() noexcept {
+  bind_library_thread();
+  if (thread_state.bound_device >= 0) return;  // A library thread is relaxed for good.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  if (cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess) mode_to_restore_ = mode;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+  if (mode_to_restore_) cudaThreadExchangeStreamCaptureMode(&*mode_to_restore_);
+}
+
 void remember_current_device() { last_used_device = current_device(); }
 
 int current_device() {

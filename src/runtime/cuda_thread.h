@@ -20,16 +20,27 @@ void remember_current_device();
 /// Empty unless the stream is an OwnedStream's.
 std::optional<StreamInfo> owned_stream_info(Stream stream);
 
+/// While any thread captures a graph in CUDA's global mode, as torch does, a poll, a wait or an allocation on any other
+/// thread is an error that ends that capture. They are harmless for work outside the capture, and this allows them to
+/// the calling thread for as long as it lives.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() noexcept;
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture();
+
+ private:
+  std::optional<cudaStreamCaptureMode> mode_to_restore_;
+};
+
 /// Runs a clean-up call. It fails only if the device has failed or the process is exiting, and then nothing is lost.
 /// Objects may be dropped at any moment, so the call is kept from invalidating a capture that is under way.
 template <class Call>
 void release(const Call& call) noexcept {
   if (inherited()) return;
-  bind_library_thread();
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  const bool relaxed = cudaThreadExchangeStreamCaptureMode(&mode) == cudaSuccess;
+  const RelaxedCapture relaxed;
   if (call() != cudaSuccess) cudaGetLastError();
-  if (relaxed) cudaThreadExchangeStreamCaptureMode(&mode);
 }
 
 }  // namespace featcache::cuda

@@ -12,6 +12,7 @@ void DeviceTier::prepare_capture(const ArrayView& ids, Stream stream) {
   if (!cuda::stream_info(stream).capturing) return;
   if (!ids.placement().on_device())
     cuda::refuse_capture(stream, "a read of ids on the host", "a replay could not check them; move them to the device");
+  note_captured_read();
   updates().wait_for_pending();
 }
 

@@ -48,6 +48,17 @@ void Tier::check_ids(const ArrayView& ids) const {
   require_usable_place(ids.placement(), "the ids are");
 }
 
+void Tier::refuse_capture(Placement input, Stream stream, std::string_view what, std::string_view reason) const {
+  if (input.on_device()) {
+    const cuda::DeviceScope scope(input.device, stream);
+    cuda::refuse_capture(stream, what, reason);
+  } else if (placement_.on_device()) {
+    // Nothing is queued on the stream then, so it may be any device's.
+    const cuda::DeviceScope scope(placement_.device);
+    cuda::refuse_capture(stream, what, reason);
+  }
+}
+
 void Tier::check_read_into(const ArrayView& ids, const ArrayView& out) const {
   check_ids(ids);
   check_output(out, with_rows(ids.size(), row_shape()), dtype());
@@ -95,7 +106,10 @@ void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
 
 UpdateRequest Tier::update_request(const Array& ids, Array values, Stream stream) const {
   check_update(ids, values);
-  return {ids, std::move(values), table_->id_range(), table_->source_info().placement, stream};
+  refuse_capture(ids.placement().on_device() ? ids.placement() : values.placement(), stream, "an update",
+                 "the host applies it");
+  const int replaying_device = has_captured_read_ ? placement_.device : -1;
+  return {ids, std::move(values), table_->id_range(), table_->source_info().placement, stream, replaying_device};
 }
 
 void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {

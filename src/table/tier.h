@@ -96,6 +96,9 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   /// Throws if the array is on another device than the tier. `what` is like "the ids are".
   void require_usable_place(Placement where, const char* what) const;
   [[nodiscard]] Request identify(Request request);
+  /// Replays of that read are queued unseen. So updates through this tier then follow the stream that they are given,
+  /// even if their inputs lie on the host.
+  void note_captured_read() { has_captured_read_ = true; }
 
   [[nodiscard]] UpdateQueue& updates() const { return table_->updates(); }
   /// Runs `start` now if no update is pending, and otherwise after those that are. `fail` then gets what it throws.
@@ -121,6 +124,8 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   [[nodiscard]] DType narrowest_id_type() const;
   /// The stack's caches, from the top.
   [[nodiscard]] std::vector<Tier*> caches();
+  /// As `cuda::refuse_capture`, if the tier or the call's input is on a device.
+  void refuse_capture(Placement input, Stream stream, std::string_view what, std::string_view reason) const;
   void check_update(const ArrayView& ids, const ArrayView& values) const;
   [[nodiscard]] UpdateRequest update_request(const Array& ids, Array values, Stream stream) const;
 
@@ -131,6 +136,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   Tier* fallback_ = nullptr;
   Cache* cache_ = nullptr;
   const char* cache_name_ = nullptr;
+  std::atomic<bool> has_captured_read_ = false;
   OpenAnnouncements announcements_;
   std::shared_ptr<HintErrors> hint_errors_ = std::make_shared<HintErrors>();
 };

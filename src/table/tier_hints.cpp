@@ -32,10 +32,7 @@ DType Tier::narrowest_id_type() const { return num_rows() == kNoRowCount ? kInt6
 
 Announcement Tier::announce(const ArrayView& ids, Stream stream) {
   check_ids(ids);
-  if (ids.placement().on_device()) {
-    const cuda::DeviceScope scope(ids.placement().device, stream);
-    cuda::refuse_capture(stream, "an announcement", "the host keeps track of the batches to come");
-  }
+  refuse_capture(ids.placement(), stream, "an announcement", "the host keeps track of the batches to come");
   return announce_shared(checked_ids(ids, table_->id_range(), narrowest_id_type(), Placement::cpu(), stream), stream);
 }
 
@@ -64,6 +61,7 @@ Announcement Tier::announce_shared(const Array& ids, Stream stream) {
 void Tier::warm_up(const ArrayView& ids, Stream stream) {
   constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
   check_ids(ids);
+  refuse_capture(ids.placement(), stream, "warm_up", "the host picks the rows");
   const Array wanted = checked_ids(ids, table_->id_range(), kInt64, Placement::cpu(), stream);
   const std::vector<Tier*> stack = caches();
   const int64_t step = ceil_div(kBytesAtOnce, table_->stored_row_bytes() + allowance::kBookkeepingPerRow);

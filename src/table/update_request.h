@@ -10,8 +10,10 @@ namespace featcache {
 class UpdateRequest {
  public:
   /// Throws for a bad id on the host. The inputs, and a table on a device, must be ready in the order of `stream`, and
-  /// are not waited for.
-  UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream);
+  /// are not waited for. With a `replaying_device`, the update also follows the work on that device's `stream`, which
+  /// may be reading the table.
+  UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream,
+                int replaying_device = -1);
 
   [[nodiscard]] int64_t bytes() const;
   /// Waits for the inputs, and brings them to where the table needs them. Throws for a bad id.
@@ -22,7 +24,7 @@ class UpdateRequest {
   Array ids_;
   Array values_;
   bool table_on_device_;
-  /// The one device of the inputs and the table, or -1.
+  /// The one device of the inputs, the table and the replays, or -1.
   int device_;
   cuda::Event ready_;
 };

@@ -1,4 +1,6 @@
 // Capture in a CUDA graph either works, or is refused by name and leaves the capture intact.
+#include <future>
+
 #include "runtime/arrays.h"
 #include "support/gpu.h"
 #include "support/graphs.h"
@@ -92,6 +94,29 @@ TEST_F(Capture, AReadOverPinnedMemoryFollowsItsIdsAndUpdates) {
   }
 }
 
+// As a thread does that loads data while the trainer captures its step.
+TEST_F(Capture, ReadsOnAnotherThreadLeaveItIntact) {
+  const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "30%");
+  const Array rows = floats({200, 8}, 0).to("cuda:0");
+  const Array out = empty({200, 8});
+  const Ids ids = random_ids(150, 200);
+  const UserStream other;
+  std::optional<Array> read;
+  capture([&] {
+    spmm_into(graph_, rows, out.mutable_view(), {}, stream_);
+    std::async(std::launch::async, [&] {
+      const Announcement announcement = cache->announce(ids, other);
+      const Future<Array> future = cache->read_async(ids, other);
+      EXPECT_TRUE(eventually([&] { return future.ready(); }));
+      read = future.wait();
+      EXPECT_GT(cache->stats().tiers[0].misses, 0);
+    }).get();
+  });
+  replay();
+  EXPECT_TRUE(bytes_of(out) == bytes_of(spmm(host_graph_, rows.to("cpu"))));
+  EXPECT_TRUE(read && are_rows(*read, table_, ids));
+}
+
 TEST_F(Capture, WhatAGraphCannotHoldIsRefusedByName) {
   TempFolder folder;
   const auto over_pinned = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "30%");
@@ -111,6 +136,9 @@ TEST_F(Capture, WhatAGraphCannotHoldIsRefusedByName) {
     EXPECT_RAISES(ValueError, over_pinned->acquire_async(ids, stream_), "a lease", refusal);
     EXPECT_RAISES(ValueError, over_pinned->update(ids, rows, stream_), "update", refusal);
     EXPECT_RAISES(ValueError, over_pinned->announce(ids, stream_), "announce", refusal);
+    EXPECT_RAISES(ValueError, over_pinned->update(ids_from(0, 200), table_, stream_), "update", refusal);
+    EXPECT_RAISES(ValueError, over_pinned->announce(ids_from(0, 200), stream_), "announce", refusal);
+    EXPECT_RAISES(ValueError, over_pinned->warm_up(ids_from(0, 200), stream_), "warm_up", refusal);
     EXPECT_RAISES(ValueError, loader.next(stream_), "Loader", refusal);
     EXPECT_RAISES(ValueError, Array::copy_of(rows, "cpu", stream_), refusal);
     spmm_into(graph_, rows, into, {}, stream_);

@@ -36,6 +36,34 @@ TEST_F(BusyStream, AReadOfItsIdsDoesNotHoldUpPrefetches) {
   }
 }
 
+TEST_F(BusyStream, AnUpdateFromTheHostFollowsTheReplaysOfACapturedRead) {
+  if (!enter_simulation({})) return;
+  const auto cache = GpuCache::create(MemoryFeature::create(Array::copy_of(table_, "pinned")), "20%");
+  const Ids ids = ids_from(0, 100);
+  const Array on_device = Array(ids).to("cuda:0");
+  const Array out = cache->read(ids_from(100, 100));
+  const UserStream trainer;
+  check_cuda(cudaStreamBeginCapture(trainer.handle(), cudaStreamCaptureModeGlobal));
+  cache->read_into(on_device, out.mutable_view(), trainer);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  check_cuda(cudaStreamEndCapture(trainer.handle(), &graph));
+  check_cuda(cudaGraphInstantiate(&replay, graph, 0));
+
+  Gate gate(trainer);
+  check_cuda(cudaGraphLaunch(replay, trainer.handle()));
+  const Array values = make_table({100, 8}, table_.dtype(), 5);
+  const Future<void> updated = cache->update_async(ids, values, trainer);
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_FALSE(updated.ready());
+  gate.open();
+  updated.wait();
+  EXPECT_TRUE(are_rows(out, table_, ids));
+  EXPECT_TRUE(are_rows(cache->read(ids), values, ids));
+  check_cuda(cudaGraphExecDestroy(replay));
+  check_cuda(cudaGraphDestroy(graph));
+}
+
 TEST_F(BusyStream, TheLibrarysOwnStreamsHaveAPriority) {
   if (!enter_simulation({})) return;
   const auto cache = GpuCache::create(MemoryFeature::create(table_.to("pinned")), "20%");
