@@ -81,7 +81,7 @@ std::optional<Event> end_of_owned_stream(uint64_t stream_id) {
   const auto [handle, info] = *found;
   lock.unlock();
   const DeviceScope scope(info.device);
-  const Event end{Stream(handle)};
+  Event end{Stream(handle)};
   static_cast<void>(end.reached());
   return end;
 }

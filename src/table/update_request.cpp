@@ -39,12 +39,13 @@ int device_of_inputs(Placement ids, Placement values) {
 }  // namespace
 
 UpdateRequest::UpdateRequest(const Array& ids, Array values, const IdRange& range, Placement table_place, Stream stream,
- int replaying_device)
+                             int replaying_device)
     : range_(range),
       ids_(ids.placement().on_device() ? ids : checked_ids(ids, range, kInt64, Placement::cpu(), stream)),
       values_(std::move(values)),
       table_on_device_(table_place.on_device()),
-      device_(std::max({table_place.device, replaying_device, device_of_inputs(ids.placement(), values_.placement())})) {
+      device_(
+          std::max({table_place.device, replaying_device, device_of_inputs(ids.placement(), values_.placement())})) {
   if (device_ < 0) return;
   const cuda::DeviceScope scope(device_, stream);
   ready_ = cuda::Event(stream);
