@@ -79,8 +79,8 @@ class ShareReducer {
   using Sums = typename Result::Sums;
   using Winners = typename Result::Winners;
   static constexpr bool kMasked = kFold == TileFold::kMaskedSum;
-  /// Winners take as many registers as values do.
-  static constexpr int kRowsInFlight = kMasked ? 4 : 8;
+  /// As many as fit the registers. Winners take as many as values do, and 16-bit values take more as they are widened.
+  static constexpr int kRowsInFlight = kMasked ? 4 : sizeof(Sums) > 16 ? 6 : 8;
   static constexpr int kPartsInFlight = Result::kExtreme || sizeof(Sums) > 16 ? 4 : 8;
 
   __device__ ShareReducer(const SpmmProblem& problem, const Division& division, Staging<Sum, kMasked>& staging,
@@ -114,13 +114,19 @@ class ShareReducer {
     const bool has_later_chunk =
         on_path && first > 0 && later_chunk < begin && later_chunk + first - 1 < share_start + division_.share_length;
     const bool last_is_long = end - last_begin > chunk;
+
+    // The later chunk comes first, and the share's own edges follow it without a gap. So one position and two counts
+    // describe both, which leaves the registers to the rows in flight.
+    int64_t from = has_later_chunk ? later_chunk : begin;
+    const auto own_edges = static_cast<int>((last_is_long ? last_begin + chunk : end) - begin);
+    int edges = has_later_chunk ? static_cast<int>(min(chunk, begin - later_chunk)) : own_edges;
 #pragma unroll 1
     for (int step = has_later_chunk ? 0 : 1; step < (nodes > 0 ? 2 : 1); ++step) {
       const bool later = step == 0;
-      const int64_t from = later ? later_chunk : begin;
-      const int64_t to = later ? min(later_chunk + chunk, begin) : last_is_long ? last_begin + chunk : end;
-      take_edges(from, static_cast<int>(to - from), first, later ? 0 : nodes - (last_is_long ? 1 : 0));
-      if (later || last_is_long) finish_chunk(later ? first - 1 : after - 1, later ? later_chunk : last_begin);
+      take_edges(from, edges, first, later ? 0 : nodes - (last_is_long ? 1 : 0));
+      if (later || last_is_long) finish_chunk(first - 1 + (later ? 0 : nodes), later ? from : from + edges - chunk);
+      from += edges;
+      edges = own_edges;
     }
   }
 
@@ -324,12 +330,13 @@ class ShareReducer {
   Result result_;
 };
 
-/// Three blocks on a multiprocessor leave a thread too few registers for any fold but a plain sum of floats.
-template <class Element, TileFold kFold>
-constexpr int kBlocksPerMultiprocessor = sizeof(Element) == 4 && kFold == TileFold::kSum ? 3 : 2;
+/// Three blocks on a multiprocessor leave a thread too few registers for anything but a plain sum of one or two floats.
+/// With longer words, two blocks have more bytes in flight than three have with those.
+template <class Element, int kCount, TileFold kFold>
+constexpr int kBlocksPerMultiprocessor = sizeof(Element) == 4 && kCount <= 2 && kFold == TileFold::kSum ? 3 : 2;
 
 template <class Element, int kCount, TileFold kFold>
-__global__ void __launch_bounds__(cuda::kBlockSize, (kBlocksPerMultiprocessor<Element, kFold>))
+__global__ void __launch_bounds__(cuda::kBlockSize, (kBlocksPerMultiprocessor<Element, kCount, kFold>))
     spmm_kernel(SpmmProblem problem, Division division) {
   __shared__ Staging<SumOf<Element>, kFold == TileFold::kMaskedSum> staging;
   const cuda::RowGroup group(division.group_bits);
