@@ -77,8 +77,8 @@ Future<RowLease> HostTier::start_lease(Request request, Stream stream) {
   const auto promise = std::make_shared<Promise<RowLease>>();
   start_after_updates(
       [this, promise, accepted = accept(request, stream)] {
-        lease(accepted, Placement::cpu(), [promise](const RowLease& rows, const std::exception_ptr& error) {
-          promise->settle_with([&] { return rows; }, error);
+        lease(accepted, Placement::cpu(), [promise](RowLease rows, const std::exception_ptr& error) {
+          promise->settle_with([&] { return std::move(rows); }, error);
         });
       },
       [promise](const std::exception_ptr& error) { promise->set_error(error); });

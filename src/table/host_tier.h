@@ -13,8 +13,9 @@ namespace featcache {
 /// dropped instead. They do not wait for pending updates: the tier on top has.
 class HostTier : public Tier {
  public:
-  /// The lease must not be used if there is an error.
-  using LeaseCompletion = std::function<void(const RowLease&, const std::exception_ptr&)>;
+  /// The lease must not be used if there is an error. Move it on and keep no copy: a copy that the completing thread
+  /// still holds would keep the rows pinned after their user has dropped them.
+  using LeaseCompletion = std::function<void(RowLease, const std::exception_ptr&)>;
 
   /// The bottom of a stack.
   static std::shared_ptr<HostTier> over(std::unique_ptr<HostSource> source);

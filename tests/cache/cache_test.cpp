@@ -150,6 +150,16 @@ TEST_F(Cache, ALeaseKeepsItsSlotsUntilItIsDropped) {
   EXPECT_EQ(hits_of(*cache, ids_from(100, 16)), 16);
 }
 
+TEST_F(Cache, ADroppedLeasesSlotsServeTheVeryNextRequest) {
+  if (target().on_device()) GTEST_SKIP() << "a device frees slots in the order of its streams";
+  const auto cache = sixteen_rows(disk_, Policy::kLru);
+  for (int round = 0; round < 500; ++round) {
+    static_cast<void>(cache->acquire(ids_from(0, 16)));
+    static_cast<void>(cache->acquire(ids_from(100, 16)));
+    ASSERT_EQ(hits_of(*cache, ids_from(100, 16)), 16) << "in round " << round;
+  }
+}
+
 TEST_F(Cache, AHundredFailedReadsLeakNoSlotAndCacheNothing) {
   const auto cache = sixteen_rows(disk_, Policy::kLru);
   hits_of(*cache, ids_from(0, 8));

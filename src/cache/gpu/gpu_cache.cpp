@@ -272,15 +272,16 @@ class GpuCacheTier final : private Cache, public DeviceTier {
       watches_.push_back(read->watch);
     }
     // The cache may be gone when the rows arrive. Its stager is then closed, and drops the task.
-    fallback_->lease(read->passed_on.with_ids(missed), Placement::pinned(),
-                     [this, read, stager = stager_](const RowLease& rows, std::exception_ptr error) {
-                       if (!error) {
-                         error = error_of([&] {
-                           stager->post([this, read, rows] { run_step(*read, [&] { admit(*read, rows); }); });
-                         });
-                       }
-                       if (error) abandon(*read, error);
-                     });
+    fallback_->lease(
+        read->passed_on.with_ids(missed), Placement::pinned(),
+        [this, read, stager = stager_](RowLease rows, std::exception_ptr error) {
+          if (!error) {
+            error = error_of([&] {
+              stager->post([this, read, rows = std::move(rows)] { run_step(*read, [&] { admit(*read, rows); }); });
+            });
+          }
+          if (error) abandon(*read, error);
+        });
   }
 
   /// On the stager. A row that was updated on its way here serves this request, which is older, but is not cached.

@@ -116,7 +116,7 @@ class HostCacheTier final : private Cache, public HostTier {
               RowLease lease = none;
               if (!error) error = error_of([&] { lease = rows->into_lease(shape, dtype); });
               if (rows->table) rows->release();
-              done(lease, error);
+              done(std::move(lease), error);
             });
   }
 
