@@ -33,7 +33,13 @@ host_tests = executable('host_tests',
   'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
   include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
-test('host', host_tests, kwargs: test_settings)
+# A forked child has none of its parent's threads. If glibc unmapped their stacks, ASan would take whatever is mapped
+# there next for their frames. So it gets room to keep them all.
+forks_under_asan = not get_option('b_sanitize').contains('address') ? {} : {
+  'GLIBC_TUNABLES': 'glibc.pthread.stack_cache_size=4294967296',
+  'LSAN_OPTIONS': 'suppressions="@0@"'.format(meson.current_source_dir() / 'lsan_suppressions.txt'),
+}
+test('host', host_tests, env: forks_under_asan, kwargs: test_settings)
 test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
