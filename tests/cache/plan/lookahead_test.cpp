@@ -32,6 +32,14 @@ class BusyWorkers {
 
 class Lookahead : public testing::Test {
  protected:
+  /// Waits until the process holds no host cache. A dropped one, perhaps an earlier test's, lives until its reads end.
+  [[nodiscard]] bool all_caches_are_freed() const {
+    return eventually([&] {
+      const MemoryStats held = memory_->stats().host_memory;
+      return held.cache_bytes == 0 && held.spare_bytes == 0;
+    });
+  }
+
   /// Announces as far ahead as the cache has room, and holds the last four leases. Returns the hit rate.
   double replay(Feature& cache, const std::vector<Ids>& trace, bool announce = true) const {
     const TierStats before = cache.stats().tiers[0];
@@ -152,30 +160,30 @@ TEST_F(Lookahead, ReadingTheWholeTableFillsOnlyACacheThatHoldsIt) {
 TEST_F(Lookahead, TheReadsOfManyCachesShareOneAllowanceOfSpareRows) {
   constexpr int64_t kCaches = 20;
   const Ids ids = ids_from(0, 4000);
-  const int64_t before = memory_->stats().host_memory.spare_bytes;
+  ASSERT_TRUE(all_caches_are_freed());
   const BusyWorkers busy;
   std::vector<Future<Array>> reads;
   for (int64_t i = 0; i < kCaches; ++i) {
     const auto cache = HostCache::create(memory_, "10%");
     reads.push_back(cache->read_async(ids, {}, cache->announce(ids)));
   }
-  const int64_t spare_bytes = memory_->stats().host_memory.spare_bytes - before;
+  const int64_t spare_bytes = memory_->stats().host_memory.spare_bytes;
   EXPECT_GT(spare_bytes, 0);
   EXPECT_LE(spare_bytes, allowance::kSpareRowsForReads + (2 << 20));
 }
 
 TEST_F(Lookahead, ACacheThatIsDroppedWhileBatchesAwaitEachOtherFreesItsMemory) {
-  const int64_t before = memory_->stats().host_memory.cache_bytes;
+  ASSERT_TRUE(all_caches_are_freed());
   {
     const BusyWorkers busy;
     const auto cache = HostCache::create(MemoryFeature::create(table_), "10%");
     for (int batch = 0; batch < 2; ++batch) static_cast<void>(cache->read_async(ids_from(0, 50)));
   }
-  EXPECT_TRUE(eventually([&] { return memory_->stats().host_memory.cache_bytes <= before; }));
+  EXPECT_TRUE(all_caches_are_freed());
 }
 
 TEST_F(Lookahead, StatsShowWhatACacheHoldsAndItsSpareRowsAreGivenBack) {
-  const MemoryStats before = memory_->stats().host_memory;
+  ASSERT_TRUE(all_caches_are_freed());
   std::shared_ptr<Feature> host = HostCache::create(memory_, "10%");
   std::shared_ptr<Feature> top = target().on_device() ? GpuCache::create(host, "2%") : host;
   const Ids large = ids_from(0, 2000);
@@ -185,20 +193,20 @@ TEST_F(Lookahead, StatsShowWhatACacheHoldsAndItsSpareRowsAreGivenBack) {
     const Stats stats = host->stats();
     EXPECT_GE(stats.tiers[0].spare_bytes, 2000 * 512);
     EXPECT_GT(stats.tiers[0].held_bytes, stats.tiers[0].capacity_bytes * 9 / 10 + stats.tiers[0].spare_bytes);
-    EXPECT_EQ(stats.host_memory.spare_bytes - before.spare_bytes, stats.tiers[0].spare_bytes);
+    EXPECT_EQ(stats.host_memory.spare_bytes, stats.tiers[0].spare_bytes);
   }
   const Announcement announcement = top->announce(large);
   EXPECT_TRUE(are_rows(top->read(large), table_, large));
   EXPECT_TRUE(eventually([&] { return host->stats().tiers[0].spare_bytes == 0; }));
   const Stats stats = host->stats();
   EXPECT_LE(stats.tiers[0].held_bytes, stats.tiers[0].capacity_bytes);
-  EXPECT_EQ(stats.host_memory.cache_bytes - before.cache_bytes, stats.tiers[0].held_bytes);
+  EXPECT_EQ(stats.host_memory.cache_bytes, stats.tiers[0].held_bytes);
   EXPECT_GT(top->stats().tiers[0].held_bytes, top->stats().tiers[0].capacity_bytes * 9 / 10);
   EXPECT_EQ(stats.device_memory.cache_bytes > 0, target().on_device());
   const Ids cached = ids_of(host->cached_ids());
   EXPECT_TRUE(are_rows(host->read(cached), table_, cached));
   top = host = nullptr;
-  EXPECT_TRUE(eventually([&] { return memory_->stats().host_memory.cache_bytes == before.cache_bytes; }));
+  EXPECT_TRUE(all_caches_are_freed());
 }
 
 TEST_F(Lookahead, TakesNothingFromACacheThatHoldsEveryRowOrHasItTurnedOff) {
