@@ -3,12 +3,14 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "base/completion.h"
 #include "base/stopwatch.h"
 #include "runtime/arrays.h"
 #include "storage/compact.h"
+#include "storage/rocks/settings.h"
 #include "support/processes.h"
 #include "support/stacks.h"
 
@@ -364,6 +366,29 @@ TEST_F(Durability, AFeatureInStaticStorageFinishesItsUpdatesAtExit) {
   if (gave_up()) return;
   expect_up_to(50);
   EXPECT_TRUE(is_expected(*open()));
+}
+
+TEST(SharedJobs, NoneOutlivesItsEnvironment) {
+  struct Job {
+    std::promise<void> started;
+    std::atomic<bool> ended = false;
+
+    static void run(void* argument) {
+      Job& job = *static_cast<Job*>(argument);
+      job.started.set_value();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      job.ended = true;
+    }
+  };
+  for (const auto priority : {rocksdb::Env::HIGH, rocksdb::Env::LOW}) {
+    Job job;
+    const std::future<void> started = job.started.get_future();
+    auto environment = rocks::make_environment(nullptr);
+    environment->Schedule(Job::run, &job, priority);
+    started.wait();
+    environment.reset();
+    EXPECT_TRUE(job.ended);
+  }
 }
 
 TEST_F(Durability, TheOwnerOfAnUpdatesValuesMayBeTheLastToHoldTheFeature) {

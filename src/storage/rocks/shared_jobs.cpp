@@ -1,5 +1,6 @@
 #include "storage/rocks/shared_jobs.h"
 
+#include <algorithm>
 #include <list>
 
 #include "base/thread_pool.h"
@@ -16,6 +17,7 @@ struct Job {
   void* tag;
   /// Frees the argument of a job that never runs. It may be null.
   void (*discard)(void*);
+  const rocksdb::Env* scheduled_by;
 };
 
 /// A database that closes takes its jobs back, so as not to wait behind those of others.
@@ -45,20 +47,31 @@ class JobQueue {
     return static_cast<int>(taken.size());
   }
 
+  void wait_for_running_jobs(const rocksdb::Env* scheduled_by) {
+    const Lock lock(mutex_);
+    while (std::ranges::count(running_, scheduled_by, &Job::scheduled_by) > 0) job_ended_.wait(mutex_);
+  }
+
  private:
   /// RocksDB is not exception-safe: after a job that threw, its writers and `Close` would wait for that job for ever.
   /// So that ends the process, as it does on RocksDB's own threads. The log has every update.
   void run_first() noexcept {
     const Lock lock(mutex_);
     if (jobs_.empty()) return;
-    const Job job = jobs_.front();
-    jobs_.pop_front();
-    const Unlock unlock(mutex_);
-    job.run(job.argument);
+    const auto job = jobs_.begin();
+    running_.splice(running_.end(), jobs_, job);
+    {
+      const Unlock unlock(mutex_);
+      job->run(job->argument);
+    }
+    running_.erase(job);
+    job_ended_.notify_all();
   }
 
   Mutex mutex_;
+  Condition job_ended_;
   std::list<Job> jobs_ GUARDED_BY(mutex_);
+  std::list<Job> running_ GUARDED_BY(mutex_);
   ThreadPool threads_;
 };
 
@@ -71,10 +84,16 @@ struct JobQueues {
 class SharedThreads final : public rocksdb::EnvWrapper {
  public:
   explicit SharedThreads(std::unique_ptr<Env> inner) : EnvWrapper(std::move(inner)) {}
+  /// A job tells its database that it is done a little before it returns, and until then it uses RocksDB's static
+  /// objects. Without this wait, a process that exits right after closing could destroy those under it.
+  ~SharedThreads() override {
+    queues_.flushes.wait_for_running_jobs(this);
+    queues_.compactions.wait_for_running_jobs(this);
+  }
 
   void Schedule(void (*function)(void*), void* argument, Priority priority, void* tag,
                 void (*unschedule)(void*)) override {
-    queue_for(priority).add({function, argument, tag, unschedule});
+    queue_for(priority).add({function, argument, tag, unschedule, this});
   }
   int UnSchedule(void* tag, Priority priority) override {
     return GetBackgroundThreads(priority) > 0 ? queue_for(priority).take_back(tag) : 0;
