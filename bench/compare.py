@@ -11,20 +11,22 @@ import torch
 from comparison import Comparison, draw_chart, table_of
 from disk_workload import TOOLS, DiskResults, Workload, sparse_cold_reads
 from hit_rates import hit_rate_table
+from memory_speed import Job, memory_speed_table
 from peer_kernels import compare_kernels
 from training_epoch import compare_training
 
 import featcache as fc
 
 ROOT = Path(__file__).resolve().parent.parent
-PARTS = ["disk", "hits", "kernels", "training"]
+PARTS = ["memory", "disk", "hits", "kernels", "training"]
 
 
-def dataset(folder: Path, nodes: int) -> Path:
+def dataset(folder: Path, nodes: int, width: int = 128) -> Path:
     if not folder.exists():
-        print(f"generating {folder} ({nodes * 620 / 1e9:.1f} GB)", file=sys.stderr)
+        print(f"generating {folder} ({nodes * (108 + 4 * width) / 1e9:.1f} GB)", file=sys.stderr)
         folder.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([TOOLS / "featcache", "generate", folder, "--nodes", str(nodes)], stdout=sys.stderr, check=True)
+        sizes = ["--nodes", str(nodes), "--width", str(width)]
+        subprocess.run([TOOLS / "featcache", "generate", folder, *sizes], stdout=sys.stderr, check=True)
     return folder
 
 
@@ -39,8 +41,9 @@ def write_into_docs(tables: dict[str, str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT / "build/datasets", help="on the disk to measure; 7 GB")
+    parser.add_argument("--data", type=Path, default=ROOT / "build/datasets", help="on the disk to measure; 20 GB")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--beside", type=Path, metavar="PROGRAM", help="another build's featcache-bench, to run too")
     selection = parser.add_mutually_exclusive_group()
     selection.add_argument("--only", choices=PARTS)
     selection.add_argument("--write-docs", action="store_true", help="replace the tables and the chart in docs/")
@@ -58,13 +61,22 @@ def main() -> None:
             results.append(one)
 
     standard = dataset(folder / "standard", 1_000_000)
-    if "disk" in parts or "hits" in parts:
+    if parts != ["kernels"]:
         large = dataset(folder / "large", 10_000_000)
         workloads = [
             Workload("Large workload", large, 1024, 120, 3),
             Workload("Standard workload", standard, 1024, 98, 4),
             Workload("Small batches", standard, 128, 400, 3),
         ]
+    if "memory" in parts:
+        short_rows = dataset(folder / "short-rows", 10_000_000, 32)
+        jobs = [
+            Job("Large", large, 120),
+            Job("Deep", large, 24, "15,10,5"),
+            Job("Wide", dataset(folder / "wide", 1_000_000, 1024), 30),
+            Job("Large with rows of 128 bytes", short_rows, 240, cache="512MB", baseline=large),
+        ]
+        tables["memory"] = memory_speed_table(jobs, rounds, arguments.beside)
     if "hits" in parts:
         tables["hits"] = hit_rate_table(workloads)
     if "disk" in parts:
@@ -74,7 +86,7 @@ def main() -> None:
     if "kernels" in parts:
         record(compare_kernels(fc.Dataset.open(standard), rounds))
     if "training" in parts:
-        record(compare_training(standard, rounds))
+        record(compare_training(standard, large, rounds))
 
     if results:
         tables["peers"] = table_of(results)

@@ -41,11 +41,16 @@ def json_from(command: Sequence[object]) -> Report:
     return report
 
 
-def fio_iops(dataset: Path) -> float:
+def fio(dataset: Path, pattern: str) -> Report:
     name = str(dataset / "features.npy").replace(":", "\\:")  # To fio, a colon separates files.
-    options = "--readonly --rw=randread --bs=4k --iodepth=128 --ioengine=io_uring --direct=1 --runtime=3 --time_based"
+    options = f"--readonly {pattern} --ioengine=io_uring --direct=1 --runtime=3 --time_based"
     report = json_from(["fio", "--name=peer", f"--filename={name}", "--output-format=json", *options.split()])
-    return float(report["jobs"][0]["read"]["iops"])
+    reads: Report = report["jobs"][0]["read"]
+    return reads
+
+
+def fio_iops(dataset: Path) -> float:
+    return float(fio(dataset, "--rw=randread --bs=4k --iodepth=128")["iops"])
 
 
 def run_job(work: Workload, *options: object) -> Report:
@@ -68,9 +73,10 @@ def amplification(report: Report) -> float:
 
 
 def memory_bound(report: Report) -> float:
-    """What a loader may take: its cache, the graph, 100 MB, and the rows of the batches in flight and one more."""
+    """What a loader may take: its cache, the graph, the seeds, 100 MB, and the rows of five batches."""
     batches = (BATCHES_IN_FLIGHT + 1) * report["max_batch_rows"] * report["row_bytes"]
-    return float(report["tiers"][0]["capacity_bytes"] + report["graph_bytes"] + 100e6 + batches)
+    seeds = 24 * (report["num_nodes"] // 10)  # A tenth of a generated graph's nodes are seeds.
+    return float(report["tiers"][0]["capacity_bytes"] + report["graph_bytes"] + seeds + 100e6 + batches)
 
 
 def against_fio(name: str, rounds: Sequence[tuple[float, float, float]], target: float) -> Comparison:
@@ -101,7 +107,7 @@ def sparse_cold_reads(dataset: Path, rounds: int) -> Comparison:
 
 VARIANTS = {
     "Default": [],
-    "No sweeps": ["--no-sweeps"],
+    "No scan": ["--no-sweeps"],
     "No lookahead": ["--lookahead", "0"],
     "Warm start": ["--warm-start"],
 }

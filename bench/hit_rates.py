@@ -33,7 +33,7 @@ def optimal_hits(batches: Sequence[NDArray[np.integer]], num_rows: int, slots: i
 
 
 def hit_rates(work: Workload) -> list[str]:
-    """Of the second whole epoch. Without sweeps the disk plays no part, so a table of zeros takes its place."""
+    """Of the second whole epoch. Without a scan the disk plays no part, so a table of zeros takes its place."""
     data = fc.Dataset.open(work.dataset)
     assert data.features is not None
     zeros = np.zeros((data.graph.num_nodes, *data.features.row_shape), data.features.dtype)

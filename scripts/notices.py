@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 #: Debian packages whose headers are compiled in.
-HEADERS = ["libcli11-dev", "libfast-float-dev", "libnanoflann-dev", "nlohmann-json3-dev"]
+HEADERS = ["libcli11-dev", "libfast-float-dev", "libnanoflann-dev", "libxxhash-dev", "nlohmann-json3-dev"]
 #: glibc is never shipped.
 NOT_SHIPPED = re.compile(r"lib(c|m|dl|pthread|rt)\.so|libfeatcache")
 

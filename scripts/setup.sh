@@ -63,7 +63,7 @@ unity=(-Dunity=on -Dunity_size=12)
 configure() {
   need_packages g++ pkg-config ninja-build liburing-dev libhwy-dev libfmt-dev libcli11-dev nlohmann-json3-dev \
     librocksdb-dev libnanoflann-dev libeigen3-dev libbenchmark-dev libgtest-dev libgmock-dev librapidcheck-dev libzstd-dev \
-    libzip-dev libyaml-cpp-dev libfast-float-dev zlib1g-dev
+    libzip-dev libyaml-cpp-dev libfast-float-dev libxxhash-dev zlib1g-dev
   need_python meson
   [[ -f $1/build.ninja ]] || meson setup "$1" "$root" "-Dgpu_archs=$(local_archs)" "${unity[@]}" "${@:2}" >&2
 }

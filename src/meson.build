@@ -1,7 +1,8 @@
 # Each folder uses only those before it.
 host_sources = {
   'base': [
-    'limits.cpp', 'process.cpp', 'serial_queue.cpp', 'thread_pool.cpp', 'threads.cpp', 'trace.cpp',
+    'limits.cpp', 'process.cpp', 'progress.cpp', 'serial_queue.cpp', 'text.cpp', 'thread_pool.cpp', 'threads.cpp',
+    'trace.cpp',
   ],
   'runtime': [
     'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
@@ -34,12 +35,16 @@ host_sources = {
     'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp',
   ],
   'cache/plan': [
-    'sweep_planner.cpp', 'window.cpp',
+    'lap.cpp', 'read_planner.cpp', 'window.cpp',
   ],
   'cache/host': [
-    'host_cache.cpp', 'row_pool.cpp', 'slot_table.cpp', 'upcoming_uses.cpp',
+    'cache_fill.cpp', 'host_cache.cpp', 'host_slots.cpp', 'row_pool.cpp', 'scan.cpp', 'scanned_rows.cpp',
+    'slot_table.cpp', 'upcoming_uses.cpp',
   ],
   'cache/gpu': [],
+  'pack': [
+    'hot_rows.cpp', 'pack.cpp', 'pack_file.cpp', 'pack_index.cpp', 'pack_writer.cpp', 'packed_batch.cpp',
+  ],
   'graph': [
     'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'self_loops.cpp',
   ],
@@ -51,7 +56,8 @@ host_sources = {
     'sddmm.cpp', 'sorted_entries.cpp', 'sparse_bmm.cpp', 'spmm.cpp',
   ],
   'loader': [
-    'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'loader.cpp', 'pipeline.cpp', 'schedule.cpp',
+    'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'loader.cpp', 'packed_requests.cpp', 'pipeline.cpp',
+    'schedule.cpp',
   ],
   'dataset': [
     'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'manifest.cpp', 'shard.cpp',
@@ -100,7 +106,9 @@ highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|H
 
 public_headers = declare_dependency(include_directories: '../include', dependencies: dependency('threads'))
 internal_headers = include_directories('.')
-meson.get_compiler('cpp').has_header('fast_float/fast_float.h', required: true)
+foreach header : ['fast_float/fast_float.h', 'xxhash.h']
+  meson.get_compiler('cpp').has_header(header, required: true)
+endforeach
 highway = dependency('libhwy', include_type: 'system')
 
 library_deps = [

@@ -19,7 +19,7 @@ on_every_device = static_library('on_every_device',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'sampling/sample_test.cpp', 'sampling/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp',
-  'loader/loader_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
+  'loader/loader_test.cpp', 'loader/packed_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',
@@ -28,10 +28,10 @@ host_tests = executable('host_tests',
   'formats/npy_test.cpp', 'formats/parsers_test.cpp', 'fuzz/parsers.cpp',
   'storage/disk_feature_test.cpp', 'storage/durability_test.cpp', 'storage/log_guard_test.cpp',
   'storage/update_folder_test.cpp', 'table/fork_test.cpp', 'table/update_queue_test.cpp',
-  'cache/capacity_test.cpp', 'cache/host/slot_table_test.cpp', 'cache/plan/sweep_planner_test.cpp',
-  'cache/plan/sweeps_test.cpp', 'cache/plan/window_test.cpp', 'loader/pipeline_test.cpp',
-  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'tools/verifier_test.cpp',
-  objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_verifier],
+  'cache/capacity_test.cpp', 'cache/host/slot_table_test.cpp', 'cache/plan/lap_test.cpp',
+  'cache/plan/read_planner_test.cpp', 'cache/host/scan_test.cpp', 'cache/plan/window_test.cpp', 'loader/pipeline_test.cpp', 'pack/pack_files_test.cpp',
+  'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'tools/levers_test.cpp', 'tools/verifier_test.cpp',
+  objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_parts],
   include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
 # A forked child has none of its parent's threads. If glibc unmapped their stacks, ASan would take whatever is mapped
 # there next for their frames. So it gets room to keep them all.
@@ -73,6 +73,7 @@ configure_file(output: 'test_paths.h', configuration: {
   'FEATCACHE_PATH': '"@0@"'.format(featcache_cli.full_path()),
   'BENCH_PATH': '"@0@"'.format(featcache_bench.full_path()),
   'EXAMPLES_PATH': '"@0@"'.format(fs.parent(aggregate_example.full_path())),
+  'STORED_PATH': '"@0@"'.format(meson.current_source_dir() / 'stored'),
   'GPU_ARCHS': ','.join(archs),
   'GRAPHS_PATH': '"@0@"'.format(meson.project_source_root() / '..' / 'shared' / 'data'),
 })

@@ -19,7 +19,8 @@ int64_t positive_number(const std::string& flag, const std::string& text) {
 
 int run_experiments(int argc, char** argv, int64_t default_epochs,
                     const std::function<double(const Experiment&)>& train) try {
-  const std::string usage = std::string("usage: ") + argv[0] + " DATA [--seeds N] [--epochs N] [--device cpu|cuda:N]";
+  const std::string usage =
+      std::string("usage: ") + argv[0] + " DATA [--seeds N] [--epochs N] [--device cpu|cuda:N] [--packed FOLDER]";
   if (argc % 2 != 0 || argv[1][0] == '-') throw featcache::ValueError(usage);
   Experiment experiment{argv[1], "cpu", default_epochs};
   uint64_t seeds = 1;
@@ -31,6 +32,8 @@ int run_experiments(int argc, char** argv, int64_t default_epochs,
       experiment.epochs = positive_number(flag, argv[i + 1]);
     } else if (flag == "--device") {
       experiment.device = argv[i + 1];
+    } else if (flag == "--packed") {
+      experiment.packed = argv[i + 1];
     } else {
       throw featcache::ValueError(usage);
     }

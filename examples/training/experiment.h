@@ -14,10 +14,12 @@ struct Experiment {
   featcache::Placement device;
   int64_t epochs = 0;
   uint64_t seed = 0;
+  /// For a trainer that has a loader.
+  featcache::Folders packed = {};
 };
 
-/// The body of `main`, for `PROGRAM DATA [--seeds N] [--epochs N] [--device cpu|cuda:N]`. It calls `train` once for
-/// each seed, and prints the test accuracies that it returns, and their mean.
+/// The body of `main`, for `PROGRAM DATA [--seeds N] [--epochs N] [--device cpu|cuda:N] [--packed FOLDER]`. It calls
+/// `train` once for each seed, and prints the test accuracies that it returns, and their mean.
 int run_experiments(int argc, char** argv, int64_t default_epochs,
                     const std::function<double(const Experiment&)>& train);
 

@@ -72,7 +72,11 @@ double train_graphsage(const Experiment& experiment) {
   GraphSage model(rows->row_shape()[0], classes, experiment.seed);
 
   fc::Loader loader(graph, rows, data.train,
-                    {.fanouts = {10, 10}, .batch_size = 64, .labels = data.labels, .seed = experiment.seed});
+                    {.fanouts = {10, 10},
+                     .batch_size = 64,
+                     .labels = data.labels,
+                     .seed = experiment.seed,
+                     .packed = experiment.packed});
   for (int64_t epoch = 0; epoch < experiment.epochs; ++epoch) {
     for (const fc::Batch& batch : loader)
       model.learn(batch, score(model.forward(batch, 0.5F), to_integers(batch.labels)).grad);

@@ -27,7 +27,8 @@ struct TierStats {
 
   /// A cache only: how many ids of announced batches it can take into account at once.
   int64_t lookahead_ids = 0;
-  /// A HostCache only: rows that it fetched ahead of their batch. Each counts as a miss when it is first asked for.
+  /// A HostCache only: rows that its scans have read. Those for an announced batch count as misses when it asks for
+  /// them.
   int64_t swept_rows = 0;
 
   /// A DiskFeature only: the distinct rows in its update folder. See docs/updates.md for when to compact.
@@ -49,7 +50,7 @@ struct TierStats {
   /// HostCache's `spare_bytes`: rows that it adds while announced batches are in flight, and gives back after them.
   int64_t held_bytes = 0;
   int64_t spare_bytes = 0;
-  /// Errors that cost speed and changed no result, such as a failed announcement or sweep, and the last one's message.
+  /// Errors that cost speed and changed no result, such as a failed announcement or scan, and the last one's message.
   int64_t hint_errors = 0;
   std::string last_hint_error = {};
 };
@@ -124,7 +125,7 @@ class Feature {
   virtual Future<RowLease> acquire_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) = 0;
 
   /// Says that a read or a lease of exactly these ids will follow, after those announced earlier. The caches then keep
-  /// the rows that are needed soonest, and a HostCache may fetch ahead. It changes no result. The ids are copied; for
+  /// the rows that are needed soonest, and a HostCache may scan for them. It changes no result. The ids are copied; for
   /// those on a device the call waits.
   [[nodiscard]] virtual Announcement announce(const ArrayView& ids, Stream stream = {}) = 0;
   /// Fills each cache with as many of these rows as it holds, the first being the most wanted. It blocks, and counts as

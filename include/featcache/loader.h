@@ -1,6 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
+#include <filesystem>
+#include <initializer_list>
 #include <iterator>
 #include <map>
 #include <memory>
@@ -25,6 +28,17 @@ struct Batch : Sample {
   /// From a loader over a FeatureStore, by name: the rows of `input_nodes`, and for each block the rows of its edges.
   std::map<std::string, FeatureRows> node_features;
   std::vector<std::map<std::string, FeatureRows>> edge_features;
+};
+
+/// No folder, one, or a list of them.
+struct Folders {
+  Folders() = default;
+  template <std::convertible_to<std::filesystem::path> Path>
+  Folders(const Path& folder) : paths{std::filesystem::path(folder)} {}
+  Folders(std::initializer_list<std::filesystem::path> folders) : paths(folders) {}
+  Folders(std::vector<std::filesystem::path> folders) : paths(std::move(folders)) {}
+
+  std::vector<std::filesystem::path> paths;
 };
 
 struct LoaderOptions {
@@ -58,6 +72,13 @@ struct LoaderOptions {
   /// set, all of those are read. Edge features turn on `sampling.edge_ids`.
   std::optional<std::vector<std::string>> node_features = std::nullopt;
   std::optional<std::vector<std::string>> edge_features = std::nullopt;
+  /// Keep the batches' rows in this folder, laid out so that an epoch reads them in sequence. Several folders, on
+  /// different disks, are read side by side. The loader packs them when it is made, unless they match already.
+  ///
+  /// Samples then repeat: epoch e has the batches of epoch e % `distinct_epochs`, with `shuffle` in another order. The
+  /// caches hold the rows that most batches want for as long as the loader lives. See docs/packed.md.
+  Folders packed = {};
+  int64_t distinct_epochs = 1;
 };
 
 /// Since the loader was made. The first two times are spent in the background.
@@ -75,7 +96,7 @@ struct LoaderStats {
 /// for `sample`. Sampling runs where the graph lies, but for one in pinned memory where the rows are delivered. Any
 /// thread may call any method, and a loader may be dropped in the middle of an epoch.
 ///
-///     for (const Batch& batch : loader) ...   // one epoch, with new samples each time
+///     for (const Batch& batch : loader) ...   // one epoch, with new samples each time unless they are packed
 class Loader {
  public:
   Loader(Graph graph, const std::shared_ptr<Feature>& features, const ArrayView& seeds, const LoaderOptions& options,

@@ -81,7 +81,8 @@ struct HostCacheOptions {
   /// Set about a tenth of the capacity aside for announcements, which are otherwise ignored. It has no effect if the
   /// whole table fits, or a row has less than 64 bytes.
   bool lookahead = true;
-  /// Fetch the misses of several announced batches at once, where the disk gains by that.
+  /// Scan the file, where the disk gains by that: for the misses of many announced batches at once, or to fill a cache
+  /// that has room for most of the table. See docs/lookahead.md.
   bool sweeps = true;
 };
 

@@ -1,6 +1,8 @@
 """Arguments that are no arrays, in the forms that the native half takes."""
 
 import operator
+import os
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +16,8 @@ StreamLike: TypeAlias = Any
 DeviceLike: TypeAlias = Any
 #: A name such as "float32", or a NumPy or torch dtype.
 DTypeLike: TypeAlias = Any
+#: None, a folder, or several.
+Folders: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
 _Choice = TypeVar("_Choice", bound=Enum)
 
@@ -53,6 +57,14 @@ def capacity_text(capacity: int | float | str) -> str:
     if isinstance(capacity, float) and not capacity.is_integer():
         raise errors.ValueError(f'the capacity {capacity} is not a number of bytes; write a share as "10%"')
     return str(int(capacity))
+
+
+def folder_list(folders: Folders) -> list[str]:
+    if folders is None:
+        return []
+    several = isinstance(folders, Sequence) and not isinstance(folders, str | bytes)
+    names: Any = folders if several else [folders]
+    return [os.fsdecode(name) for name in names]
 
 
 def random_seed(seed: int) -> int:

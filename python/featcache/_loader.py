@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from featcache import _native, errors
-from featcache._arguments import StreamLike, random_seed
+from featcache._arguments import Folders, StreamLike, folder_list, random_seed
 from featcache._array import is_cuda
 from featcache._exchange import ArrayLike, Call, Kind, present
 from featcache._features import Feature, RowLease, native_feature
@@ -63,6 +63,10 @@ class Loader:
     Rows lie where their feature puts its results, and show every update issued before they are taken. `labels` has a
     row per node or, if the seeds are edges, per seed. Loaders that differ only in their `rank` share out each epoch's
     seeds, and have the same number of batches.
+
+    With `packed`, a folder or one for each disk, the rows of `distinct_epochs` epochs are written there in the order in
+    which they are read, unless they are there already. Samples then repeat: later epochs have those batches again, in
+    another order.
     """
 
     def __init__(
@@ -86,6 +90,8 @@ class Loader:
         lookahead: int | None = None,
         rank: int = 0,
         world_size: int = 1,
+        packed: Folders = None,
+        distinct_epochs: int = 1,
         stream: StreamLike = None,
     ) -> None:
         names = _names(node_features, "node_features"), _names(edge_features, "edge_features")
@@ -115,6 +121,8 @@ class Loader:
             rank,
             world_size,
             *names,
+            folder_list(packed),
+            distinct_epochs,
         )
         kept = call.loans  # The seeds are copied.
         self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)

@@ -3,7 +3,7 @@
 import enum
 import os
 import pathlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 version: str = "0.1.0"
@@ -327,6 +327,8 @@ class LoaderOptions:
         arg12: int,
         arg13: Sequence[str] | None,
         arg14: Sequence[str] | None,
+        arg15: Sequence[str | os.PathLike[str]],
+        arg16: int,
         /,
     ) -> None: ...
 
@@ -352,9 +354,20 @@ class Loader:
     def num_batches(self) -> int: ...
     def stats(self) -> LoaderStats: ...
 
+class Packs:
+    @staticmethod
+    def open(
+        arg0: Sequence[tuple[Feature, int]],
+        arg1: Sequence[str | os.PathLike[str]],
+        arg2: int,
+        arg3: int,
+        arg4: Callable[[int], list[Array]],
+        /,
+    ) -> Packs: ...
+
 class Pipeline:
     @staticmethod
-    def create(arg0: Sequence[tuple[Feature, int]], arg1: int, arg2: int | None, /) -> Pipeline: ...
+    def create(arg0: Sequence[tuple[Feature, int]], arg1: int, arg2: int | None, arg3: Packs | None, /) -> Pipeline: ...
     def wants_batch(self) -> bool: ...
     def queued(self) -> int: ...
     def add(self, arg: Sequence[Array], /) -> None: ...

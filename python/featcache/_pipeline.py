@@ -1,7 +1,7 @@
 """The loader's pipeline, for batches that are sampled in Python."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from featcache import _native
@@ -11,6 +11,24 @@ from featcache._features import Feature, native_feature
 _Sample = TypeVar("_Sample")
 
 
+def open_packs(
+    requests: Sequence[tuple[Feature, int]],
+    folders: Sequence[str],
+    rank: int,
+    batches: int,
+    id_lists: Callable[[int], Sequence[ArrayLike]],
+) -> _native.Packs:
+    """Packs the rows of that many batches, unless the folders have them. `id_lists` must repeat its answers."""
+
+    def native_lists(batch: int) -> list[_native.Array]:
+        lists = id_lists(batch)
+        call = Call(None, *lists)
+        return [call.ids(ids) for ids in lists]
+
+    reads = [(native_feature(feature), id_list) for feature, id_list in requests]
+    return _native.Packs.open(reads, folders, rank, batches, native_lists)
+
+
 class Pipeline(Generic[_Sample]):
     """Announces and reads the rows of the batches that are added, in the background and as a `Loader` would.
 
@@ -18,12 +36,16 @@ class Pipeline(Generic[_Sample]):
     """
 
     def __init__(
-        self, requests: Sequence[tuple[Feature, int]], batches_in_flight: int = 4, lookahead: int | None = None
+        self,
+        requests: Sequence[tuple[Feature, int]],
+        batches_in_flight: int = 4,
+        lookahead: int | None = None,
+        packs: _native.Packs | None = None,
     ) -> None:
         reads = [(native_feature(feature), id_list) for feature, id_list in requests]
         self._features = [feature for feature, _ in requests]
         self._calls()  # They let torch allocate from the first batch on.
-        self._native = _native.Pipeline.create(reads, batches_in_flight, lookahead)
+        self._native = _native.Pipeline.create(reads, batches_in_flight, lookahead, packs)
         #: Those of the batches that are not taken yet, the earliest first.
         self.samples: deque[_Sample] = deque()
 

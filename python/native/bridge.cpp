@@ -40,14 +40,8 @@ void take_gil() {
 }
 
 void check_signals() {
-  // A handler may call the library itself.
-  const auto own = std::exchange(interrupt_check, nullptr);
-  take_gil();
-  std::exception_ptr error;
-  if (PyErr_CheckSignals() != 0) error = std::make_exception_ptr(nb::python_error());
-  released_state = PyEval_SaveThread();
-  interrupt_check = own;
-  if (error) std::rethrow_exception(error);
+  const Relocked locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void prepare_exit() {
@@ -97,6 +91,14 @@ Unlocked::~Unlocked() {
 Interruptible::Interruptible() { interrupt_check = check_signals; }
 
 Interruptible::~Interruptible() { interrupt_check = nullptr; }
+
+// Python's code may call the library itself, in ways that cannot be interrupted.
+Relocked::Relocked() : interrupt_check_(std::exchange(interrupt_check, nullptr)) { take_gil(); }
+
+Relocked::~Relocked() {
+  released_state = PyEval_SaveThread();
+  interrupt_check = interrupt_check_;
+}
 
 std::shared_ptr<const void> droppable_anywhere(std::shared_ptr<const void> held) {
   return std::shared_ptr<Dropped>(new Dropped{std::move(held)}, [](Dropped* entry) {

@@ -51,6 +51,18 @@ class Interruptible {
   Unlocked unlocked_;
 };
 
+/// Takes the GIL back while it lives, within one of those, to call Python.
+class Relocked {
+ public:
+  Relocked();
+  Relocked(const Relocked&) = delete;
+  Relocked& operator=(const Relocked&) = delete;
+  ~Relocked();
+
+ private:
+  void (*interrupt_check_)();
+};
+
 using Working = nb::call_guard<Unlocked>;
 using Waiting = nb::call_guard<Interruptible>;
 

@@ -12,7 +12,7 @@ namespace {
 /// Slots are numbered with int32.
 constexpr int64_t kMaxSlots = INT32_MAX;
 
-/// For announcements, both caches keep each slot's next use, and the host also a cursor and the ids to sweep. The host
+/// For announcements, both caches keep each slot's next use, and the host also a cursor and the announced ids. The host
 /// keeps the state of each row too.
 int32_t extra_bytes(bool on_host, int64_t ways, int64_t uses, int64_t id_bytes) {
   const int64_t for_uses = uses == 0 ? 0 : 4 * uses + 2 * ways + (on_host ? 1 + uses * id_bytes * 3 / 4 : 0);

@@ -116,6 +116,11 @@ struct CacheLayout {
   }
   /// How many ids may be announced. Some sets get more than their share.
   [[nodiscard]] int64_t window_ids() const { return sets * uses_per_set * 3 / 4; }
+  /// The same during a scan. That needs less memory for each id, and short rows let very many batches share a round.
+  [[nodiscard]] int64_t scan_window_ids() const {
+    const int64_t most = slots() * kMaxUsesPerSlot * 3 / 4;
+    return 5 * window_ids() / 2 < most ? 5 * window_ids() / 2 : most;
+  }
 
   /// Each run of `sets` consecutive keys is spread over all sets, from a random start. So a table that has room for all
   /// rows holds them all, the few keys of a set get a counter each, and strided keys do not pile up.

@@ -59,10 +59,14 @@ bool DiskQueue::start_reads() {
     const size_t index = *planned_;
     Transfer& transfer = transfers_[index];
     const bool reads = !transfer.extent.parts.empty();
+    const int64_t alignment = transfer.file->geometry.alignment;
+    transfer.memory = transfer.file->geometry.in_place ? transfer.extent.whole_target(alignment) : nullptr;
     const std::exception_ptr error = error_of([&] {
-      if (reads) transfer.buffer = staging_.take(transfer.extent.bytes, transfer.file->geometry.alignment);
+      if (!reads || transfer.memory != nullptr) return;
+      transfer.buffer = staging_.take(transfer.extent.bytes, alignment);
+      transfer.memory = transfer.buffer.data;
     });
-    if (reads && !error && transfer.buffer.data == nullptr) return true;
+    if (reads && !error && transfer.memory == nullptr) return true;
     planned_.reset();
     reads && !error ? push(index) : finish(index, 0, error);
   }
@@ -72,8 +76,8 @@ void DiskQueue::push(size_t index) {
   const Transfer& transfer = transfers_[index];
   const int64_t received = transfer.received;
   transfer.file->counters.reads.fetch_add(1, std::memory_order_relaxed);
-  const ReadOp read{transfer.file->file.descriptor(), transfer.buffer.data + received,
-                    transfer.extent.offset + received, transfer.extent.bytes - received, index};
+  const ReadOp read{transfer.file->file.descriptor(), transfer.memory + received, transfer.extent.offset + received,
+                    transfer.extent.bytes - received, index};
   if (const std::exception_ptr error = error_of([&] { reader_->push(read); })) finish(index, received, error);
 }
 

@@ -24,10 +24,13 @@ class DiskQueue {
   void wake() { reader_->wake(); }
 
  private:
-  /// It is idle without a file, then planned, and in flight once it has a buffer. A read's tag is its transfer's index.
+  /// It is idle without a file, then planned, and in flight once it has memory to read into.
+  /// A read's tag is its transfer's index.
   struct Transfer {
     DiskFile* file = nullptr;
     Extent extent;
+    /// Where the disk writes: the buffer, or without one the rows' own memory.
+    std::byte* memory = nullptr;
     Staging::Buffer buffer;
     /// Aligned, so that the rest can be asked for from there.
     int64_t received = 0;

@@ -65,6 +65,16 @@ Extent::Extent() {
   shares.reserve(kMaxActive);
 }
 
+std::byte* Extent::whole_target(int64_t alignment) const {
+  if (parts.empty() || reinterpret_cast<uintptr_t>(parts.front().target) % alignment != 0) return nullptr;
+  int64_t covered = 0;
+  for (const Part& part : parts) {
+    if (part.offset != offset + covered || part.target != parts.front().target + covered) return nullptr;
+    covered += part.bytes;
+  }
+  return covered == bytes ? parts.front().target : nullptr;
+}
+
 void Extent::copy_parts(const std::byte* data, int64_t valid_bytes) const {
   constexpr size_t kPartsAhead = 2;
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -102,7 +112,8 @@ void Elevator::activate_waiting() {
   if (active_.empty()) cursor_ = -1;
   const int64_t oldest =
       active_.empty() ? arrivals_ : std::ranges::min_element(active_, {}, &Progress::arrival)->arrival;
-  for (; !waiting_.empty() && arrivals_ - oldest <= kMaxOvertakers; waiting_.pop_front()) {
+  const int64_t overtakers = geometry_.in_order ? 0 : kMaxOvertakers;
+  for (; !waiting_.empty() && arrivals_ - oldest <= overtakers; waiting_.pop_front()) {
     const std::span pieces = waiting_.front()->pieces();
     const int64_t ahead = std::ranges::upper_bound(pieces, cursor_, {}, &RowRequest::Piece::offset) - pieces.begin();
     const int64_t next = ahead % std::ssize(pieces);
@@ -145,16 +156,23 @@ bool Elevator::add_next_piece(Extent& extent, const Progress& progress) const {
 }
 
 void Elevator::advance_top() {
-  std::ranges::pop_heap(active_, comes_later);
-  Progress& progress = active_.back();
-  if (progress.unplanned == 0) return active_.pop_back();
-  const std::span pieces = progress.request->pieces();
-  if (++progress.next == std::ssize(pieces)) {
-    progress.next = 0;
-    ++progress.round;
+  Progress& top = active_.front();
+  if (top.unplanned == 0) {
+    std::ranges::pop_heap(active_, comes_later);
+    return active_.pop_back();
   }
-  progress.offset = pieces[progress.next].offset;
-  std::ranges::push_heap(active_, comes_later);
+  const std::span pieces = top.request->pieces();
+  if (++top.next == std::ssize(pieces)) {
+    top.next = 0;
+    ++top.round;
+  }
+  top.offset = pieces[top.next].offset;
+  // It sinks to its place. The steps of a scan do not overlap, so theirs stays on top, at the cost of one comparison.
+  for (size_t at = 0, child = 1; child < active_.size(); at = child, child = 2 * at + 1) {
+    if (child + 1 < active_.size() && comes_later(active_[child], active_[child + 1])) ++child;
+    if (!comes_later(active_[at], active_[child])) return;
+    std::swap(active_[at], active_[child]);
+  }
 }
 
 void Elevator::plan_next(Extent& extent) noexcept {

@@ -33,6 +33,11 @@ struct ReadGeometry {
   int64_t max_read_bytes = 0;
   /// Unwanted bytes that are worth reading to save a read.
   int64_t merge_gap_bytes = 0;
+  /// Requests are served one after the other, as they are long runs that would gain nothing from sharing reads.
+  bool in_order = false;
+  /// The disk may write straight to the rows' memory. Only for data with checksums: on older kernels, a fork during
+  /// such a read can leave the parent with pages that it never reaches.
+  bool in_place = false;
 
   /// Longer rows are cut into pieces of this size, which one read can always cover.
   [[nodiscard]] int64_t max_piece_bytes() const { return max_read_bytes - 2 * alignment; }
@@ -83,6 +88,9 @@ struct Extent {
   /// It has room for some parts and shares from the start, so that planning gets on even without memory.
   Extent();
 
+  /// If the parts make up the whole read and lie side by side in aligned memory, the disk can write straight to that.
+  /// Otherwise this is null.
+  [[nodiscard]] std::byte* whole_target(int64_t alignment) const;
   /// Copies the parts that lie within the first `valid_bytes` of the read, from `data` to their targets.
   void copy_parts(const std::byte* data, int64_t valid_bytes) const;
   /// Fails the requests of the parts that lie beyond `valid_bytes`, if there is an error, and settles all pieces.

@@ -124,6 +124,14 @@ uint64_t File::device() const {
   return status.st_dev;
 }
 
+std::string File::stamp() const {
+  struct stat status = {};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("find the age of", path_);
+  // A program can set the time of modification back, but not that of the last change of status.
+  return fmt::format("{} {} {}.{} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                     status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 void File::require_size(int64_t expected) const {
   if (const int64_t actual = size(); actual < expected) {
     fail<IoError>("{} is cut short: it should have {} bytes, but has {}", path_.string(), expected, actual);
@@ -171,6 +179,12 @@ void File::write(const void* from, int64_t bytes, int64_t offset) const {
   }
 }
 
+void File::resize(int64_t bytes) const {
+  const bool lacks_room =
+      bytes > 0 && fallocate(descriptor_, 0, 0, bytes) != 0 && errno != EOPNOTSUPP && errno != EINTR;
+  if (lacks_room || ftruncate(descriptor_, bytes) != 0) fail_with_errno("write", path_);
+}
+
 bool File::try_lock(bool exclusive) const {
   if (flock(descriptor_, (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB) == 0) return true;
   if (errno != EWOULDBLOCK) fail_with_errno("lock", path_);
@@ -190,6 +204,8 @@ void File::start_writeback(int64_t offset, int64_t bytes) const {
 void File::sync() const {
   if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
 }
+
+void File::drop_cached_pages() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
 
 std::optional<int64_t> File::try_direct_io() {
   // A smaller guess could be served, silently, through the page cache.

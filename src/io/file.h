@@ -38,6 +38,8 @@ class File {
   [[nodiscard]] int64_t size() const;
   /// The same for all files of one file system.
   [[nodiscard]] uint64_t device() const;
+  /// A text that changes when the file is written, or another takes its place.
+  [[nodiscard]] std::string stamp() const;
   /// Throws, with both sizes, if the file is shorter.
   void require_size(int64_t expected) const;
 
@@ -48,6 +50,8 @@ class File {
 
   void append(const void* from, int64_t bytes) const;
   void write(const void* from, int64_t bytes, int64_t offset) const;
+  /// Sets the size, and takes the room for it on the disk now where the file system can.
+  void resize(int64_t bytes) const;
   /// Syncs an unpublished file and gives it its path, which must not exist.
   void publish();
   /// Frees the range, where the file system can. It must not be read again.
@@ -56,6 +60,8 @@ class File {
   void start_writeback(int64_t offset, int64_t bytes) const;
   /// Returns once the contents would survive a power cut.
   void sync() const;
+  /// Takes what is synced out of the page cache, for a file that will be read with direct I/O.
+  void drop_cached_pages() const;
 
   /// Takes a lock that other processes, and other File objects, see. Returns false if one of theirs is in the way.
   [[nodiscard]] bool try_lock(bool exclusive) const;

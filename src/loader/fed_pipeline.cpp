@@ -34,21 +34,23 @@ bool FedPipeline::wants_batch() {
   // One more than are in flight, so that the next read can start as soon as a batch is taken.
   if (ahead < 1) return true;
   if (ahead >= limits_.most_announced() || added_since_taking_ >= Pipeline::kMaxAnnouncedInARow) return false;
-  const std::vector<int64_t>& window_ids = pipeline_.window_ids();
-  for (size_t list = 0; list < window_ids.size(); ++list) {
+  bool looks_ahead = false;
+  for (size_t list = 0; list < pipeline_.num_id_lists(); ++list) {
+    const int64_t window_ids = pipeline_.window_ids(list);
+    looks_ahead |= window_ids > 0;
     int64_t ids = 0;
     for (auto batch = queue_.batches.end() - ahead; batch != queue_.batches.end(); ++batch)
       ids += (*batch)->num_ids(list);
-    if (window_ids[list] > 0 && ids >= window_ids[list]) return false;
+    if (window_ids > 0 && ids >= window_ids) return false;
   }
-  return std::ranges::any_of(window_ids, [](int64_t ids) { return ids > 0; });
+  return looks_ahead;
 }
 
 void FedPipeline::add(const std::vector<Array>& id_lists) {
   mark_.require_own("loader");
   const auto on_device = [](const Array& ids) { return ids.placement().on_device(); };
-  if (id_lists.size() < pipeline_.window_ids().size() || std::ranges::any_of(id_lists, on_device))
-    fail<ValueError>("a batch needs {} lists of ids on the host", pipeline_.window_ids().size());
+  if (id_lists.size() < pipeline_.num_id_lists() || std::ranges::any_of(id_lists, on_device))
+    fail<ValueError>("a batch needs {} lists of ids on the host", pipeline_.num_id_lists());
   {
     const Lock lock(queue_.mutex);
     queue_.batches.push_back(std::make_shared<Batch>(id_lists));

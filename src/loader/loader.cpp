@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "base/trace.h"
 #include "loader/batch_sampler.h"
+#include "loader/packed_requests.h"
 #include "loader/schedule.h"
 
 namespace featcache {
@@ -20,6 +21,10 @@ LoaderOptions checked(LoaderOptions options) {
   if (options.world_size < 1) fail<ValueError>("world_size is {}, but must be at least 1", options.world_size);
   if (!in_range(options.rank, options.world_size))
     fail<ValueError>("the rank is {}, but must be from 0 to {}", options.rank, options.world_size - 1);
+  if (options.distinct_epochs < 1)
+    fail<ValueError>("distinct_epochs is {}, but must be at least 1", options.distinct_epochs);
+  if (options.distinct_epochs != 1 && options.packed.paths.empty())
+    fail<ValueError>("distinct_epochs counts packed epochs, but no folder is given as packed");
   return options;
 }
 
@@ -33,7 +38,9 @@ class Loader::Epochs {
         sampler_(std::move(graph), features_, seeds, checked(options), stream),
         schedule_(sampler_.items(), options),
         num_batches_(schedule_.num_batches()),
-        pipeline_(features_.requests(), limits_of(options), sampler_.own_stream()) {}
+        // Each epoch shuffles all the seeds, which is dear beside one that is cut short.
+        epochs_ahead_(options.max_batches ? 2 : 64),
+        pipeline_(requests_for(options), limits_of(options), sampler_.own_stream()) {}
 
   void start_epoch() {
     mark_.require_own("Loader");
@@ -79,11 +86,29 @@ class Loader::Epochs {
   }
 
  private:
-  void advance_epoch() REQUIRES(mutex_) {
-    const auto source = [this, epoch = next_epoch_](int64_t batch) {
-      return sampler_.batch_of(schedule_.items_of(epoch, batch), epoch * num_batches_ + batch);
+  std::shared_ptr<SourceBatch> batch_at(uint64_t epoch, int64_t batch) {
+    const Schedule::Origin origin = schedule_.origin_of(epoch, batch);
+    return sampler_.batch_of(schedule_.items_of(origin.epoch, origin.batch),
+                             origin.epoch * num_batches_ + origin.batch);
+  }
+
+  std::vector<FeatureRequest> requests_for(const LoaderOptions& options) {
+    if (options.packed.paths.empty()) return features_.requests();
+    const auto id_lists = [this](int64_t index) {
+      return batch_at(index / num_batches_, index % num_batches_)->id_lists();
     };
-    pipeline_.restart(source, next_first_batch_, num_batches_);
+    return with_packs(features_.requests(), {options.packed.paths, options.rank, num_batches_, options.distinct_epochs,
+                                             id_lists, sampler_.own_stream()});
+  }
+
+  void advance_epoch() REQUIRES(mutex_) {
+    const auto source = [this, epoch = next_epoch_](int64_t index) {
+      return batch_at(epoch + index / num_batches_, index % num_batches_);
+    };
+    // A loader may be used just once. One with so few batches would then have announced mostly in vain.
+    const bool may_be_brief = !std::exchange(has_started_, true) && num_batches_ <= Pipeline::kMaxAnnouncedInARow;
+    if (!pipeline_.go_on(num_batches_))
+      pipeline_.restart(source, next_first_batch_, num_batches_, may_be_brief ? 0 : epochs_ahead_ * num_batches_);
     in_epoch_ = true;
     ++next_epoch_;
     next_first_batch_ = 0;
@@ -95,9 +120,12 @@ class Loader::Epochs {
   BatchSampler sampler_;
   Schedule schedule_;
   int64_t num_batches_;
+  /// The most that are announced beyond the current one.
+  int64_t epochs_ahead_;
   std::atomic<double> wait_seconds_ = 0;
 
   Mutex mutex_;
+  bool has_started_ GUARDED_BY(mutex_) = false;
   bool in_epoch_ GUARDED_BY(mutex_) = false;
   uint64_t next_epoch_ GUARDED_BY(mutex_) = 0;
   int64_t next_first_batch_ GUARDED_BY(mutex_) = 0;

@@ -27,9 +27,8 @@ Pipeline::Pipeline(const std::vector<FeatureRequest>& requests, const PipelineLi
   limits.check();
   for (const FeatureRequest& request : requests) {
     const size_t first = std::ranges::find(requests, request.feature, &FeatureRequest::feature) - requests.begin();
-    requests_.push_back({Prefetcher(request.feature), request.id_list, request.gather, first});
-    window_ids_.resize(std::max(window_ids_.size(), request.id_list + 1));
-    window_ids_[request.id_list] = std::max(window_ids_[request.id_list], requests_.back().feature.window_ids());
+    requests_.push_back({Prefetcher(request.feature, request.packed), request.id_list, request.gather, first});
+    num_id_lists_ = std::max(num_id_lists_, request.id_list + 1);
   }
   producer_ = start_thread([this] { produce(); });
 }
@@ -43,16 +42,46 @@ Pipeline::~Pipeline() {
   producer_.join();
 }
 
-void Pipeline::restart(BatchSource source, int64_t begin, int64_t end) {
+void Pipeline::restart(BatchSource source, int64_t begin, int64_t end, int64_t beyond_end) {
   auto shared = std::make_shared<const BatchSource>(std::move(source));
   const Lock lock(mutex_);
   source_.swap(shared);
   abandoned_.splice(abandoned_.end(), started_);
-  for (const Entry& entry : announced_) count_announced(entry, -1);
-  announced_.clear();
+  forget_announced();
   next_taken_ = next_started_ = begin;
   end_ = end;
+  beyond_end_ = beyond_end;
   changed_.notify_all();
+}
+
+bool Pipeline::go_on(int64_t batches) {
+  const Lock lock(mutex_);
+  if (beyond_end_ == 0 || next_taken_ != end_) return false;
+  pauses_at_ends_ |= has_expired();
+  end_ += batches;
+  changed_.notify_all();
+  return true;
+}
+
+int64_t Pipeline::window_ids(size_t id_list) const {
+  int64_t most = 0;
+  for (const PlannedRead& request : requests_)
+    most = std::max(most, request.id_list == id_list ? request.feature.window_ids() : 0);
+  return most;
+}
+
+bool Pipeline::has_expired() const {
+  return !announced_.empty() &&
+         std::ranges::any_of(announced_.front().announcements, [](const Announcement& announcement) {
+           const AnnouncedBatch batch = OpenAnnouncements::batch_of(announcement);
+           return batch && batch.is_withdrawn();
+         });
+}
+
+void Pipeline::forget_announced() {
+  for (const Entry& entry : announced_) count_announced(entry, -1);
+  announced_.clear();
+  announced_in_a_row_ = 0;
 }
 
 void Pipeline::extend() {
@@ -110,10 +139,12 @@ void Pipeline::do_next_step() {
   in_flight_ -=
       std::erase_if(abandoned_, [](const Entry& entry) { return std::ranges::all_of(entry.reads, &Prefetch::ready); });
   in_flight_ -= std::erase_if(handed_over_, [](const Entry& entry) { return entry.handed_over.known_reached(); });
-  assert(next_taken_ <= next_started_ && next_started_ + std::ssize(announced_) <= end_);
+  assert(next_taken_ <= next_started_ && next_started_ <= end_);
   assert(in_flight_ >= 0 && in_flight_ <= limits_.batches_in_flight);
   const bool has_more = next_started_ < end_;
-  const bool may_start = has_more && in_flight_ < most_in_flight_;
+  const bool may_start = has_more && has_room_to_start();
+  // Once between two starts, so that a batch starts even if its announcement keeps expiring.
+  if (may_start && !std::exchange(checked_expiry_, true) && has_expired()) forget_announced();
   if ((!may_start || announced_in_a_row_ < kMaxAnnouncedInARow) && may_announce()) {
     announce_batch();
   } else if (may_start) {
@@ -125,6 +156,14 @@ void Pipeline::do_next_step() {
   } else {
     changed_.wait_for(mutex_, std::chrono::milliseconds(1));  // Waiting for their futures would hold up closing.
   }
+}
+
+bool Pipeline::has_room_to_start() const {
+  // A batch that has been handed over holds no more of the host's memory than the consumer does.
+  const bool holds_back = yields_to_scans() &&
+                          in_flight_ - std::ssize(handed_over_) >= Announcer::kInFlightDuringAScan &&
+                          requests_.front().feature.has_a_scan();
+  return in_flight_ < most_in_flight_ && !holds_back;
 }
 
 /// Until the consumer's stream has got to the oldest batch that it was handed.
@@ -142,10 +181,11 @@ void Pipeline::wait_for_consumer() {
 /// memory of its own, so all lists must have room.
 bool Pipeline::may_announce() const {
   const int64_t ahead = std::ssize(announced_);
-  if (next_started_ + ahead >= end_ || ahead >= limits_.most_announced()) return false;
+  const bool has_next = next_started_ + ahead < end_ + (pauses_at_ends_ ? 0 : beyond_end_);
+  if (!has_next || ahead >= limits_.most_announced()) return false;
   bool looks_ahead = false;
-  for (size_t list = 0; list < window_ids_.size(); ++list) {
-    if (window_ids_[list] == 0) continue;
+  for (size_t list = 0; list < num_id_lists_; ++list) {
+    if (window_ids(list) == 0) continue;
     looks_ahead = true;
     bool has_room = false;
     for (const PlannedRead& request : requests_)
@@ -166,14 +206,16 @@ void Pipeline::announce_batch() {
   Entries entry(1);
   const std::shared_ptr<const BatchSource> source = source_;
   const int64_t index = next_started_ + std::ssize(announced_);
-  const int64_t spare_sample_bytes = allowance::kKeptSamples - kept_sample_bytes_;
+  // A sample of a later epoch is drawn again in its time, so that announcing it early changes no batch.
+  const int64_t spare_sample_bytes = index < end_ ? allowance::kKeptSamples - kept_sample_bytes_ : -1;
+  const int64_t most_in_flight = most_in_flight_;
   ++announced_in_a_row_;
   {
     const Unlock unlock(mutex_);
     // A batch that cannot be sampled meets that error again when it starts, and the consumer gets it in its turn.
     error_of([&] {
       entry.front().batch = (*source)(index);
-      announce(entry.front(), spare_sample_bytes);
+      announce(entry.front(), spare_sample_bytes, most_in_flight);
     });
   }
   if (source != source_) return;
@@ -181,11 +223,13 @@ void Pipeline::announce_batch() {
   announced_.splice(announced_.end(), entry);
 }
 
-void Pipeline::announce(Entry& entry, int64_t spare_sample_bytes) {
+void Pipeline::announce(Entry& entry, int64_t spare_sample_bytes, int64_t most_in_flight) {
   const std::vector<Array> id_lists = entry.batch->id_lists();
+  most_in_flight = std::min(most_in_flight, affordable_in_flight(id_lists, entry.batch->sample_bytes()));
+  const Announcer announcer{this, yields_to_scans() ? most_in_flight : 0};
   const Stopwatch clock;
   for (const PlannedRead& request : requests_) {
-    entry.announcements.push_back(request.feature.announce(id_lists[request.id_list], stream_));
+    entry.announcements.push_back(request.feature.announce(id_lists[request.id_list], stream_, announcer));
     entry.announced_ids.push_back(id_lists[request.id_list].size());
   }
   request_seconds_ += clock.seconds();
@@ -204,6 +248,7 @@ void Pipeline::start_batch() {
   const std::shared_ptr<const BatchSource> source = source_;
   const int64_t index = next_started_++;
   announced_in_a_row_ = 0;
+  checked_expiry_ = false;
   ++in_flight_;
   int64_t affordable = most_in_flight_;
   {

@@ -8,7 +8,7 @@
 //   handed over   The consumer has taken it, but the consumer's CUDA stream has not got that far.
 //   abandoned     It was started, and then the source was replaced. It stays until its reads have ended.
 //
-// Invariants: taken <= started <= started + announced <= available; and the batches in the last three states, which
+// Invariants: taken <= started <= available; and the batches in the last three states, which
 // hold memory for their rows, are the ones *in flight*, of which there are never more than `batches_in_flight`.
 #pragma once
 
@@ -32,6 +32,8 @@ struct FeatureRequest {
   size_t id_list = 0;
   /// A packed copy, and not a lease.
   bool gather = false;
+  /// If the feature's batches were packed.
+  std::shared_ptr<PackedBatches> packed = nullptr;
 };
 
 /// One batch, as its source knows it. The pipeline's thread makes these calls, in this order.
@@ -82,7 +84,11 @@ class Pipeline {
   ~Pipeline();
 
   /// Abandons all batches that are not taken, and goes on with those of the source from `begin` to `end`.
-  void restart(BatchSource source, int64_t begin, int64_t end);
+  /// Up to `beyond_end` of its batches after the end are announced too, so that the caches' plans need no new start.
+  void restart(BatchSource source, int64_t begin, int64_t end, int64_t beyond_end = 0);
+  /// If the source goes on beyond its end, and all batches up to that have been taken, moves the end on by that many.
+  /// Otherwise it returns false.
+  bool go_on(int64_t batches);
   /// Says that the source has one more batch.
   void extend();
   /// Waits until the next batch has started, and calls `hand_over`. Returns false if the source has no more. A batch
@@ -91,8 +97,9 @@ class Pipeline {
 
   /// The number of the next batch to be taken.
   [[nodiscard]] int64_t taken();
-  /// For each id list, the most ids that a cache of its features can track.
-  [[nodiscard]] const std::vector<int64_t>& window_ids() const { return window_ids_; }
+  /// The most ids that a cache of the list's features can track.
+  [[nodiscard]] int64_t window_ids(size_t id_list) const;
+  [[nodiscard]] size_t num_id_lists() const { return num_id_lists_; }
   /// Spent on announcing, and on starting reads.
   [[nodiscard]] double request_seconds() const { return request_seconds_; }
   [[nodiscard]] int64_t refreshed_rows() const { return refreshed_rows_; }
@@ -120,20 +127,26 @@ class Pipeline {
 
   void produce();
   void do_next_step() REQUIRES(mutex_);
+  /// With other features beside it, their reads would suffer from fewer batches in flight.
+  [[nodiscard]] bool yields_to_scans() const { return requests_.size() == 1; }
+  [[nodiscard]] bool has_room_to_start() const REQUIRES(mutex_);
   [[nodiscard]] bool may_announce() const REQUIRES(mutex_);
   void announce_batch() REQUIRES(mutex_);
+  /// Whether the caches have given up waiting for the next batch, as they do when another loader takes over.
+  [[nodiscard]] bool has_expired() const REQUIRES(mutex_);
+  void forget_announced() REQUIRES(mutex_);
   void start_batch() REQUIRES(mutex_);
   void wait_for_consumer() REQUIRES(mutex_);
   /// Adds the entry's announcements to the totals, or with a `sign` of -1 takes them out.
   void count_announced(const Entry& entry, int64_t sign) REQUIRES(mutex_);
 
-  void announce(Entry& entry, int64_t spare_sample_bytes) EXCLUDES(mutex_);
+  void announce(Entry& entry, int64_t spare_sample_bytes, int64_t most_in_flight) EXCLUDES(mutex_);
   /// Returns how many batches like this one may be in flight.
   int64_t start(Entry& entry) EXCLUDES(mutex_);
   [[nodiscard]] int64_t affordable_in_flight(const std::vector<Array>& id_lists, int64_t sample_bytes) const;
 
   std::vector<PlannedRead> requests_;
-  std::vector<int64_t> window_ids_;
+  size_t num_id_lists_ = 0;
   const PipelineLimits limits_;
   const Stream stream_;
   std::atomic<double> request_seconds_ = 0;
@@ -146,6 +159,9 @@ class Pipeline {
   int64_t next_taken_ GUARDED_BY(mutex_) = 0;
   int64_t next_started_ GUARDED_BY(mutex_) = 0;
   int64_t end_ GUARDED_BY(mutex_) = 0;
+  int64_t beyond_end_ GUARDED_BY(mutex_) = 0;
+  /// Announcing beyond the end was in vain once, as another loader ran in between. It would only be in that one's way.
+  bool pauses_at_ends_ GUARDED_BY(mutex_) = false;
   int64_t in_flight_ GUARDED_BY(mutex_) = 0;
   int64_t most_in_flight_ GUARDED_BY(mutex_);
   Entries announced_ GUARDED_BY(mutex_);
@@ -158,6 +174,7 @@ class Pipeline {
   std::vector<int64_t> announced_ids_ GUARDED_BY(mutex_);
   int64_t kept_sample_bytes_ GUARDED_BY(mutex_) = 0;
   int64_t announced_in_a_row_ GUARDED_BY(mutex_) = 0;
+  bool checked_expiry_ GUARDED_BY(mutex_) = false;
   /// An error that belongs to no batch. The thread goes on once a consumer has thrown it.
   std::exception_ptr stalled_ GUARDED_BY(mutex_);
   bool closing_ GUARDED_BY(mutex_) = false;

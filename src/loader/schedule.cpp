@@ -1,6 +1,7 @@
 #include "loader/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/arrays.h"
 #include "sampling/shuffle.h"
@@ -18,6 +19,7 @@ int64_t count_batches(int64_t items, const LoaderOptions& options) {
 Schedule::Schedule(const Array& items, const LoaderOptions& options)
     : items_(items),
       order_(options.shuffle ? Array::empty(items_.shape(), kInt64) : items_),
+      distinct_epochs_(options.packed.paths.empty() ? 0 : options.distinct_epochs),
       shuffle_(options.shuffle),
       seed_(options.seed),
       rank_(options.rank),
@@ -32,6 +34,18 @@ void Schedule::shuffle_for(uint64_t epoch) {
   const std::span order(elements<int64_t>(order_), items_.size());
   std::ranges::copy(items_.values<int64_t>(), order.begin());
   shuffle(order, random_word(random_word(mix(seed_), epoch), 0));
+}
+
+Schedule::Origin Schedule::origin_of(uint64_t epoch, int64_t batch) {
+  if (distinct_epochs_ == 0 || epoch < distinct_epochs_) return {epoch, batch};
+  if (shuffle_ && repeated_epoch_ != epoch) {
+    // All ranks get the same order, so that their batches of one number still make up one larger batch.
+    batch_order_.resize(num_batches_);
+    std::iota(batch_order_.begin(), batch_order_.end(), 0);
+    shuffle(std::span(batch_order_), random_word(random_word(mix(seed_), epoch), 0));
+    repeated_epoch_ = epoch;
+  }
+  return {epoch % distinct_epochs_, shuffle_ ? batch_order_[batch] : batch};
 }
 
 int64_t Schedule::begin_of(int64_t batch) const {

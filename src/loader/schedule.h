@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "featcache/loader.h"
 
@@ -15,6 +16,12 @@ class Schedule {
   Schedule(const Array& items, const LoaderOptions& options);
 
   [[nodiscard]] int64_t num_batches() const { return num_batches_; }
+  /// Where a batch takes its seeds and its samples from: itself, unless epochs are packed and it repeats another.
+  struct Origin {
+    uint64_t epoch;
+    int64_t batch;
+  };
+  [[nodiscard]] Origin origin_of(uint64_t epoch, int64_t batch);
   /// Never empty. It shuffles whenever the epoch differs from that of the call before.
   [[nodiscard]] Array items_of(uint64_t epoch, int64_t batch);
 
@@ -26,6 +33,11 @@ class Schedule {
   Array items_;
   Array order_;
   std::optional<uint64_t> ordered_epoch_;
+  /// 0 if no epoch repeats.
+  uint64_t distinct_epochs_;
+  /// The order of the batches in one repeated epoch.
+  std::vector<int64_t> batch_order_;
+  std::optional<uint64_t> repeated_epoch_;
   bool shuffle_;
   uint64_t seed_;
   int64_t rank_;

@@ -34,6 +34,8 @@ class LeaseState {
   /// which must be current, both must be ready in the order of `stream`, and the result is.
   static void amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
                     std::span<const int64_t> fresh_rows, Stream stream);
+  /// Frees the addresses and the overflow of a lease that no one else holds. It then only keeps its slots pinned.
+  static void keep_only_pins(const RowLease& lease) { lease.state_->rows_ = {}; }
   /// `RowLease::gather` of the first rows alone, such as a block's destinations.
   static Array gather_first(const RowLease& lease, int64_t count, Stream stream);
 

@@ -53,6 +53,9 @@ inline constexpr int64_t kKeptSamples = int64_t{8} << 20;
 inline constexpr int64_t kBatchBookkeeping = 40'000'000;
 /// What each row of a batch takes of that: its id, slot, address and place in the plan of reads, in two caches.
 inline constexpr int64_t kBookkeepingPerRow = 80;
+/// A scan fills the cache and the memory of the batches in flight to the last row, so that the parts above do peak
+/// together. It leaves an eighth of its memory for them, up to this.
+inline constexpr int64_t kLeftUnusedByAScan = int64_t{48} << 20;
 
 }  // namespace allowance
 }  // namespace featcache

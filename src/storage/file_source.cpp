@@ -9,13 +9,17 @@
 namespace featcache {
 namespace {
 
-class FileSource final : public HostSource {
+class FileSource final : public RowFile {
  public:
-  FileSource(File file, const FileLayout& layout, const DiskOptions& options, DiskFinder find_disk)
-      : HostSource({layout.schema, Placement(Placement::Kind::kDisk), std::filesystem::absolute(file.path())}),
+  /// A copy is given the counters of its original.
+  FileSource(File file, const FileLayout& layout, const DiskOptions& options, DiskFinder find_disk,
+             const std::shared_ptr<DiskCounters>& original_counters = nullptr)
+      : RowFile({layout.schema, Placement(Placement::Kind::kDisk), std::filesystem::absolute(file.path())}),
         file_(std::move(file)),
         file_bytes_(layout.data_offset + layout.schema.bytes()),
-        find_disk_(std::move(find_disk)) {
+        options_(options),
+        find_disk_(std::move(find_disk)),
+        counters_(original_counters ? original_counters : std::make_shared<DiskCounters>()) {
     const std::optional<int64_t> alignment = options.direct_io ? file_.try_direct_io() : std::nullopt;
     direct_io_ = alignment.has_value();
     if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
@@ -24,9 +28,11 @@ class FileSource final : public HostSource {
     geometry_ = {.data_offset = layout.data_offset,
                  .row_bytes = layout.schema.row_bytes(),
                  .alignment = alignment.value_or(1),
-                 .max_read_bytes = kMaxReadBytes};
+                 .max_read_bytes = kMaxReadBytes,
+                 .in_order = original_counters != nullptr,
+                 .in_place = original_counters != nullptr};
     // Even with a gap given the disk is measured, as that also tells it how many queues it needs.
-    geometry_.merge_gap_bytes = options.merge_gap_bytes.value_or(best_merge_gap(*disk));
+    if (!geometry_.in_order) geometry_.merge_gap_bytes = options.merge_gap_bytes.value_or(best_merge_gap(*disk));
     reader_.get([&] { return make_reader(disk); });
   }
 
@@ -41,14 +47,21 @@ class FileSource final : public HostSource {
   /// The page cache reads ahead by itself.
   [[nodiscard]] int64_t merge_gap_bytes() const override { return direct_io_ ? geometry_.merge_gap_bytes : 0; }
 
+  [[nodiscard]] RowFile* original_file() override { return this; }
+  [[nodiscard]] std::string stamp() const override { return file_.stamp(); }
+  void count_served(int64_t rows) override { rows_read_ += rows; }
+  [[nodiscard]] std::unique_ptr<HostSource> open_copy(File file, const FileLayout& layout) const override {
+    return std::make_unique<FileSource>(std::move(file), layout, options_, find_disk_, counters_);
+  }
+
   [[nodiscard]] TierStats stats() const override {
     return {.name = "disk",
             .placement = info().placement,
             .hits = rows_read_,
             .capacity_rows = info().schema.num_rows,
             .capacity_bytes = info().schema.bytes(),
-            .disk_reads = counters_.reads,
-            .disk_bytes = counters_.bytes,
+            .disk_reads = counters_->reads,
+            .disk_bytes = counters_->bytes,
             .merge_gap_bytes = geometry_.merge_gap_bytes,
             .io_backend = uring_ ? "io_uring" : "pread",
             .direct_io = direct_io_,
@@ -81,18 +94,19 @@ class FileSource final : public HostSource {
   }
 
   std::unique_ptr<RowReader> make_reader(std::shared_ptr<Disk> disk) {
-    return std::make_unique<RowReader>(std::move(disk), file_, file_bytes_, geometry_, counters_);
+    return std::make_unique<RowReader>(std::move(disk), file_, file_bytes_, geometry_, *counters_);
   }
 
   File file_;
   int64_t file_bytes_;
+  DiskOptions options_;
   DiskFinder find_disk_;
   ReadGeometry geometry_;
   bool direct_io_ = false;
   bool uring_ = false;
   std::string fallback_reason_;
   std::atomic<int64_t> rows_read_ = 0;
-  DiskCounters counters_;
+  std::shared_ptr<DiskCounters> counters_;
   /// A forked child reads through a disk of its own.
   ProcessLocal<RowReader> reader_;
 };

@@ -19,6 +19,21 @@ struct FileLayout {
 /// As `Disk::of`. Tests give one of their own, to put faults or delays between a source and the system.
 using DiskFinder = std::function<std::shared_ptr<Disk>(const File& file, bool uring)>;
 
+/// A source that is one file.
+class RowFile : public HostSource {
+ public:
+  /// As `File::stamp`.
+  [[nodiscard]] virtual std::string stamp() const = 0;
+  /// Adds to the stats the rows that were read from a copy.
+  virtual void count_served(int64_t rows) = 0;
+  /// Opens a file that holds copies of this one's rows, laid out for long reads and with checksums. It is read in the
+  /// same way, and its reads count in this source's stats.
+  [[nodiscard]] virtual std::unique_ptr<HostSource> open_copy(File file, const FileLayout& layout) const = 0;
+
+ protected:
+  using HostSource::HostSource;
+};
+
 /// The rows of a file, which is never written. Of the options it takes those that say how to read.
 std::unique_ptr<HostSource> open_file_source(File file, const FileLayout& layout, const DiskOptions& options,
                                              DiskFinder find_disk);

@@ -68,6 +68,8 @@ class PinnedRows {
   ~PinnedRows() = default;
 };
 
+class RowFile;
+
 /// A source whose rows the host reads. Any threads may read, beside one that writes.
 class HostSource : public RowSource {
  public:
@@ -85,6 +87,11 @@ class HostSource : public RowSource {
   /// Whether a cache should read the row again, and not wait for another batch that is reading it. That batch may take
   /// far longer than the row does, or fail for a key that is missing.
   [[nodiscard]] virtual bool is_best_read_alone(int64_t /*id*/) const { return false; }
+  /// The file under the source, with the rows as they were before any update. Null if there is none.
+  [[nodiscard]] virtual RowFile* original_file() { return nullptr; }
+  /// Whether any row differs from that file's, and whether this one does.
+  [[nodiscard]] virtual bool has_updated_rows() const { return false; }
+  [[nodiscard]] virtual bool is_updated(int64_t /*id*/) const { return false; }
   /// Null for any other table.
   [[nodiscard]] virtual PinnedRows* pinned_rows() { return nullptr; }
 

@@ -50,6 +50,10 @@ class UpdateOverlay final : public HostSource {
     return folder_->holds(id) || original_->is_best_read_alone(id);
   }
 
+  [[nodiscard]] RowFile* original_file() override { return original_->original_file(); }
+  [[nodiscard]] bool has_updated_rows() const override { return folder_->num_rows() > 0; }
+  [[nodiscard]] bool is_updated(int64_t id) const override { return folder_->holds(id); }
+
   [[nodiscard]] TierStats stats() const override {
     TierStats stats = original_->stats();
     stats.hits += updated_rows_read_;

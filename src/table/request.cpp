@@ -18,18 +18,31 @@ std::optional<uint64_t> fingerprint_of(const ArrayView& ids) {
 }  // namespace
 
 struct AnnouncedBatch::Facts {
-  explicit Facts(const ArrayView& ids) : num_ids(ids.size()), fingerprint(fingerprint_of(ids)) {}
+  Facts(const ArrayView& ids, Announcer from)
+      : announcer(from), num_ids(ids.size()), fingerprint(fingerprint_of(ids)) {}
 
+  Announcer announcer;
   int64_t num_ids;
   /// Empty for ids on a device.
   std::optional<uint64_t> fingerprint;
   std::atomic<bool> read = false;
+  std::atomic<bool> expired = false;
 };
 
-AnnouncedBatch::AnnouncedBatch(const std::shared_ptr<Facts>& facts) : facts_(facts), num_ids_(facts->num_ids) {}
+AnnouncedBatch::AnnouncedBatch(const std::shared_ptr<Facts>& facts)
+    : facts_(facts), num_ids_(facts->num_ids), announcer_(facts->announcer) {}
 
-Announcement OpenAnnouncements::make(const ArrayView& ids) {
-  return Announcement(std::make_shared<AnnouncedBatch::Facts>(ids));
+bool AnnouncedBatch::is_withdrawn() const {
+  const std::shared_ptr<Facts> facts = facts_.lock();
+  return !facts || facts->expired;
+}
+
+void AnnouncedBatch::expire() const {
+  if (const std::shared_ptr<Facts> facts = facts_.lock()) facts->expired = true;
+}
+
+Announcement OpenAnnouncements::make(const ArrayView& ids, Announcer announcer) {
+  return Announcement(std::make_shared<AnnouncedBatch::Facts>(ids, announcer));
 }
 
 AnnouncedBatch OpenAnnouncements::batch_of(const Announcement& announcement) {

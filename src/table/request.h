@@ -11,6 +11,17 @@
 
 namespace featcache {
 
+/// Who has announced a batch.
+struct Announcer {
+  /// A scan keeps its disk busy with so few reads under way. The memory of further ones is better spent on the scan.
+  static constexpr int64_t kInFlightDuringAScan = 2;
+
+  /// A pipeline, whose batches come in their order. Null for all that users announce themselves.
+  const void* identity = nullptr;
+  /// If it keeps to kInFlightDuringAScan: the batches in flight that it has memory for. Otherwise 0.
+  int64_t batches_in_flight = 0;
+};
+
 /// Names an announced batch, or none. It does not keep the announcement alive: the user withdraws that by dropping it,
 /// which runs no code, and whoever holds a name finds out by asking.
 class AnnouncedBatch {
@@ -19,7 +30,12 @@ class AnnouncedBatch {
 
   explicit operator bool() const { return num_ids_ >= 0; }
   [[nodiscard]] int64_t num_ids() const { return num_ids_; }
-  [[nodiscard]] bool is_withdrawn() const { return facts_.expired(); }
+  [[nodiscard]] const void* announcer() const { return announcer_.identity; }
+  [[nodiscard]] int64_t affordable_in_flight() const { return announcer_.batches_in_flight; }
+  /// Also true once it has expired.
+  [[nodiscard]] bool is_withdrawn() const;
+  /// For a cache that has waited too long for the batch. All caches then forget it, and a pipeline announces it again.
+  void expire() const;
   bool operator==(const AnnouncedBatch& other) const {
     return !facts_.owner_before(other.facts_) && !other.facts_.owner_before(facts_);
   }
@@ -31,6 +47,7 @@ class AnnouncedBatch {
 
   std::weak_ptr<Facts> facts_;
   int64_t num_ids_ = -1;
+  Announcer announcer_;
 };
 
 /// What a tier is asked for. A cache passes it on to its fallback with the ids that it lacks, and does so even with no
@@ -48,7 +65,7 @@ struct Request {
 /// The announcements that a tier has heard of and whose reads are still to come. Any thread may call any method.
 class OpenAnnouncements {
  public:
-  static Announcement make(const ArrayView& ids);
+  static Announcement make(const ArrayView& ids, Announcer announcer = {});
   static AnnouncedBatch batch_of(const Announcement& announcement);
   /// For a read that names its announcement. Gives none if that is empty, or has been read already.
   static AnnouncedBatch take(const Announcement& announcement);

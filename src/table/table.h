@@ -25,6 +25,8 @@ class Table {
     return {schema_.num_rows, schema_.num_rows == Feature::kNoRowCount ? "key" : "id", "rows"};
   }
   [[nodiscard]] const SourceInfo& source_info() const { return source_->info(); }
+  /// Null if the rows lie on a device.
+  [[nodiscard]] HostSource* host_source() const { return dynamic_cast<HostSource*>(source_.get()); }
   [[nodiscard]] TierStats source_stats() const { return source_->stats(); }
   [[nodiscard]] UpdateQueue& updates() { return updates_; }
 

@@ -11,17 +11,29 @@
 
 namespace featcache {
 
+struct CacheLayout;
+
 /// What a cache offers its stack beyond rows.
 class Cache : public UpdateListener {
  public:
+  [[nodiscard]] virtual const CacheLayout& layout() const = 0;
   [[nodiscard]] virtual int64_t slots() const = 0;
   [[nodiscard]] virtual Policy policy() const = 0;
-  /// The most ids of upcoming batches that this cache can track. With 0 it is told of none.
+  /// The most ids of upcoming batches that this cache can track. It may grow, but not from 0, with which
+  /// the cache is told of none.
   [[nodiscard]] virtual int64_t window_ids() const = 0;
+  /// Whether it is scanning its file for announced batches. It takes no lock.
+  [[nodiscard]] virtual bool is_scanning() const { return false; }
   /// The ids of the announced batches that are still to come.
   [[nodiscard]] virtual int64_t announced_ids() = 0;
   /// The ids are packed and checked, will not change, and lie on the host or, complete, on the cache's device.
   virtual void expect(const AnnouncedBatch& batch, const Array& ids) = 0;
+  /// Precedes leases that are kept for many batches, whose rows are called *residents*. It empties the cache for them,
+  /// unless it has residents already. Hold the result for as long as the leases.
+  [[nodiscard]] virtual std::shared_ptr<const void> make_room_for_residents() = 0;
+  [[nodiscard]] virtual bool has_residents() = 0;
+  /// Adds to the stats what was served without a request.
+  virtual void count_served(int64_t hits, int64_t misses) = 0;
   /// As `Feature::cached_ids`.
   [[nodiscard]] virtual Array ids_by_score() = 0;
   /// Those of this cache, and then those of its fallbacks.
@@ -51,10 +63,12 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   [[nodiscard]] Announcement announce(const ArrayView& ids, Stream stream = {}) final;
   /// For ids that will not change, such as a sample's, which are copied only where a cache needs them in another form.
   /// On a device they must be complete, and in range.
-  [[nodiscard]] Announcement announce_shared(const Array& ids, Stream stream);
+  [[nodiscard]] Announcement announce_shared(const Array& ids, Stream stream, Announcer announcer = {});
   /// The largest `Cache::window_ids` of the stack, and the largest `Cache::announced_ids`.
   [[nodiscard]] int64_t most_window_ids();
   [[nodiscard]] int64_t most_announced_ids();
+  /// Whether any cache of the stack is scanning.
+  [[nodiscard]] bool has_a_scan() const { return is_cache() && (cache_->is_scanning() || fallback_->has_a_scan()); }
   void warm_up(const ArrayView& ids, Stream stream = {}) final;
   [[nodiscard]] Array cached_ids() final;
 
@@ -72,6 +86,10 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
   [[nodiscard]] Table& table() const { return *table_; }
   [[nodiscard]] bool is_cache() const { return cache_ != nullptr; }
+  /// Only if it `is_cache`.
+  [[nodiscard]] Cache& cache() const { return *cache_; }
+  /// The stack's caches, from the top.
+  [[nodiscard]] std::vector<Tier*> caches();
   /// As `Stats::tiers`.
   [[nodiscard]] std::vector<TierStats> stack_stats() const;
   /// Work that outlives the tier may share them.
@@ -122,8 +140,6 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
 
   [[nodiscard]] Array every_id() const;
   [[nodiscard]] DType narrowest_id_type() const;
-  /// The stack's caches, from the top.
-  [[nodiscard]] std::vector<Tier*> caches();
   /// As `cuda::refuse_capture`, if the tier or the call's input is on a device.
   void refuse_capture(Placement input, Stream stream, std::string_view what, std::string_view reason) const;
   void check_update(const ArrayView& ids, const ArrayView& values) const;

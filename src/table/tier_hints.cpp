@@ -36,10 +36,10 @@ Announcement Tier::announce(const ArrayView& ids, Stream stream) {
   return announce_shared(checked_ids(ids, table_->id_range(), narrowest_id_type(), Placement::cpu(), stream), stream);
 }
 
-Announcement Tier::announce_shared(const Array& ids, Stream stream) {
+Announcement Tier::announce_shared(const Array& ids, Stream stream, Announcer announcer) {
   const TraceSpan span("announce");
   check_ids(ids);
-  Announcement announcement = OpenAnnouncements::make(ids);
+  Announcement announcement = OpenAnnouncements::make(ids, announcer);
   const AnnouncedBatch batch = OpenAnnouncements::batch_of(announcement);
   // Made for the first cache that needs it. A host cache's budget covers ids only in their narrowest type.
   std::optional<Array> on_host;

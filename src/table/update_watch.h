@@ -11,7 +11,6 @@ namespace featcache {
 
 /// The updated ones among a batch's ids.
 struct UpdatedIds {
-  /// Distinct.
   std::vector<int64_t> ids;
   /// Each position of the batch that holds one of them, and which one.
   std::vector<int64_t> positions;

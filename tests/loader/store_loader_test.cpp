@@ -12,10 +12,10 @@ class StoreLoader : public testing::Test {
   static constexpr int64_t kEdges = 9000;
   using Names = std::vector<std::string>;
 
-  FeatureStore make_store() {
+  FeatureStore make_store(bool direct_io = true) {
     const auto stored = [&](const char* name) {
       return DiskFeature::open(folder_.save(tables_.at(name)),
-                               {.updates = folder_ / (std::to_string(++stores_) + name)});
+                               {.direct_io = direct_io, .updates = folder_ / (std::to_string(++stores_) + name)});
     };
     FeatureStoreOptions options{.host_cache = "20%"};
     if (target().on_device()) options.gpu_cache = "10%";
@@ -118,7 +118,7 @@ TEST_F(StoreLoader, EveryFeatureIsRefreshedAfterUpdates) {
 
 TEST_F(StoreLoader, NodesAndEdgesAreBothAnnounced) {
   const auto rows_from_disk = [&](std::optional<int64_t> lookahead) {
-    const FeatureStore store = make_store();
+    const FeatureStore store = make_store(/*direct_io=*/false);  // A scan would trade hits for fewer reads.
     Loader loader(graph_, store, ids_from(0, 600), {.fanouts = {4, 4}, .batch_size = 4, .lookahead = lookahead});
     while (loader.next()) {
     }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/process.h"
 #include "support/file_faults.h"
 #include "table/stored_features.h"
 
@@ -40,6 +41,9 @@ class DiskControl {
   Fault fault_;
   FileFaults database_;
   Reader* reader_ = nullptr;
+  /// The feature's packs share it.
+  std::weak_ptr<Disk> disk_;
+  ProcessMark mark_;
 };
 
 }  // namespace featcache::test

@@ -149,7 +149,7 @@ class Model {
     leases_.pop_front();
   }
 
-  /// With a few more, which are small enough to be swept.
+  /// With a few more, so that a scan pays.
   void announce(Feature& tier, const Ids& ids, const Array& placed) {
     announced_.push_back({&tier, tier.announce(placed), ids});
     for (size_t end = 3; end < std::min<size_t>(ids.size(), 12); end += 3) {
@@ -173,13 +173,14 @@ class Model {
     if (!announced_.empty()) announced_.erase(announced_.begin() + static_cast<int64_t>(seed % announced_.size()));
   }
 
-  /// One of two loaders over the top tier gives a batch, or abandons its epoch.
+  /// One of two loaders over the top tier gives a batch, or abandons its epoch. Some are packed.
   void load(uint64_t seed) {
     std::optional<Loader>& loader = loaders_[seed % 2];
     if (!loader) {
       const Graph graph = Graph::from_edges(random_ids(400, kRows, seed), random_ids(400, kRows, seed + 1), kRows);
-      loader.emplace(graph, stack_.top(), ids_from(0, kRows),
-                     LoaderOptions{.fanouts = {2}, .batch_size = 2, .seed = seed});
+      LoaderOptions options{.fanouts = {2}, .batch_size = 2, .seed = seed};
+      if (seed % 5 == 0 && stack_.is_stored() && stack_.top()->num_rows() >= 0) options.packed = packs_ / "epochs";
+      loader.emplace(graph, stack_.top(), ids_from(0, kRows), options);
     }
     const std::optional<Batch> batch = seed % 7 == 0 ? std::nullopt : loader->next();
     if (!batch) return loader->start_epoch();
@@ -235,6 +236,7 @@ class Model {
 
   Stack stack_;
   std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
+  TempFolder packs_;
   std::map<int64_t, Ids> history_;
   int64_t next_version_ = 1;
   std::deque<Held<Future<Array>>> reads_;

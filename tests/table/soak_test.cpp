@@ -125,7 +125,9 @@ class Soak : public testing::Test {
   void open() {
     const auto disk = control_.open(file_, {.updates = folder_ / "updates"});
     const auto host = HostCache::create(disk, "2%");
-    tiers_ = {disk, host, make_cache(host, "1%"), make_cache(disk, "4KiB", Policy::kLru)};
+    // The last has room for a scan to pay.
+    tiers_ = {disk, host, make_cache(host, "1%"), make_cache(disk, "4KiB", Policy::kLru),
+              HostCache::create(disk, "15%")};
   }
 
   void start(std::function<void(Random&)> step) {
@@ -174,9 +176,11 @@ class Soak : public testing::Test {
 
   void load(Random& random) {
     const bool gather = random() % 2 == 0;
-    Loader loader(graph_, tiers_[1 + random() % 2], ids_from(0, 2000),
-                  {.fanouts = {4, 3}, .batch_size = 20, .gather = gather, .seed = random()});
-    for (uint64_t left = 1 + random() % 12; left > 0; --left) {
+    LoaderOptions options{.fanouts = {4, 3}, .batch_size = 20, .gather = gather, .seed = random()};
+    std::optional<TempFolder> packs;
+    if (random() % 8 == 0) options.packed = packs.emplace() / "epochs";
+    Loader loader(graph_, tiers_[std::array{1, 2, 4, 4}[random() % 4]], ids_from(0, 2000), options);
+    for (uint64_t left = 1 + random() % 30; left > 0; --left) {
       const Ids floors = ledger_.floors();
       const Batch batch = *loader.next();
       ledger_.check(ids_of(batch.input_nodes), gather ? batch.features : batch.lease.gather(), floors);
@@ -257,6 +261,8 @@ TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
     }
     peaks[std::min(static_cast<int>(3 * clock.seconds() / seconds), 2)].raise_to(Usage::now());
   }
+  const auto has_scanned = [&] { return tiers_[4]->stats().tiers[0].swept_rows > 0; };
+  EXPECT_TRUE(!tiers_[0]->stats().tiers[0].direct_io || eventually(has_scanned));
   const int64_t steps = total(&Worker::successes);
   const int64_t failures = total(&Worker::failures);
   workers_.clear();

@@ -120,6 +120,33 @@ TEST_F(Programs, BenchMissesLessWithLookaheadAndAfterAWarmStart) {
   EXPECT_EQ(report({"--no-sweeps"})["tiers"][0]["swept_rows"], 0);
 }
 
+TEST_F(Programs, BenchPacksAndComparesWithTheSpeedFromMemory) {
+  const auto bench = [&](Words flags) {
+    flags.insert(flags.end(), {data_, "--device=cpu", "--verify", "--batch-size=16", "--fanouts=3"});
+    return run(BENCH_PATH, flags);
+  };
+  const Words packed{"--packed", folder_ / "a", "--packed", folder_ / "b", "--distinct-epochs=2",
+                     "--json",   "--compare"};
+  const Outcome first = bench(packed);
+  EXPECT_TRUE(mentions(first.err, {"packing", folder_ / "a", folder_ / "b"}));
+  const Outcome second = bench(packed);
+  EXPECT_EQ(second.err, "");
+  const Json report = json_of(second);
+  EXPECT_EQ(report["epochs"][2]["rows"], report["epochs"][0]["rows"]);
+  EXPECT_GT(report["share_of_memory_speed"], 0);
+  EXPECT_GT(report["epochs"][0]["disk_bytes_per_row_byte"], 0);
+
+  const Json baseline = json_of(bench({"--in-memory", "--json"}));
+  EXPECT_EQ(baseline["epochs"][0]["rows"], report["epochs"][0]["rows"]);
+  EXPECT_EQ(baseline["epochs"][0]["disk_bytes"], 0);
+  EXPECT_EQ(baseline["tiers"].size(), 1);
+  EXPECT_TRUE(mentions(bench({"--compare"}).out, {"of the speed from RAM", "per row byte"}));
+  EXPECT_EQ(bench({"--packed", folder_ / "a", "--update-fraction=0.1"}).status, 0);
+  EXPECT_EQ(bench({"--in-memory", "--update-fraction=0.1"}).status, 0);
+  EXPECT_EQ(bench({"--in-memory", "--packed", folder_ / "a"}).status, 2);
+  EXPECT_EQ(bench({"--distinct-epochs=2"}).status, 2);
+}
+
 TEST_F(Programs, BenchSweepsOverCacheSizes) {
   const Words arguments{data_, "--device=cpu", "--sweep", "--verify", "--batch-size=16", "--fanouts=3"};
   EXPECT_TRUE(mentions(run(BENCH_PATH, arguments).out, {"host cache", "hit rate", "rows/s", "100.0%"}));

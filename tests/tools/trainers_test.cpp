@@ -124,6 +124,15 @@ TEST_P(SlowAccuracy, IsReachedOnAverageOverFiveSeeds) {
   EXPECT_GE(accuracy_of(train(GetParam().program, imported(source), {"--seeds", "5"})), GetParam().percent);
 }
 
+using SlowPacking = Trainers;
+
+TEST_F(SlowPacking, CostsGraphSageOnPubMedLessThanAPoint) {
+  if (!fs::exists(real_data("pubmed"))) GTEST_SKIP() << "there is no PubMed";
+  const fs::path data = imported(real_data("pubmed"));
+  const double fresh = accuracy_of(train("graphsage", data, {"--seeds", "5"}));
+  EXPECT_GE(accuracy_of(train("graphsage", data, {"--seeds", "5", "--packed", data / "packed"})), fresh - 1);
+}
+
 INSTANTIATE_TEST_SUITE_P(Slow, SlowAccuracy,
                          testing::Values(Target{"gcn", "cora", 80.5}, Target{"gcn", "pubmed", 78},
                                          Target{"graphsage", "cora", 78}, Target{"classify_graphs", "MUTAG", 80}),

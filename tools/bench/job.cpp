@@ -22,11 +22,28 @@ Array rows_from(const Array& array, int64_t first, int64_t count, int64_t step =
   return MemoryFeature::create(array)->read(positions);
 }
 
+/// In pinned memory, if a device is to read it.
+Array load_table(Feature& rows, Placement device) {
+  constexpr int64_t kRowsAtOnce = int64_t{1} << 18;
+  Shape shape = rows.row_shape();
+  shape.insert(shape.begin(), rows.num_rows());
+  const Array table = Array::empty(shape, rows.dtype(), device.on_device() ? Placement::pinned() : Placement::cpu());
+  for (int64_t first = 0; first < rows.num_rows(); first += kRowsAtOnce) {
+    std::vector<int64_t> ids(shape[0] = std::min(kRowsAtOnce, rows.num_rows() - first));
+    std::iota(ids.begin(), ids.end(), first);
+    auto* part = static_cast<std::byte*>(table.mutable_view().data()) + first * row_bytes_of(rows);
+    rows.read_into(ids, MutableArrayView(part, rows.dtype(), shape));
+  }
+  return table;
+}
+
 std::shared_ptr<Feature> stack_tiers(const Dataset& data, const JobOptions& options, Capacity host_cache,
                                      Placement device) {
   const bool lookahead = options.lookahead != 0;
   std::shared_ptr<Feature> host =
-      HostCache::create(data.features, host_cache, {options.policy, device.on_device(), lookahead, !options.no_sweeps});
+      options.in_memory ? MemoryFeature::create(load_table(*data.features, device))
+                        : HostCache::create(data.features, host_cache,
+                                            {options.policy, device.on_device(), lookahead, !options.no_sweeps});
   if (!device.on_device()) return host;
   return GpuCache::create(host, options.gpu_cache.value_or(kDefaultGpuCache),
                           {device.device, options.policy, lookahead});
@@ -67,6 +84,7 @@ class Job {
     aggregating_ = dtype == kFloat16 || dtype == kBFloat16 || dtype == kFloat32 || dtype == kFloat64;
     if (!aggregating_) result_.notes.push_back("Rows of " + dtype.name() + " are read, but cannot be aggregated.");
     result_.row_bytes = row_bytes_of(*data_.features);
+    result_.element_bytes = dtype.bytes;
     result_.num_nodes = data_.graph.num_nodes();
     result_.num_edges = data_.graph.num_edges();
     for (const Array* part : {&data_.graph.indptr(), &data_.graph.indices()})
@@ -84,15 +102,20 @@ class Job {
       release_idle_memory(Placement::cpu());
       result_.warm_up_seconds = seconds_since(start);
     }
-    const std::vector<TierStats> warmed = features_->stats().tiers;
-    Loader loader(place_graph(data_.graph, result_), features_, data_.train,
+    Graph graph = place_graph(data_.graph, result_);
+    const Clock::time_point start = Clock::now();
+    Loader loader(std::move(graph), features_, data_.train,
                   {.fanouts = options_.fanouts,
                    .batch_size = options_.batch_size,
                    .labels = data_.labels,
                    .max_batches = options_.batches,
                    .seed = options_.seed,
                    .sampling = options_.sampling,
-                   .lookahead = options_.lookahead});
+                   .lookahead = options_.lookahead,
+                   .packed = options_.packed,
+                   .distinct_epochs = options_.distinct_epochs});
+    if (!options_.packed.empty()) result_.pack_seconds = seconds_since(start);
+    const std::vector<TierStats> warmed = features_->stats().tiers;
     for (int64_t epoch = 0; epoch < options_.epochs; ++epoch) result_.epochs.push_back(run_epoch(loader));
     result_.tiers = features_->stats().tiers;
     for (size_t tier = 0; tier < warmed.size(); ++tier) {
@@ -104,7 +127,7 @@ class Job {
 
  private:
   EpochResult run_epoch(Loader& loader) {
-    const int64_t refreshed_before = loader.stats().refreshed_rows;
+    const LoaderStats before = loader.stats();
     const TierStats disk_before = data_.features->stats().tiers.back();
     const Clock::time_point start = Clock::now();
     EpochResult epoch{.misses = -host_misses(), .page_faults = -page_faults()};
@@ -123,7 +146,11 @@ class Job {
       features_->flush();
       result_.update_seconds += seconds_since(flush_start);
     }
-    epoch.refreshed_rows = loader.stats().refreshed_rows - refreshed_before;
+    const LoaderStats after = loader.stats();
+    epoch.refreshed_rows = after.refreshed_rows - before.refreshed_rows;
+    epoch.wait_seconds = after.wait_seconds - before.wait_seconds;
+    epoch.loader_seconds =
+        after.sample_seconds + after.request_seconds - before.sample_seconds - before.request_seconds;
     epoch.seconds = seconds_since(start);
     const TierStats disk = data_.features->stats().tiers.back();
     epoch.disk_reads = disk.disk_reads - disk_before.disk_reads;
@@ -133,7 +160,9 @@ class Job {
     return epoch;
   }
 
-  [[nodiscard]] int64_t host_misses() const { return features_->stats().tiers.end()[-2].misses; }
+  [[nodiscard]] int64_t host_misses() const {
+    return options_.in_memory ? 0 : features_->stats().tiers.end()[-2].misses;
+  }
 
   void consume(const Batch& batch) {
     const Clock::time_point start = Clock::now();

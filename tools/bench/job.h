@@ -27,6 +27,10 @@ struct JobOptions {
   std::optional<int64_t> lookahead;
   bool no_sweeps = false;
   bool warm_start = false;
+  std::vector<std::filesystem::path> packed;
+  int64_t distinct_epochs = 1;
+  /// The baseline: the whole table lies in the host's memory, and there is no host cache.
+  bool in_memory = false;
   DiskOptions disk;
   int64_t epochs = 3;
   std::optional<int64_t> batches;
@@ -49,6 +53,9 @@ struct EpochResult {
   /// Of the rows, those that no cache had.
   int64_t misses = 0;
   int64_t page_faults = 0;
+  /// The time that the consumer waited for batches, and that the loader's thread worked.
+  double wait_seconds = 0;
+  double loader_seconds = 0;
 };
 
 struct JobResult {
@@ -60,17 +67,22 @@ struct JobResult {
   int64_t num_edges = 0;
   int64_t graph_bytes = 0;
   int64_t row_bytes = 0;
+  int64_t element_bytes = 0;
   int64_t max_batch_rows = 0;
   std::vector<EpochResult> epochs;
   std::vector<TierStats> tiers;
   LoaderStats loader;
   std::optional<double> warm_up_seconds;
+  /// For packing, or for opening what was packed before.
+  std::optional<double> pack_seconds;
   double aggregate_seconds = 0;
   double update_seconds = 0;
   bool updating = false;
   double verify_seconds = 0;
   bool verified = false;
   int64_t peak_rss_bytes = 0;
+  /// If the job was also run from memory: the last epoch of that.
+  std::optional<EpochResult> from_memory;
 };
 
 /// What the program does beside the job.

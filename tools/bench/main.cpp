@@ -40,15 +40,23 @@ void add_choice(Command& command, const char* name, Value& target, const std::ma
 struct Output {
   bool json = false;
   bool sweep = false;
+  bool compare = false;
   std::filesystem::path trace;
 };
 
 void run(const JobOptions& job, const Output& output) {
+  if (job.in_memory && (output.sweep || output.compare || !job.packed.empty()))
+    Command::reject_usage("--in-memory reads no disk, so it cannot go with --sweep, --compare or --packed");
+  if (job.distinct_epochs != 1 && job.packed.empty()) Command::reject_usage("--distinct-epochs needs --packed");
   std::optional<TraceFile> trace;
   if (!output.trace.empty()) trace.emplace(output.trace);
   const std::vector<Capacity> sizes =
       output.sweep ? std::vector<Capacity>{"1%", "2%", "5%", "10%", "20%", "50%", "1e18"} : std::vector{job.host_cache};
-  const std::vector<JobResult> results = run_jobs(job, sizes);
+  std::vector<JobResult> results = run_jobs(job, sizes);
+  if (output.compare) {
+    const EpochResult from_memory = run_from_memory(job);
+    for (JobResult& result : results) result.from_memory = from_memory;
+  }
   if (output.sweep) {
     output.json ? print_json_sweep(results) : print_sweep_table(results);
   } else {
@@ -76,7 +84,12 @@ void describe(Command& command, JobOptions& job, Output& output) {
              "Of both caches. Default: lfu");
   command.number("--lookahead", job.lookahead, 0,
                  "Batches to announce to the caches; 0 for none. Default: as many as they have room for");
-  command.flag("--no-sweeps", job.no_sweeps, "Do not fetch the misses of announced batches in advance");
+  command.flag("--no-sweeps", job.no_sweeps, "Never scan the file; read each batch's misses where they lie");
+  command.repeated("--packed", "FOLDER", "Pack the epochs into this folder, or use those there; give one for each disk",
+                   [&job](Text text) { job.packed.emplace_back(text); });
+  command.number("--distinct-epochs", job.distinct_epochs, 1, "Epochs to pack, after which samples repeat. Default: 1");
+  command.flag("--in-memory", job.in_memory, "Load the whole table first: the speed from RAM");
+  command.flag("--compare", output.compare, "Run again with --in-memory, and give the speed as a share of that");
   command.flag("--warm-start", job.warm_start, "Fill the caches first, with the nodes that have the most out-edges");
   add_choice(command, "--io-backend", job.disk.io_backend,
              {{"auto", IoBackend::kAuto}, {"io_uring", IoBackend::kIoUring}, {"pread", IoBackend::kPread}},

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+#include "bench/levers.h"
 #include "common/json.h"
-#include "common/text.h"
 
 namespace featcache::tools {
 namespace {
@@ -22,6 +23,7 @@ std::vector<Stage> stages_of(const JobResult& result) {
                             {"wait", "consumer", result.loader.wait_seconds},
                             {"aggregate", "consumer", result.aggregate_seconds}};
   if (result.warm_up_seconds) stages.push_back({"warm_up", "consumer", *result.warm_up_seconds});
+  if (result.pack_seconds) stages.push_back({"pack", "consumer", *result.pack_seconds});
   if (result.updating) stages.push_back({"update", "consumer", result.update_seconds});
   if (result.verified) stages.push_back({"verify", "consumer", result.verify_seconds});
   return stages;
@@ -34,16 +36,30 @@ double hit_rate(const EpochResult& epoch) {
   return ratio(asked - epoch.misses, asked);
 }
 
+double bytes_per_row_byte(const JobResult& result, const EpochResult& epoch) {
+  return ratio(epoch.disk_bytes, epoch.rows * result.row_bytes);
+}
+
+/// Of the last epoch.
+double share_of_memory_speed(const JobResult& result, const EpochResult& from_memory) {
+  const EpochResult& last = result.epochs.back();
+  return ratio(ratio(last.rows, last.seconds), ratio(from_memory.rows, from_memory.seconds));
+}
+
+bool reads_a_disk(const JobResult& result) { return result.tiers.back().name == "disk"; }
+
 std::string size_text(int64_t bytes) { return bytes_text(static_cast<double>(bytes)); }
 
 Table epoch_table(const JobResult& result) {
-  Table table{{"epoch", "batches", "rows", "seconds", "rows/s", "hit rate", "disk reads", "disk bytes"}};
+  Table table{
+      {"epoch", "batches", "rows", "seconds", "rows/s", "hit rate", "disk reads", "disk bytes", "per row byte"}};
   if (result.updating) table.back().insert(table.back().end(), {"updated", "read again"});
   for (const EpochResult& epoch : result.epochs) {
-    table.push_back(
-        {std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
-         fmt::format("{:.3f}", epoch.seconds), count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))),
-         fmt::format("{:.1f}%", 100 * hit_rate(epoch)), count_text(epoch.disk_reads), size_text(epoch.disk_bytes)});
+    table.push_back({std::to_string(table.size()), count_text(epoch.batches), count_text(epoch.rows),
+                     fmt::format("{:.3f}", epoch.seconds),
+                     count_text(static_cast<int64_t>(ratio(epoch.rows, epoch.seconds))),
+                     fmt::format("{:.1f}%", 100 * hit_rate(epoch)), count_text(epoch.disk_reads),
+                     size_text(epoch.disk_bytes), fmt::format("{:.2f}", bytes_per_row_byte(result, epoch))});
     if (result.updating)
       table.back().insert(table.back().end(), {count_text(epoch.updated_rows), count_text(epoch.refreshed_rows)});
   }
@@ -85,8 +101,22 @@ void print_heading(const JobResult& result) {
   fmt::print("graph   {} nodes, {} edges, rows of {}\n", count_text(result.num_nodes), count_text(result.num_edges),
              size_text(result.row_bytes));
   fmt::print("device  {} ({})\n", result.device.name(), result.device_name);
+  if (!reads_a_disk(result)) return;
   fmt::print("disk    {}, {}, rows up to {} apart share a read\n", disk.io_backend,
              disk.direct_io ? "O_DIRECT" : "page cache", size_text(disk.merge_gap_bytes));
+}
+
+void print_verdict(const JobResult& result) {
+  if (result.from_memory) {
+    fmt::print("\nThe last epoch had {:.2f} of the speed from RAM, which was {} rows/s.\n",
+               share_of_memory_speed(result, *result.from_memory),
+               count_text(static_cast<int64_t>(ratio(result.from_memory->rows, result.from_memory->seconds))));
+  }
+  const std::vector<Lever> levers = levers_for(result);
+  if (levers.empty()) return;
+  Table table{{"The disk is the limit. What would help", "by about"}};
+  for (const Lever& lever : levers) table.push_back({lever.advice, fmt::format("{:.1f}x", lever.speed_up)});
+  fmt::print("\n{}", table_text(table));
 }
 
 Json json_of(const JobResult& result) {
@@ -126,8 +156,13 @@ Json json_of(const JobResult& result) {
                               {"misses", epoch.misses},
                               {"page_faults", epoch.page_faults},
                               {"disk_reads", epoch.disk_reads},
-                              {"disk_bytes", epoch.disk_bytes}});
+                              {"disk_bytes", epoch.disk_bytes},
+                              {"disk_bytes_per_row_byte", bytes_per_row_byte(result, epoch)}});
   }
+  if (result.from_memory) json["share_of_memory_speed"] = share_of_memory_speed(result, *result.from_memory);
+  json["levers"] = Json::array();
+  for (const Lever& lever : levers_for(result))
+    json["levers"].push_back({{"name", lever.name}, {"advice", lever.advice}, {"speed_up", lever.speed_up}});
   for (const Stage& stage : stages_of(result)) json["stage_seconds"][stage.name] = stage.seconds;
   return json;
 }
@@ -138,6 +173,7 @@ void print_tables(const JobResult& result) {
   print_heading(result);
   for (const Table& table : {epoch_table(result), tier_table(result), stage_table(result)})
     fmt::print("\n{}", table_text(table));
+  print_verdict(result);
   fmt::print("\nPeak resident memory: {}.\n", size_text(result.peak_rss_bytes));
   if (result.verified) fmt::print("Verified: every batch equals a plain recomputation from the files.\n");
 }
@@ -147,6 +183,7 @@ void print_json_report(const JobResult& result) { print_json(json_of(result)); }
 void print_sweep_table(const std::vector<JobResult>& results) {
   print_heading(results[0]);
   Table table{{"host cache", "rows held", "of the table", "hit rate", "rows/s", "disk bytes per row byte"}};
+  if (results[0].from_memory) table.back().emplace_back("of the speed from RAM");
   for (const JobResult& result : results) {
     const TierStats& cache = result.tiers.end()[-2];
     const EpochResult& last = result.epochs.back();
@@ -154,7 +191,9 @@ void print_sweep_table(const std::vector<JobResult>& results) {
         {size_text(cache.capacity_bytes), count_text(cache.capacity_rows),
          fmt::format("{:.1f}%", 100 * std::min(ratio(cache.capacity_rows, result.tiers.back().capacity_rows), 1.0)),
          fmt::format("{:.1f}%", 100 * hit_rate(last)), count_text(static_cast<int64_t>(ratio(last.rows, last.seconds))),
-         fmt::format("{:.1f}", ratio(last.disk_bytes, last.rows * result.row_bytes))});
+         fmt::format("{:.1f}", bytes_per_row_byte(result, last))});
+    if (result.from_memory)
+      table.back().push_back(fmt::format("{:.2f}", share_of_memory_speed(result, *result.from_memory)));
   }
   fmt::print("\n{}", table_text(table));
 }

@@ -5,10 +5,10 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/progress.h"
 #include "base/stopwatch.h"
 #include "base/trace.h"
 #include "bench/verifier.h"
-#include "common/progress.h"
 #include "common/scratch_folder.h"
 #include "dataset/generate.h"
 #include "graph/graph_access.h"
@@ -66,6 +66,8 @@ class Run final : private JobObserver {
     data_ = Dataset::open(folder, disk);
     if (!data_.features) fail<ValueError>("the dataset {} has no features; import it with --features", folder.string());
     if (data_.train.size() == 0) fail<ValueError>("the dataset {} has no training nodes", folder.string());
+    if (options.in_memory)
+      require_host_memory(data_.features->num_rows() * row_bytes_of(*data_.features), "load a table of");
     if (options.verify) verifier_.emplace(data_, options.fanouts);
   }
 
@@ -141,6 +143,14 @@ std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Cap
   } catch (const BadOffsets& error) {
     throw damaged(error);
   }
+}
+
+EpochResult run_from_memory(JobOptions options) {
+  options.in_memory = true;
+  options.packed.clear();
+  options.distinct_epochs = 1;
+  forget_peak_memory();
+  return run_jobs(options, {0}).front().epochs.back();
 }
 
 }  // namespace featcache::tools

@@ -9,4 +9,7 @@ namespace featcache::tools {
 /// more than half of the memory.
 std::vector<JobResult> run_jobs(const JobOptions& options, const std::vector<Capacity>& host_caches);
 
+/// The last epoch of the same job with the whole table in memory.
+EpochResult run_from_memory(JobOptions options);
+
 }  // namespace featcache::tools

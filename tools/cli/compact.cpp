@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "common/progress.h"
-#include "common/text.h"
+#include "base/progress.h"
+#include "base/text.h"
 #include "dataset/manifest.h"
 #include "storage/compact.h"
 

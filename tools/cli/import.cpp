@@ -4,9 +4,9 @@
 
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/progress.h"
+#include "base/text.h"
 #include "cli/info.h"
-#include "common/progress.h"
-#include "common/text.h"
 #include "dataset/import/import.h"
 #include "dataset/manifest.h"
 #include "featcache/tiers.h"

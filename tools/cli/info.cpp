@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "common/json.h"
-#include "common/text.h"
 #include "dataset/import/elements.h"
 #include "dataset/manifest.h"
 #include "featcache/dataset.h"

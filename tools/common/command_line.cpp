@@ -8,8 +8,8 @@
 #include <cstdio>
 
 #include "base/fail.h"
+#include "base/text.h"
 #include "build_config.h"
-#include "common/text.h"
 
 namespace featcache::tools {
 namespace {
@@ -37,6 +37,12 @@ void Command::option(const std::string& name, const std::string& value_name, con
       ->type_name(value_name)
       ->required(need == Need::kRequired)
       ->multi_option_policy(name.starts_with('-') ? CLI::MultiOptionPolicy::TakeLast : CLI::MultiOptionPolicy::Throw);
+}
+
+void Command::repeated(const std::string& name, const std::string& value_name, const std::string& help,
+                       const Handler& handle) {
+  option(name, value_name, help, handle);
+  app_->get_option(name)->trigger_on_parse();
 }
 
 void Command::path(const std::string& name, std::filesystem::path& target, const std::string& help, Need need) {

@@ -25,6 +25,8 @@ class Command {
   /// A `name` without dashes is positional. What `handle` throws is reported as a fault of the option.
   void option(const std::string& name, const std::string& value_name, const std::string& help, const Handler& handle,
               Need need = Need::kOptional);
+  /// An option that may be given several times.
+  void repeated(const std::string& name, const std::string& value_name, const std::string& help, const Handler& handle);
   void path(const std::string& name, std::filesystem::path& target, const std::string& help,
             Need need = Need::kOptional);
   void flag(const std::string& name, bool& target, const std::string& help);

@@ -10,6 +10,7 @@ from torch_geometric.loader import LinkLoader, NodeLoader
 from torch_geometric.sampler.base import SubgraphType
 
 from featcache import errors
+from featcache._arguments import Folders
 from featcache._exchange import ArrayLike
 from featcache._graphs import Graph
 from featcache.pyg._feature_store import FeatureStore
@@ -65,7 +66,10 @@ def _seed_tensor(seeds: ArrayLike) -> torch.Tensor:
 
 
 class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
-    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s."""
+    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s.
+
+    `packed` and `distinct_epochs` are those of `featcache.Loader`: samples then repeat.
+    """
 
     def __init__(
         self,
@@ -75,6 +79,8 @@ class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # typ
         *,
         replace: bool = False,
         weights: Any = None,
+        packed: Folders = None,
+        distinct_epochs: int = 1,
         **options: Any,
     ) -> None:
         data = _as_stores(data)
@@ -88,10 +94,14 @@ class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # typ
         seeds = torch.arange(sampler._num_nodes[node_type]) if seeds is None else _seed_tensor(seeds)
         input_nodes = seeds if node_type is None else (node_type, seeds)
         NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, sampler, options))
+        self._pack(packed, distinct_epochs)
 
 
 class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
-    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s."""
+    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s.
+
+    `packed` and `distinct_epochs` are those of `featcache.Loader`: samples then repeat.
+    """
 
     def __init__(
         self,
@@ -102,6 +112,8 @@ class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader)
         *,
         replace: bool = False,
         weights: Any = None,
+        packed: Folders = None,
+        distinct_epochs: int = 1,
         **options: Any,
     ) -> None:
         data = _as_stores(data)
@@ -119,3 +131,4 @@ class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader)
         # PyG takes a bare tensor with a Data, and only then.
         seeds = edges if edge_type is None and not isinstance(data, tuple) else (edge_type, edges)
         LinkLoader.__init__(self, data, sampler, seeds, edge_label, **_base_options(data, sampler, options))
+        self._pack(packed, distinct_epochs)

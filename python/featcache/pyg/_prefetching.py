@@ -1,19 +1,26 @@
 """Makes PyG's loaders sample ahead, and read their batches' rows through the pipeline."""
 
+import gc
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from featcache._pipeline import Pipeline
+from featcache import _native, errors
+from featcache._arguments import Folders, folder_list
+from featcache._pipeline import Pipeline, open_packs
 from featcache.pyg._feature_store import FeatureStore, PrefetchedRows, prefetched
+from featcache.pyg._repeated_epochs import RepeatedEpochs
 from featcache.torch._tensors import draw_seed, seed_source
 
 #: Of the samples that wait for their turn. Unlike a Loader's, they cannot be drawn a second time.
 _MAX_HELD_BYTES = 256 << 20
 #: A tensor from a worker holds a file descriptor.
 _MAX_HELD_FILES = 256
+#: By loader. They are no attribute of it, as a worker that is spawned gets a pickled copy of its loader.
+_PACKS: "weakref.WeakKeyDictionary[Any, _native.Packs]" = weakref.WeakKeyDictionary()
 
 
 def _with_own_generator(samples: Iterator[Any]) -> Iterator[Any]:
@@ -54,19 +61,28 @@ def _may_hold_more(samples: Sequence[Any]) -> bool:
     return len(samples) * size < _MAX_HELD_BYTES and len(samples) * files < _MAX_HELD_FILES
 
 
-class _SamplesWithRows:
-    """The samples of an epoch, each with its rows of those features of the store that gain by reading ahead."""
+class _Requests:
+    """What is read for each sample: those features of the store that gain by reading ahead."""
 
-    def __init__(self, samples: Iterator[Any], store: FeatureStore | None) -> None:
-        self._samples = samples
-        self._tables = {} if store is None else store._tables_to_prefetch()
+    def __init__(self, store: FeatureStore | None) -> None:
+        self.tables = {} if store is None else store._tables_to_prefetch()
         #: The ids of a batch are listed by type, and by whether they are of edges.
-        self._id_lists = list(dict.fromkeys((group, per_edge) for (group, _), (_, per_edge) in self._tables.items()))
-        requests = [
-            (feature, self._id_lists.index((group, per_edge)))
-            for (group, _), (feature, per_edge) in self._tables.items()
+        self._lists = list(dict.fromkeys((group, per_edge) for (group, _), (_, per_edge) in self.tables.items()))
+        self.reads = [
+            (feature, self._lists.index((group, per_edge))) for (group, _), (feature, per_edge) in self.tables.items()
         ]
-        self._pipeline = Pipeline[Any](requests) if requests else None
+
+    def id_lists(self, sample: Any) -> list[Tensor]:
+        return [_ids_of(sample, *id_list) for id_list in self._lists]
+
+
+class _SamplesWithRows:
+    """The samples of an epoch, each with its rows."""
+
+    def __init__(self, samples: Iterator[Any], store: FeatureStore | None, packs: _native.Packs | None) -> None:
+        self._samples = samples
+        self._requests = _Requests(store)
+        self._pipeline = Pipeline[Any](self._requests.reads, packs=packs) if self._requests.reads else None
 
     def __next__(self) -> tuple[Any, PrefetchedRows]:
         pipeline = self._pipeline
@@ -75,13 +91,13 @@ class _SamplesWithRows:
         while pipeline.wants_batch() and _may_hold_more(pipeline.samples):
             if (sample := next(self._samples, None)) is None:
                 break
-            pipeline.add(sample, [_ids_of(sample, *id_list) for id_list in self._id_lists])
+            pipeline.add(sample, self._requests.id_lists(sample))
         if not pipeline.samples:
             raise StopIteration
         sample, rows = pipeline.take()
         return sample, {
             key: (feature, _ids_of(sample, key[0], per_edge), part)
-            for (key, (feature, per_edge)), part in zip(self._tables.items(), rows, strict=True)
+            for (key, (feature, per_edge)), part in zip(self._requests.tables.items(), rows, strict=True)
         }
 
 
@@ -90,24 +106,49 @@ class Prefetching:
 
     data: Any
     filter_per_worker: bool
+    _repeated: RepeatedEpochs | None = None
+
+    def _store(self) -> FeatureStore | None:
+        store = self.data[0] if isinstance(self.data, tuple) else None
+        return store if isinstance(store, FeatureStore) else None
+
+    def _pack(self, packed: Folders, distinct_epochs: int) -> None:
+        folders = folder_list(packed)
+        if not folders:
+            if distinct_epochs != 1:
+                raise errors.ValueError("distinct_epochs counts packed epochs, but no folder is given as packed")
+            return
+        if self.filter_per_worker:
+            raise errors.ValueError("packed epochs are read by the main process; leave filter_per_worker off")
+        if _PACKS:
+            gc.collect()  # PyG's loaders refer to themselves, so one that was dropped may still fill the caches.
+        epochs = self._repeated = RepeatedEpochs(self, distinct_epochs)
+        requests = _Requests(self._store())
+        rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        _PACKS[self] = open_packs(
+            requests.reads, folders, rank, len(epochs.batches), lambda batch: requests.id_lists(epochs.sample(batch))
+        )
+
+    def __iter__(self) -> Any:
+        if self._repeated is None:
+            return super().__iter__()  # type: ignore[misc]
+        return _PrefetchingIterator(self._repeated.next_epoch(), self._store(), _PACKS.get(self))
 
     def _get_iterator(self) -> Any:
         batches = super()._get_iterator()  # type: ignore[misc]
-        store = self.data[0] if isinstance(self.data, tuple) else None
-        if self.filter_per_worker:
-            return batches
-        return _PrefetchingIterator(batches, store if isinstance(store, FeatureStore) else None)
+        return batches if self.filter_per_worker else _PrefetchingIterator(batches, self._store(), None)
 
 
 class _PrefetchingIterator:
-    def __init__(self, batches: Any, store: FeatureStore | None) -> None:
-        #: PyG's iterator, which stops the workers when it is dropped.
+    def __init__(self, batches: Any, store: FeatureStore | None, packs: _native.Packs | None) -> None:
+        #: PyG's iterator, which stops the workers when it is dropped, or one like it.
         self._batches = batches
         self._store = store
+        self._packs = packs
         self._epoch = self._start()
 
     def _start(self) -> _SamplesWithRows:
-        return _SamplesWithRows(_with_own_generator(self._batches.iterator), self._store)
+        return _SamplesWithRows(_with_own_generator(self._batches.iterator), self._store, self._packs)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Persistent workers keep their iterator from one epoch to the next."""

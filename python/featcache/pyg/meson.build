@@ -1,4 +1,7 @@
-modules = ['__init__.py', '_feature_store.py', '_graph_store.py', '_import.py', '_loaders.py', '_prefetching.py', '_sampler.py']
+modules = [
+  '__init__.py', '_feature_store.py', '_graph_store.py', '_import.py', '_loaders.py', '_prefetching.py',
+  '_repeated_epochs.py', '_sampler.py',
+]
 python.install_sources(modules, subdir: 'featcache/pyg')
 foreach name : modules
   python_package += import('fs').copyfile(name)

@@ -73,8 +73,8 @@ class Loader:
 
     With `aggregate` ("sum", "mean", "max" or "min") the first layer's reduction is made straight from the cache's
     slots, and the rows of its sources are never copied; of a `FeatureStore` it takes the node feature "x". Rows of an
-    `Embedding` carry gradients. Without a `seed`, one is drawn from torch's generator; among several ranks, which must
-    agree on it, it is 0.
+    `Embedding` carry gradients. Without a `seed`, one is drawn from torch's generator; it is 0 among several ranks,
+    which must agree on it, and for `packed` epochs, which a later run is to find again.
 
     With a `ShardedTable`, `rank` and `world_size` are the table's by default, and taking a batch is collective.
     """
@@ -109,6 +109,8 @@ class Loader:
         self._table = features if isinstance(features, ShardedTable) else None
         self._epochs: weakref.WeakSet[ShardedBatches] = weakref.WeakSet()
         if isinstance(features, ShardedTable):
+            if options.get("packed"):
+                raise errors.ValueError("the epochs of a ShardedTable cannot be packed, as other ranks have its rows")
             options = {"rank": features.rank, "world_size": features.world_size} | options
             self._in_flight = options.get("batches_in_flight", 4)
             self._lookahead = _SHARDED_LOOKAHEAD if options.get("lookahead") is None else options["lookahead"]
@@ -118,7 +120,7 @@ class Loader:
                 )
             features = None
         if seed is None:
-            seed = draw_seed() if operator.index(options.get("world_size", 1)) == 1 else 0
+            seed = draw_seed() if operator.index(options.get("world_size", 1)) == 1 and not options.get("packed") else 0
         self._loader = _loader.Loader(
             graph,
             features.feature if isinstance(features, Embedding) else features,

@@ -83,6 +83,7 @@ class GpuCacheTier final : private Cache, public DeviceTier {
  private:
   [[nodiscard]] bool is_staged() const { return pinned_rows_.base == nullptr; }
 
+  [[nodiscard]] const CacheLayout& layout() const override { return slots_->layout(); }
   [[nodiscard]] int64_t slots() const override { return slots_->layout().slots(); }
   [[nodiscard]] Policy policy() const override { return policy_; }
   [[nodiscard]] int64_t window_ids() const override { return slots_->layout().window_ids(); }
@@ -91,6 +92,26 @@ class GpuCacheTier final : private Cache, public DeviceTier {
   void expect(const AnnouncedBatch& batch, const Array& ids) override {
     const cuda::DeviceScope scope(device());
     slots_->announce(batch, ids);
+  }
+
+  [[nodiscard]] std::shared_ptr<const void> make_room_for_residents() override {
+    const cuda::DeviceScope scope(device());
+    const Lock lock(admission_mutex_);
+    std::shared_ptr<const void> mark = residents_.lock();
+    if (mark) return mark;
+    slots_->clear();
+    residents_ = mark = std::make_shared<bool>();
+    return mark;
+  }
+
+  [[nodiscard]] bool has_residents() override {
+    const Lock lock(admission_mutex_);
+    return !residents_.expired();
+  }
+
+  void count_served(int64_t hits, int64_t misses) override {
+    served_hits_ += hits;
+    served_misses_ += misses;
   }
 
   [[nodiscard]] Array ids_by_score() override {
@@ -106,6 +127,8 @@ class GpuCacheTier final : private Cache, public DeviceTier {
     const CacheTotals totals = slots_->totals();
     own.misses = static_cast<int64_t>(totals.misses);
     own.hits = static_cast<int64_t>(totals.looked_up + totals.peeked) - own.misses;
+    own.misses += served_misses_;
+    own.hits += served_hits_;
     own.capacity_rows = slots();
     own.capacity_bytes = slots_->layout().total_bytes();
     own.lookahead_ids = window_ids();
@@ -357,6 +380,9 @@ class GpuCacheTier final : private Cache, public DeviceTier {
   /// With it, an update either marks a fetched row as outdated, or has its kernels queued after that row's admission.
   Mutex admission_mutex_;
   std::vector<std::weak_ptr<UpdateWatch>> watches_ GUARDED_BY(admission_mutex_);
+  std::weak_ptr<const void> residents_ GUARDED_BY(admission_mutex_);
+  std::atomic<int64_t> served_hits_ = 0;
+  std::atomic<int64_t> served_misses_ = 0;
 };
 
 }  // namespace

@@ -5,8 +5,9 @@
 #include "base/limits.h"
 #include "base/threads.h"
 #include "base/trace.h"
-#include "cache/host/slot_table.h"
-#include "cache/plan/sweep_planner.h"
+#include "cache/host/cache_fill.h"
+#include "cache/host/fetch.h"
+#include "cache/host/scan.h"
 #include "featcache/tiers.h"
 #include "runtime/arrays.h"
 #include "runtime/rows.h"
@@ -17,6 +18,13 @@ namespace {
 
 constexpr int64_t kLargeRead = 8192;
 
+/// For a second release with the same events. Without memory for a copy it waits for them, after which none are needed.
+std::vector<cuda::Event> copy_or_await(const std::vector<cuda::Event>& events) noexcept {
+  std::vector<cuda::Event> copy;
+  if (error_of([&] { copy = events; })) std::ranges::for_each(events, &cuda::Event::wait_quietly);
+  return copy;
+}
+
 /// One batch, on its way to having every row at its address.
 struct Resolved {
   /// Set while the slots are pinned. It is let go before anyone hears of the batch's end, so that dropping the cache
@@ -26,7 +34,13 @@ struct Resolved {
   Array addresses;
   Array overflow;
 
-  void release() { std::exchange(table, nullptr)->release(claim->rows); }
+  /// The rows that a scan has read for it. The claim is then for the others.
+  std::shared_ptr<ScannedRows> scanned;
+
+  void release() {
+    if (scanned) scanned->release();
+    std::exchange(table, nullptr)->release(claim->rows);
+  }
 
   std::exception_ptr gather_and_release(const RowMap& out) {
     const RowCopy copy{.from = RowMap::listed(addresses.data()),
@@ -40,49 +54,15 @@ struct Resolved {
 
   /// The lease takes the pins over.
   RowLease into_lease(const Shape& row_shape, DType dtype) {
-    RowLease lease = detail::LeaseState::make({row_shape, dtype, addresses, overflow},
-                                              [owner = table, rows = claim->rows](std::vector<cuda::Event> events) {
-                                                owner->release(rows, std::move(events));
-                                              });
+    RowLease lease =
+        detail::LeaseState::make({row_shape, dtype, addresses, overflow},
+                                 [owner = table, rows = claim->rows, cold = scanned](std::vector<cuda::Event> events) {
+                                   if (cold) cold->release(copy_or_await(events));
+                                   owner->release(rows, std::move(events));
+                                 });
     table = nullptr;
+    scanned = nullptr;
     return lease;
-  }
-};
-
-/// A claim whose misses are being fetched. It is allocated before the claim is made, so that nothing which follows can
-/// fail for lack of memory and leave slots pinned or filling.
-struct Fetch {
-  Fetch(std::shared_ptr<SlotTable> slots, std::shared_ptr<HintErrors> errors)
-      : table(std::move(slots)), hint_errors(std::move(errors)) {}
-  Fetch(const Fetch&) = delete;
-  Fetch& operator=(const Fetch&) = delete;
-  /// A source that is destroyed may drop its reads. Batches that await these rows hold the slot table, which holds
-  /// them, so without an end the cache's memory would never be freed.
-  ~Fetch() {
-    if (claim && !ended) run_unattended([this] { end(error_of([] { fail<IoError>("the table was closed"); })); });
-  }
-
-  std::shared_ptr<SlotTable> table;
-  std::shared_ptr<Claim> claim;
-  /// The addresses that the misses go to.
-  Array targets;
-  /// As `SlotTable::filled` takes it. A sweep has none, and nobody but the hint errors to tell of its failure.
-  Completion ready;
-  std::shared_ptr<HintErrors> hint_errors;
-  bool ended = false;
-
-  void end(const std::exception_ptr& error) {
-    ended = true;
-    // With `ready`, its Resolved holds the table for as long as that is needed.
-    SlotTable& slots = *table;
-    if (ready) {
-      table = nullptr;
-      slots.filled(claim, error, std::exchange(ready, nullptr));
-    } else {
-      hint_errors->add(error);
-      slots.filled(claim, error, {});
-      slots.release(claim->rows);
-    }
   }
 };
 
@@ -93,16 +73,26 @@ class HostCacheTier final : private Cache, public HostTier {
       : HostTier(*fallback, where, *this, "HostCache"),
         fallback_(fallback),
         slots_(make_process_bound<SlotTable>(layout, options.policy, where, hint_errors())),
-        // Only the cache next to the disk gains by fetching many batches at once.
-        planner_({num_rows(), layout.row_bytes,
-                  options.sweeps && !fallback->is_cache() ? source().merge_gap_bytes() : 0, layout.slots()}),
-        policy_(options.policy) {}
+        policy_(options.policy) {
+    // Only the cache next to the disk gains by reading more than it is asked for.
+    const PlannedTable file{num_rows(), source().merge_gap_bytes(), layout, options.policy};
+    if (!options.sweeps || fallback->is_cache() || file.merge_gap_bytes == 0) return;
+    if (CacheFill::suits(file)) fill_ = std::make_unique<CacheFill>(file, source(), slots_, hint_errors());
+    if (layout.window_ids() > 0 && num_rows() <= int64_t{1} << 32)
+      scan_ = std::make_unique<Scan>(file, source(), slots_, hint_errors());
+  }
+  HostCacheTier(const HostCacheTier&) = delete;
+  HostCacheTier& operator=(const HostCacheTier&) = delete;
+  /// The scan's deliveries use the members, `scan_` among them.
+  ~HostCacheTier() override {
+    if (scan_) scan_->close();
+  }
 
   void fetch(const Request& request, const RowMap& out, Completion done) override {
     // The gather is left to a worker, to keep the caller and the disk's thread free.
     const auto rows = std::make_shared<Resolved>();
     const auto then = std::make_shared<Completion>(std::move(done));
-    resolve(request, &out, rows, [rows, out, then](const std::exception_ptr& error) {
+    resolve(request, out, rows, [rows, out, then](const std::exception_ptr& error) {
       error ? (*then)(error) : run_on_worker([rows, out, then] { (*then)(rows->gather_and_release(out)); });
     });
   }
@@ -111,7 +101,7 @@ class HostCacheTier final : private Cache, public HostTier {
     // A device cannot read pageable slots, so it gets a copy.
     if (where == Placement::pinned() && placement() != where) return HostTier::lease(request, where, std::move(done));
     const auto rows = std::make_shared<Resolved>();
-    resolve(request, nullptr, rows,
+    resolve(request, std::nullopt, rows,
             [rows, shape = row_shape(), dtype = dtype(), none = RowLease(), done = std::move(done)](auto error) {
               RowLease lease = none;
               if (!error) error = error_of([&] { lease = rows->into_lease(shape, dtype); });
@@ -121,11 +111,24 @@ class HostCacheTier final : private Cache, public HostTier {
   }
 
  private:
+  [[nodiscard]] const CacheLayout& layout() const override { return slots_->layout(); }
   [[nodiscard]] int64_t slots() const override { return slots_->layout().slots(); }
   [[nodiscard]] Policy policy() const override { return policy_; }
-  [[nodiscard]] int64_t window_ids() const override { return slots_->layout().window_ids(); }
+  [[nodiscard]] int64_t window_ids() const override {
+    return is_scanning() ? layout().scan_window_ids() : layout().window_ids();
+  }
+  [[nodiscard]] bool is_scanning() const override { return scan_ && scan_->is_on(); }
   [[nodiscard]] int64_t announced_ids() override { return slots_->announced_ids(); }
   [[nodiscard]] Array ids_by_score() override { return slots_->cached_ids(); }
+  [[nodiscard]] std::shared_ptr<const void> make_room_for_residents() override {
+    if (scan_) scan_->tidy(/*all=*/true);
+    return slots_->make_room_for_residents();
+  }
+  [[nodiscard]] bool has_residents() override { return slots_->has_residents(); }
+  void count_served(int64_t hits, int64_t misses) override {
+    hits_ += hits;
+    misses_ += misses;
+  }
 
   [[nodiscard]] std::vector<TierStats> tier_stats() override {
     TierStats own;
@@ -136,8 +139,12 @@ class HostCacheTier final : private Cache, public HostTier {
     own.capacity_rows = slots();
     own.capacity_bytes = slots_->layout().total_bytes();
     own.lookahead_ids = window_ids();
-    own.swept_rows = swept_rows_;
-    if (!mark_.inherited()) slots_->report_memory(own);
+    own.swept_rows = (scan_ ? scan_->rows_read() : 0) + (fill_ ? fill_->rows_read() : 0);
+    if (!mark_.inherited()) {
+      if (scan_) scan_->tidy(/*all=*/false);
+      slots_->report_memory(own);
+      own.held_bytes += scan_ ? scan_->id_bytes() : 0;
+    }
     std::vector<TierStats> tiers = fallback_->stack_stats();
     tiers.insert(tiers.begin(), own);
     return tiers;
@@ -161,33 +168,19 @@ class HostCacheTier final : private Cache, public HostTier {
     note_misses(ids.size(), left.size());
   }
 
+  [[nodiscard]] bool is_filling() const { return fill_ && fill_->is_under_way(); }
+
   void note_misses(int64_t ids, int64_t misses) { nearly_all_hit_ = misses <= ids / 16; }
 
   void pin_and_gather(const Request& request, const RowMap& out) {
     const auto rows = std::make_shared<Resolved>();
-    await([&](Completion done) { resolve(request, &out, rows, std::move(done)); });
+    await([&](Completion done) { resolve(request, out, rows, std::move(done)); });
     if (const std::exception_ptr error = rows->gather_and_release(out)) std::rethrow_exception(error);
   }
 
   void expect(const AnnouncedBatch& batch, const Array& ids) override {
     slots_->announce(batch, ids);
-    sweep();
-  }
-
-  /// Starts to fetch the misses of as many announced batches as the planner allows. Like any fetch it pins its rows, so
-  /// an update that overtakes it retires them. After a failure the batches fetch those rows themselves.
-  void sweep() noexcept {
-    hint_errors()->attempt([this] {
-      const Request ahead{.ids = {}, .priority = Priority::kAhead};
-      for (;;) {
-        const auto fetch = std::make_shared<Fetch>(slots_, hint_errors());
-        fetch->claim = slots_->claim_ahead(planner_.budget_rows(), fetch_alone_);
-        if (!fetch->claim) return;
-        swept_rows_ += fetch->claim->misses.size();
-        const int32_t* rows = elements<int32_t>(fetch->claim->rows);
-        fetch_misses(fetch, ahead, [&](int64_t at) { return slots_->address(rows[at]); });
-      }
-    });
+    if (scan_ && !is_filling()) scan_->announce(batch, ids);
   }
 
   void updated(const Update& update) override {
@@ -211,86 +204,109 @@ class HostCacheTier final : private Cache, public HostTier {
 
   /// Fills in `rows`, and then calls `done`. After an error the slots are released already. Rows that get no slot go to
   /// their place in `out`, or without it to an overflow area.
-  void resolve(const Request& request, const RowMap* out, const std::shared_ptr<Resolved>& rows, Completion done) {
+  void resolve(const Request& request, const std::optional<RowMap>& out, const std::shared_ptr<Resolved>& rows,
+               Completion done) {
+    if (!scan_ || !request.announced) {
+      if (scan_) scan_->note_other_read(request.ids.size());
+      return claim_and_fetch(request, out, rows, std::move(done));
+    }
+    const Completion counted = [unready = unready_, done = std::move(done)](const std::exception_ptr& error) {
+      --*unready;
+      done(error);
+    };
+    const Scan::Delivery deliver = [this, request, out, rows, counted](std::shared_ptr<ScannedRows> scanned) {
+      const std::exception_ptr error = error_of([&] {
+        scanned ? complete_scanned(request, out, rows, std::move(scanned), counted)
+                : claim_and_fetch(request, out, rows, counted);
+      });
+      if (error) counted(error);
+    };
+    if (!scan_->arrive(request, !out, ++*unready_, deliver)) deliver(nullptr);
+  }
+
+  /// `resolve` for a batch whose cold rows are at hand.
+  void complete_scanned(const Request& request, const std::optional<RowMap>& out, const std::shared_ptr<Resolved>& rows,
+                        std::shared_ptr<ScannedRows> scanned, const Completion& done) {
+    const TraceSpan span("take the scanned rows");
+    const Array addresses = make_records<std::byte*>(request.ids.size(), out ? Placement::cpu() : placement());
+    const ScannedRows::Others others =
+        scanned->serve(request, elements<std::byte*>(addresses), source(), scan_->served_above());
+    count_misses(request, request.ids.size() - others.ids.size());
+    const std::span<const int64_t> positions = others.positions.values<int64_t>();
+    const Array targets = make_records<std::byte*>(out ? std::ssize(positions) : 0);
+    const RowMap places = out.value_or(RowMap());
+    for (int64_t i = 0; i < targets.size(); ++i) elements<std::byte*>(targets)[i] = places[positions[i]];
+    rows->scanned = std::move(scanned);
+    claim_and_fetch(request.with_ids(others.ids), out ? std::optional(RowMap::listed(targets.data())) : std::nullopt,
+                    rows, [rows, addresses, others, done](const std::exception_ptr& error) {
+                      auto* const* found = elements<std::byte*>(rows->addresses);
+                      for (const int64_t position : others.positions.values<int64_t>())
+                        elements<std::byte*>(addresses)[position] = *found++;
+                      rows->addresses = addresses;
+                      done(error);
+                    });
+  }
+
+  /// `resolve` without a scan. `out` is used only during the call.
+  void claim_and_fetch(const Request& request, const std::optional<RowMap>& out, const std::shared_ptr<Resolved>& rows,
+                       Completion done) {
     const TraceSpan span("look up on the host");
     const int64_t count = request.ids.size();
-    rows->addresses = make_records<std::byte*>(count, out != nullptr ? Placement::cpu() : placement());
-    const auto fetch = std::make_shared<Fetch>(slots_, hint_errors());
-    fetch->ready = [rows, unready = unready_, done = std::move(done)](const std::exception_ptr& error) {
-      --*unready;
+    rows->addresses = make_records<std::byte*>(count, out ? Placement::cpu() : placement());
+    const auto fetch = std::make_shared<Fetch>(slots_);
+    fetch->ready = [rows, done = std::move(done)](const std::exception_ptr& error) {
       if (error) rows->release();
       done(error);
     };
-    const SlotTable::Purpose purpose = out != nullptr ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease;
+    const SlotTable::Purpose purpose = out ? SlotTable::Purpose::kRead : SlotTable::Purpose::kLease;
     const Claim& claim = *(rows->claim = fetch->claim = slots_->claim(request, purpose, fetch_alone_));
     rows->table = slots_;
-    const int64_t unready = ++*unready_;
-    const int64_t misses = claim.misses.size() + claim.swept;
-    misses_ += misses;
-    hits_ += count - misses;
-    note_misses(count, misses);
+    hits_ += count - claim.misses.size();
+    count_misses(request, claim.misses.size());
+    note_misses(count, claim.misses.size());
 
     if (const std::exception_ptr error = error_of([&] { assign_addresses(claim, out, *rows); }))
       return fetch->end(error);
-    if (request.announced) {
-      if (count < request.announced.num_ids()) planner_.note_arrival(claim.swept_for_batch);
-      planner_.note_batch(count, misses, claim.swept, unready);
-      sweep();
-    }
-    fetch_misses(fetch, request, [&](int64_t position) { return elements<std::byte*>(rows->addresses)[position]; });
+    if (claim.misses.empty()) fallback_->pass_on_without_ids(request);
+    Fetch::start(
+        fetch, [&](int64_t position) { return elements<std::byte*>(rows->addresses)[position]; },
+        [&](const Array& missed, const RowMap& targets, Completion fetched) {
+          fallback_->fetch(request.with_ids(missed), targets, std::move(fetched));
+        });
   }
 
-  void assign_addresses(const Claim& claim, const RowMap* out, Resolved& rows) const {
+  void count_misses(const Request& request, int64_t misses) {
+    misses_ += misses;
+    if (scan_ && request.announced) scan_->note_misses(misses);
+    if (fill_ && request.admit) fill_->note_misses(misses);
+  }
+
+  void assign_addresses(const Claim& claim, const std::optional<RowMap>& out, Resolved& rows) const {
     const std::span<const int32_t> pinned = claim.rows.values<int32_t>();
     auto** addresses = elements<std::byte*>(rows.addresses);
-    if (out == nullptr) rows.overflow = empty_rows(std::ranges::count(pinned, kNoSlot), placement());
-    const RowMap overflow = out != nullptr ? *out : rows_of(rows.overflow);
+    if (!out) rows.overflow = empty_rows(std::ranges::count(pinned, kNoSlot), placement());
+    const RowMap overflow = out ? *out : rows_of(rows.overflow);
     const SlotTable& table = *slots_;
     for (int64_t i = 0, overflowed = 0; i < std::ssize(pinned); ++i) {
-      addresses[i] = pinned[i] != kNoSlot ? table.address(pinned[i]) : overflow[out != nullptr ? i : overflowed++];
+      addresses[i] = pinned[i] != kNoSlot ? table.address(pinned[i]) : overflow[out ? i : overflowed++];
     }
-  }
-
-  /// Passes the request on with the claim's misses, and sees to it that the fetch ends. `target` gives the address for
-  /// a position.
-  template <class Target>
-  void fetch_misses(const std::shared_ptr<Fetch>& fetch, const Request& request, const Target& target) noexcept {
-    const Claim& claim = *fetch->claim;
-    const int64_t count = claim.misses.size();
-    if (count == 0) {
-      fallback_->pass_on_without_ids(request);
-      return fetch->end(nullptr);
-    }
-    const std::exception_ptr failure = error_of([&] {
-      const Array missed = Array::empty({count}, kInt64);
-      fetch->targets = make_records<std::byte*>(count);
-      for (int64_t i = 0; i < count; ++i) {
-        elements<int64_t>(missed)[i] = elements<int64_t>(claim.ids)[claim.misses[i]];
-        elements<std::byte*>(fetch->targets)[i] = target(claim.misses[i]);
-      }
-      fallback_->fetch(request.with_ids(missed), RowMap::listed(fetch->targets.data()),
-                       [fetch](const std::exception_ptr& error) {
-                         // The disk's thread must not wait for a look-up, or its queue would run dry.
-                         const auto end = [fetch, error] { fetch->end(error); };
-                         fetch->table->is_busy() ? run_on_worker(end) : end();
-                       });
-    });
-    if (failure) fetch->end(failure);
   }
 
   ProcessMark mark_;
   std::shared_ptr<HostTier> fallback_;
   std::shared_ptr<SlotTable> slots_;
-  SweepPlanner planner_;
   Policy policy_;
-  SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return source().is_best_read_alone(id); };
-  /// Batches that are waiting for rows. Their completions may outlive the tier.
+  /// No read waits for a fill, whose errors it would share.
+  SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return is_filling() || source().is_best_read_alone(id); };
+  /// Announced batches that are waiting for rows. Their completions may outlive the tier.
   std::shared_ptr<std::atomic<int64_t>> unready_ = std::make_shared<std::atomic<int64_t>>(0);
   std::atomic<int64_t> hits_ = 0;
   std::atomic<int64_t> misses_ = 0;
-  std::atomic<int64_t> swept_rows_ = 0;
   /// Of the latest batch.
   std::atomic<bool> nearly_all_hit_ = false;
+  /// Last, as their background work uses the rest.
+  std::unique_ptr<CacheFill> fill_;
+  std::unique_ptr<Scan> scan_;
 };
 
 }  // namespace

@@ -13,16 +13,55 @@
 
 namespace featcache {
 
-/// The slots of a host cache, one key at a time. Only `note_hit` is for several threads. All of it is inline, as it
-/// runs for each id.
+/// A run of the numbers that a scan gives its batches, which wrap around.
+struct MemberNumbers {
+  uint16_t first = 0;
+  uint16_t count = 0;
+
+  [[nodiscard]] bool contains(uint16_t number) const { return static_cast<uint16_t>(number - first) < count; }
+};
+
+/// The slots of a host cache, one key at a time. Only `note_hit` is for several threads. What runs for each id
+/// is inline.
 class HostSlots {
  public:
   HostSlots(const CacheView& view, RowPool& pool, Policy policy)
-      : view_(view), pool_(pool), ageing_(policy, view.slots()) {}
+      : view_(view), pool_(pool), ageing_(policy, view.slots()), ways_(view.ways) {}
 
   [[nodiscard]] Ageing& ageing() { return ageing_; }
   [[nodiscard]] bool uses_second_sets() const { return uses_second_sets_; }
   [[nodiscard]] uint32_t& state_of(int32_t slot) const { return pool_.state(view_.all_slots[slot].row); }
+
+  /// While the mark is held, no pinned row loses its slot to a newcomer: a resident would then take a spare row for
+  /// good.
+  std::shared_ptr<const void> mark_residents() {
+    std::shared_ptr<const void> mark = residents_.lock();
+    if (!mark) residents_ = mark = std::make_shared<bool>();
+    return mark;
+  }
+  [[nodiscard]] bool has_residents() const { return !residents_.expired(); }
+
+  /// The ways of each set that have a row. The others are *lent*: they are empty, and their rows have gone to the pool.
+  [[nodiscard]] int32_t ways() const { return ways_; }
+  /// Each set keeps the rows with the highest scores. Next uses are forgotten, as a scan has no need of them.
+  void lend_ways_from(int32_t first_lent);
+  /// The pool must have a free row for each set.
+  void take_back_a_way();
+  /// The scan's batch with this number counts on the slot's row. While it is among the `members`, the row is not
+  /// evicted, as each batch that counts on it would have to fetch it by a read of its own.
+  void reserve(int32_t slot, uint16_t member) { reserved_for_[slot] = member; }
+  void set_members(MemberNumbers members) { members_ = members; }
+  /// Counts the use of a row that a scan has read, and gives it a slot if the policy does. Only once ways have been
+  /// lent. `is_current` is asked last.
+  template <class IsCurrent>
+  void offer(uint64_t key, const Home& home, int32_t row, const IsCurrent& is_current) {
+    const uint32_t score = note_miss(home);
+    if (score <= entry_bars_[home.set]) return;
+    const int32_t slot = slot_for_offer(key, home, score);
+    if (slot != kNoSlot && is_current()) adopt(slot, {key, home, score, kMaxWindow, 0}, row);
+  }
+  void prefetch_for_offer(const Home& home) const { prefetch(view_.counter(home)); }
+  void halve_scores();
 
   /// Before the first `follow` of a window with batches.
   void prepare_for_announcements() {
@@ -31,9 +70,9 @@ class HostSlots {
   [[nodiscard]] bool is_prepared_for_announcements() const { return upcoming_ != nullptr; }
   /// After each change to the window.
   void follow(const Window& window) {
-    looking_ahead_ = !window.empty();
+    looking_ahead_ = upcoming_ && !window.empty();
     live_batches_ = window.live_batches();
-    gaps_ = window.has_gaps();
+    gaps_ = looking_ahead_ && window.has_gaps();
   }
 
   [[nodiscard]] int32_t slot_of(uint64_t key, const Home& home) const {
@@ -77,9 +116,6 @@ class HostSlots {
     if (view_.counters_per_set > 0) return *view_.counter(home) = std::min(*view_.counter(home) + 1U, kMaxCount);
     return ageing_.scoring().by_frequency ? 1 : ageing_.scoring().now;
   }
-  [[nodiscard]] uint32_t uncached_score(const Home& home) const {
-    return view_.counters_per_set > 0 ? *view_.counter(home) : 0;
-  }
 
   /// A key that is not cached.
   struct Candidate {
@@ -101,6 +137,14 @@ class HostSlots {
     }
     return victim.slot != kNoSlot ? occupy(victim.slot, candidate) : kNoSlot;
   }
+  /// The same for a key that is to take nothing but an empty slot.
+  int32_t admit_if_room(uint64_t key, const Home& home) {
+    const uint8_t* tags = view_.tags(home.set);
+    const auto way = static_cast<int32_t>(std::find(tags, tags + ways_, kEmptyTag) - tags);
+    const int32_t slot = home.set * view_.ways + way;
+    if (way == ways_ || (state_of(slot) & RowPool::kPins) != 0) return kNoSlot;
+    return occupy(slot, {key, home, view_.counters_per_set > 0 ? *view_.counter(home) : 0U, kMaxWindow, 0});
+  }
   void prefetch_for_admission(uint64_t key, const Home& home) {
     for (int way = 0; way < view_.ways; way += 4) prefetch(view_.all_slots + home.set * view_.ways + way);
     prefetch(view_.tags(home.set));
@@ -120,6 +164,7 @@ class HostSlots {
       *view_.counter(view_.home(held.key)) = std::min(held.score, kMaxCount);
     tag = kEmptyTag;
     held.score = 0;
+    if (!entry_bars_.empty()) entry_bars_[slot / view_.ways] = 0;
   }
 
  private:
@@ -146,13 +191,15 @@ class HostSlots {
     return kNoSlot;
   }
 
+  [[nodiscard]] bool is_reserved(int32_t slot) const { return members_.contains(reserved_for_[slot]); }
+
   [[nodiscard]] uint32_t distance_of(uint16_t sequence) const {
     return gaps_ && live_batches_.live[sequence % kMaxWindow] == 0
                ? kMaxWindow
                : std::min(live_batches_.distance(sequence), kMaxWindow);
   }
 
-  /// For each way, the distance to its next use, kEmptyDistance, or -1 if the set does not have it.
+  /// For each way, the distance to its next use, kEmptyDistance, or -1 if it is not to be had.
   void find_distances(int32_t set, int16_t* __restrict distances) {
     const uint16_t* next = looking_ahead_ ? upcoming_->next_uses() + int64_t{set} * kHostWays : nullptr;
     if (next == nullptr) {
@@ -165,10 +212,13 @@ class HostSlots {
       for (int way = 0; way < kHostWays; ++way)
         distances[way] = static_cast<int16_t>(std::min<uint16_t>(next[way] - first, kMaxWindow));
     }
+    for (int way = 0; members_.count > 0 && way < ways_; ++way) {
+      if (is_reserved(set * view_.ways + way)) distances[way] = -1;
+    }
     const uint8_t* tags = view_.tags(set);
 #pragma GCC unroll 1
     for (int way = 0; way < kHostWays; ++way) distances[way] = tags[way] == kEmptyTag ? kEmptyDistance : distances[way];
-    if (view_.ways < kHostWays) std::fill(distances + view_.ways, distances + kHostWays, -1);
+    if (ways_ < kHostWays) std::fill(distances + ways_, distances + kHostWays, -1);
   }
 
   /// The slot with the lowest retention, among those whose row is not in use or can be exchanged for a free one.
@@ -185,13 +235,13 @@ class HostSlots {
         return {kNoSlot, retention};
       // The score in the high bits and the way in the low ones, so that one minimum finds both.
       uint64_t lowest = ~uint64_t{0};
-      for (int way = 0; way < view_.ways; ++way)
+      for (int way = 0; way < ways_; ++way)
         lowest = std::min(lowest,
                           (uint64_t{ways[way].score} << 8 | way) | -static_cast<uint64_t>(distances[way] != farthest));
       const auto way = static_cast<int>(lowest & 0xff);
       const uint32_t lost = empty ? 0 : retention_of(lowest >> 8, farthest);
       if (!empty && !ageing_.scoring().admits(retention, lost)) return {kNoSlot, retention};
-      if (pool_.has_free_row() || (pool_.state(ways[way].row) & RowPool::kPins) == 0)
+      if ((pool_.has_free_row() && !has_residents()) || (pool_.state(ways[way].row) & RowPool::kPins) == 0)
         return {set * view_.ways + way, lost};
       distances[way] = -1;
     }
@@ -199,21 +249,31 @@ class HostSlots {
 
   int32_t occupy(int32_t slot, const Candidate& candidate) {
     constexpr uint32_t kFresh = RowPool::kInSlot | RowPool::kFilling | 1;
-    if (view_.counters_per_set > 0) *view_.counter(candidate.home) = 0;
-    retire(slot);
     Slot& held = view_.all_slots[slot];
     if (uint32_t& state = pool_.state(held.row); (state & RowPool::kPins) == 0) {
       state = kFresh;
     } else {
-      state &= ~(RowPool::kInSlot | RowPool::kSwept);
+      pool_.leave_slot(held.row);
       held.row = pool_.take_free_row(kFresh, slot);
     }
+    name(slot, candidate);
+    return held.row;
+  }
+
+  /// Makes the slot, which has the candidate's row, that of its key.
+  void name(int32_t slot, const Candidate& candidate) {
+    if (view_.counters_per_set > 0) *view_.counter(candidate.home) = 0;
+    retire(slot);
+    Slot& held = view_.all_slots[slot];
     held.key = candidate.key;
     held.score = candidate.score;
     tag_of(slot) = candidate.home.tag;
     if (upcoming_) upcoming_->set_next_use(slot, live_batches_, candidate.distance);
-    return held.row;
   }
+
+  /// kNoSlot if the key is cached, or not frequent enough.
+  int32_t slot_for_offer(uint64_t key, const Home& home, uint32_t score);
+  void adopt(int32_t slot, const Candidate& candidate, int32_t row);
 
   [[nodiscard]] uint8_t& tag_of(int32_t slot) const {
     return view_.ways == kHostWays ? view_.all_tags[slot] : view_.tags(slot / view_.ways)[slot % view_.ways];
@@ -222,8 +282,15 @@ class HostSlots {
   CacheView view_;
   RowPool& pool_;
   Ageing ageing_;
-  /// Set from the first announcement on.
+  int32_t ways_;
+  /// By set, once ways have been lent: an offered row with at most this score is known not to get a slot. 0 if unknown.
+  std::vector<uint8_t> entry_bars_;
+  /// By slot, once ways have been lent: the last member that counts on it.
+  std::vector<uint16_t> reserved_for_;
+  MemberNumbers members_;
+  /// Set from the first announcement on, but not while ways are lent.
   std::unique_ptr<UpcomingUses> upcoming_;
+  std::weak_ptr<const void> residents_;
   LiveBatches live_batches_ = {};
   bool looking_ahead_ = false;
   bool gaps_ = false;

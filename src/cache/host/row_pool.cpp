@@ -32,7 +32,8 @@ RowPool::RowPool(const CacheLayout& layout, Placement where)
       // The pages for spares are touched only once there are any.
       state_memory_(allocate_exact((std::ssize(chunks_) << chunk_bits_) * int64_t{sizeof(uint32_t)}, Placement::cpu())),
       states_(reinterpret_cast<uint32_t*>(state_memory_.get())),
-      blocks_(1) {
+      blocks_(1),
+      free_map_(ceil_div(std::ssize(chunks_) << chunk_bits_, 64)) {
   for (int64_t chunk = 0; chunk < slot_chunks_; ++chunk)
     chunks_[chunk].memory = own_rows_.get() + (chunk << chunk_bits_) * row_bytes_;
   std::fill_n(states_, layout.slots(), kInSlot);
@@ -47,10 +48,11 @@ int64_t RowPool::spare_bytes() const {
 RowPool::Block RowPool::allocate_spares(int64_t rows) const {
   rows = round_up(rows, int64_t{1} << chunk_bits_);
   // From the pool of arrays, to which they return. So the next batches find them there, as they would a lease's memory.
-  Block block{.buffer = std::make_unique<detail::Buffer>(rows * row_bytes_, where_, Stream(), Lifetime::kOpen,
-                                                         MemoryUse::kSpareRows),
-              .last_slots = Array::empty({rows}, kInt32),
-              .rows = rows};
+  auto buffer =
+      std::make_unique<detail::Buffer>(rows * row_bytes_, where_, Stream(), Lifetime::kOpen, MemoryUse::kSpareRows);
+  // It may be up to twice as large as was asked for.
+  rows = buffer->bytes() / row_bytes_ >> chunk_bits_ << chunk_bits_;
+  Block block{.buffer = std::move(buffer), .last_slots = Array::empty({rows}, kInt32), .rows = rows};
   std::fill_n(elements<int32_t>(block.last_slots), rows, kNoSlot);
   return block;
 }
@@ -62,7 +64,8 @@ void RowPool::add(Block spares) {
   const Block& block = blocks_.emplace_back(std::move(spares));
   for (int64_t row = 0; row < block.rows; row += int64_t{1} << chunk_bits_)
     chunks_[num_chunks_++] = {block.buffer->data() + row * row_bytes_, blocks_.size() - 1};
-  for (int64_t row = block.rows; row-- > 0;) set_free(static_cast<int32_t>(block.first_row + row));
+  std::fill_n(states_ + block.first_row, block.rows, 0);
+  for (int64_t row = 0; row < block.rows; ++row) set_free(static_cast<int32_t>(block.first_row + row));
 }
 
 void RowPool::vacate_last_block(Slot* slots) {
@@ -93,8 +96,9 @@ void RowPool::give_back_spares(int64_t kept_rows, Slot* slots) noexcept {
     if (blocks_.back().free_rows < rows) return;
     free_rows_ -= rows;
     num_chunks_ -= rows >> chunk_bits_;
+    for (int64_t row = blocks_.back().first_row, end = row + rows; row < end; ++row)
+      free_map_[row / 64] &= ~(uint64_t{1} << row % 64);
     blocks_.pop_back();
-    lowest_free_block_ = std::min(lowest_free_block_, blocks_.size() - 1);
   }
 }
 

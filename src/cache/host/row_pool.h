@@ -4,16 +4,17 @@
 // flight still use its row: it takes a free row, and the old one becomes free when they are done.
 //
 // The pool starts with one row per slot. *Spare rows* are added in blocks while announced batches are in flight, and
-// stand in for the memory that their leases would otherwise need. Free rows are taken from the lowest block first, so
+// stand in for the memory that their leases would otherwise need. The lowest free row is taken first, so
 // the last block falls out of use when demand drops, and can be given back.
 //
 // A row is in one of three states:
 //   in a slot     kInSlot is set. It may have pins.
-//   pinned only   It has pins and no slot: its slot has moved on, or a lease took it for a row that was not admitted.
-//   free          It is on its block's list, and its state word is the next row there.
+//   pinned only   It has pins and no slot: its slot has moved on, or a lease or a scan took it for a row without one.
+//   free          Its state is 0, and its bit is set in the map of free rows.
 // A row that is being filled (kFilling) has at least the pin of the claim that fills it.
 #pragma once
 
+#include <bit>
 #include <cassert>
 #include <cstdint>
 #include <memory>
@@ -32,13 +33,7 @@ class RowPool {
   /// The bits of a row's state. The others count its pins.
   static constexpr uint32_t kFilling = uint32_t{1} << 31;
   static constexpr uint32_t kInSlot = uint32_t{1} << 30;
-  /// A sweep fetched it, and no batch has asked for it yet.
-  static constexpr uint32_t kSwept = uint32_t{1} << 29;
-  /// While a sweep is filling it: the sequence number of that sweep's batch, modulo kMaxWindow, plus one.
-  static constexpr int kSequenceShift = 18;
-  static constexpr uint32_t kSequence = (2 * kMaxWindow - 1) << kSequenceShift;
-  static constexpr uint32_t kPins = (uint32_t{1} << kSequenceShift) - 1;
-  static_assert((kSequence | kPins) == kSwept - 1);
+  static constexpr uint32_t kPins = kInSlot - 1;
 
   /// A run of rows. The first block is the pool's own, and has neither a buffer nor `last_slots`.
   struct Block {
@@ -47,7 +42,6 @@ class RowPool {
     Array last_slots;
     int64_t rows = 0;
     int32_t first_row = 0;
-    int32_t first_free = kNoSlot;
     int64_t free_rows = 0;
     /// None of its rows is in a slot.
     bool vacated = true;
@@ -65,21 +59,34 @@ class RowPool {
     if (--states_[row] == 0) set_free(row);
   }
 
+  /// For the row of a slot that is to have none.
+  void leave_slot(int32_t row) {
+    states_[row] &= ~kInSlot;
+    if (states_[row] == 0) set_free(row);
+  }
+  /// For a row that a slot names from now on.
+  void enter_slot(int32_t row, int32_t slot) {
+    states_[row] |= kInSlot;
+    const size_t index = chunks_[row >> chunk_bits_].block;
+    if (index == 0) return;
+    Block& block = blocks_[index];
+    elements<int32_t>(block.last_slots)[row - block.first_row] = slot;
+    block.vacated = false;
+  }
+
   [[nodiscard]] bool has_free_row() const { return free_rows_ > 0; }
   [[nodiscard]] int64_t free_rows() const { return free_rows_; }
   /// Gives a free row this state. `slot` is the one that will name it, or kNoSlot.
   int32_t take_free_row(uint32_t state, int32_t slot) {
     assert(has_free_row());
-    while (blocks_[lowest_free_block_].free_rows == 0) ++lowest_free_block_;
-    Block& block = blocks_[lowest_free_block_];
-    const int32_t row = block.first_free;
-    block.first_free = static_cast<int32_t>(std::exchange(states_[row], state));
-    --block.free_rows;
+    while (free_map_[lowest_free_word_] == 0) ++lowest_free_word_;
+    uint64_t& word = free_map_[lowest_free_word_];
+    const auto row = static_cast<int32_t>(lowest_free_word_ * 64 + std::countr_zero(word));
+    word &= word - 1;
+    --blocks_[chunks_[row >> chunk_bits_].block].free_rows;
     --free_rows_;
-    if (slot != kNoSlot && lowest_free_block_ > 0) {
-      elements<int32_t>(block.last_slots)[row - block.first_row] = slot;
-      block.vacated = false;
-    }
+    states_[row] = state;
+    if (slot != kNoSlot) enter_slot(row, slot);
     return row;
   }
 
@@ -101,12 +108,11 @@ class RowPool {
   };
 
   void set_free(int32_t row) {
-    const size_t index = chunks_[row >> chunk_bits_].block;
-    Block& block = blocks_[index];
-    states_[row] = static_cast<uint32_t>(std::exchange(block.first_free, row));
-    ++block.free_rows;
+    const auto word = static_cast<size_t>(row) / 64;
+    free_map_[word] |= uint64_t{1} << row % 64;
+    lowest_free_word_ = std::min(lowest_free_word_, word);
+    ++blocks_[chunks_[row >> chunk_bits_].block].free_rows;
     ++free_rows_;
-    lowest_free_block_ = std::min(lowest_free_block_, index);
   }
   void vacate_last_block(Slot* slots);
 
@@ -121,8 +127,9 @@ class RowPool {
   std::shared_ptr<std::byte> state_memory_;
   uint32_t* states_;
   std::vector<Block> blocks_;
-  /// No block before it has a free row.
-  size_t lowest_free_block_ = 0;
+  /// A bit for each row. No word before the lowest has one set.
+  std::vector<uint64_t> free_map_;
+  size_t lowest_free_word_ = 0;
   int64_t free_rows_ = 0;
 };
 

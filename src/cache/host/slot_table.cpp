@@ -60,7 +60,8 @@ SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where, 
       pool_(layout, where),
       slots_(view_, pool_, policy),
       window_(layout.window_ids()),
-      charge_(MemoryUse::kCache, where) {
+      charge_(MemoryUse::kCache, where),
+      wanted_ways_(layout.ways) {
   std::memset(metadata_.get(), 0, layout.metadata_bytes());
   for (int32_t slot = 0; slot < layout.slots(); ++slot) view_.all_slots[slot].row = slot;
   const Lock lock(mutex_);
@@ -87,12 +88,12 @@ std::shared_ptr<Claim> SlotTable::claim(const Request& request, Purpose purpose,
   std::list<Waiter> waiter(1, {claim, nullptr, nullptr});
   const Homes homes(ids);
   unpin_released();
-  if (request.announced) provide_spares(count, purpose);
 
   const Lock lock(mutex_);
-  claim->swept_for_batch = window_.arrive(request.announced);
+  if (request.announced && wanted_ways_ == view_.ways) provide_spares(count, purpose);
+  window_.arrive(request.announced);
   advance_window();
-  if (slots_.ageing().start_batch(count)) halve_scores();
+  if (slots_.ageing().start_batch(count)) slots_.halve_scores();
   // Hits come first, so that no miss evicts a row that this batch needs.
   parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count, [&](int64_t begin, int64_t end) {
     mutex_.assume_held();
@@ -113,9 +114,9 @@ Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
   {
     const Lock lock(mutex_);
     advance_window();
-    // Only its state would tell that a row is still to arrive, or was swept and so counts as a miss.
-    if (view_.sets == 0 || unfilled_ > 0 || has_swept_ || !window_.empty()) return all_ids(ids.size(), kInt64);
-    if (slots_.ageing().start_batch(ids.size())) halve_scores();
+    // Only its state would tell that a row is still to arrive.
+    if (view_.sets == 0 || unfilled_ > 0 || !window_.empty()) return all_ids(ids.size(), kInt64);
+    if (slots_.ageing().start_batch(ids.size())) slots_.halve_scores();
     parallel_for(ids.size(), kRowsAtOnce, [&](int64_t begin, int64_t end) {
       mutex_.assume_held();
       std::byte* from[kRowsAtOnce];
@@ -138,19 +139,13 @@ Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
   return left;
 }
 
-inline bool SlotTable::is_for_a_later_batch(uint32_t state) const {
-  const uint32_t sequence = (state & RowPool::kSequence) >> RowPool::kSequenceShift;
-  return sequence != 0 && window_.live_batches().live[sequence - 1] != 0;
-}
-
-inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept) {
+inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim) {
   const int32_t row = view_.all_slots[slot].row;
   const std::atomic_ref shared(pool_.state(row));
   uint32_t state = shared.load(std::memory_order_relaxed);
   do {
     if ((state & RowPool::kPins) == RowPool::kPins) return kNoSlot;
-  } while (!shared.compare_exchange_weak(state, (state + 1) & ~RowPool::kSwept, std::memory_order_relaxed));
-  swept += (state & RowPool::kSwept) != 0 ? 1 : 0;
+  } while (!shared.compare_exchange_weak(state, state + 1, std::memory_order_relaxed));
   if ((state & RowPool::kFilling) != 0) claim.awaited.push_back_shared(row);
   slots_.note_hit(slot, home);
   return row;
@@ -158,7 +153,6 @@ inline int32_t SlotTable::pin(int32_t slot, const Home& home, Claim& claim, int6
 
 void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end) {
   auto* rows = elements<int32_t>(claim.rows);
-  int64_t swept = 0;
   for (int64_t first = begin; first < end; first += kGroup) {
     const int64_t last = std::min(end, first + kGroup);
     homes.find(*this, rows, first, last);
@@ -174,20 +168,17 @@ void SlotTable::pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Clai
     }
     for (const int64_t i : std::span(hits, count)) {
       const uint32_t state = std::atomic_ref(slots_.state_of(rows[i])).load(std::memory_order_relaxed);
-      const bool unshared = (state & RowPool::kFilling) != 0 &&
-                            (is_for_a_later_batch(state) || fetch_alone(elements<int64_t>(claim.ids)[i]));
+      const bool unshared = (state & RowPool::kFilling) != 0 && fetch_alone(elements<int64_t>(claim.ids)[i]);
       if (unshared) slots_.note_hit(rows[i], homes[i]);
-      const int32_t row = unshared ? kNoSlot : pin(rows[i], homes[i], claim, swept);
+      const int32_t row = unshared ? kNoSlot : pin(rows[i], homes[i], claim);
       rows[i] = row != kNoSlot ? row : kUnshared;
     }
   }
-  std::atomic_ref(claim.swept) += swept;
 }
 
 inline int32_t SlotTable::place(uint64_t key, const Home& home, int64_t position, Claim& claim) {
   const int32_t own_slot = slots_.slot_of(key, home);  // An earlier position may have brought it in.
-  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim, claim.swept) : kNoSlot; row != kNoSlot)
-    return row;
+  if (const int32_t row = own_slot != kNoSlot ? pin(own_slot, home, claim) : kNoSlot; row != kNoSlot) return row;
   claim.misses.push_back(position);
   if (own_slot != kNoSlot) return kNoSlot;
   const uint32_t score = slots_.note_miss(home);
@@ -252,63 +243,101 @@ std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
   return claim;
 }
 
-/// A sweep starts when half of the budget is free, and takes all of that. So its rows share their reads even when the
-/// disk has time to serve each batch by itself.
-Window::Batch* SlotTable::next_to_sweep(int64_t budget_rows) {
-  int64_t waiting = 0;
-  int64_t last = 0;
-  for (Window::Batch& batch : window_.batches()) {
-    if (batch.swept_rows >= 0) {
-      waiting += last = batch.swept_rows;
-      continue;
-    }
-    sweeping_ = budget_rows > 0 && (sweeping_ ? waiting + last / 2 < budget_rows : 2 * waiting <= budget_rows);
-    return sweeping_ && batch.sequence >= 0 ? &batch : nullptr;
-  }
-  return nullptr;
-}
-
-std::shared_ptr<Claim> SlotTable::claim_ahead(int64_t budget_rows, const FetchAlone& fetch_alone) {
-  const Lock lock(mutex_);
-  advance_window();
-  Window::Batch* batch = next_to_sweep(budget_rows);
-  if (batch == nullptr) return nullptr;
-  batch->swept_rows = 0;
-  const Array ids = widened(std::exchange(batch->ids, {}));
-  const int64_t* keys = elements<int64_t>(ids);
+std::shared_ptr<Claim> SlotTable::claim_empty_slots(const Array& ids) {
   auto claim = std::make_shared<Claim>(ids);
   auto* rows = elements<int32_t>(claim->rows);
   const Homes homes(ids);
+  const Lock lock(mutex_);
   homes.find(*this, rows);
-
   ++unfilled_;
   ++unreleased_;
-  has_swept_ = true;
-  const uint32_t due = window_.live_batches().distance(batch->sequence);
-  const auto swept =
-      static_cast<uint32_t>(RowPool::kSwept | (batch->sequence % kMaxWindow + 1) << RowPool::kSequenceShift);
   for (int64_t i = 0; i < ids.size(); ++i) {
-    if (rows[i] != kNoSlot) slots_.keep_until(rows[i], due);
+    rows[i] = rows[i] == kNoSlot ? slots_.admit_if_room(elements<int64_t>(ids)[i], homes[i]) : kNoSlot;
+    if (rows[i] != kNoSlot) claim->misses.push_back(i);
   }
-  for (int64_t i = 0, count = ids.size(); i < count; ++i) {
-    if (i + kAhead < count && rows[i + kAhead] == kNoSlot)
-      slots_.prefetch_for_admission(keys[i + kAhead], homes[i + kAhead]);
-    const auto key = static_cast<uint64_t>(keys[i]);
-    if (std::exchange(rows[i], kNoSlot) != kNoSlot || slots_.slot_of(key, homes[i]) != kNoSlot || fetch_alone(keys[i]))
-      continue;
-    // Rank a swept row by its next use alone. If its frequency counted too, it could evict a row that the same batch
-    // needs.
-    rows[i] = slots_.admit({key, homes[i], slots_.uncached_score(homes[i]), due, retention_of(0, due)});
-    if (rows[i] == kNoSlot) continue;
-    pool_.state(rows[i]) |= swept;
-    claim->misses.push_back(i);
-  }
-  batch->swept_rows = claim->misses.size();
   return claim;
 }
 
-void SlotTable::provide_spares(int64_t ids, Purpose purpose) {
+void SlotTable::keep_at_most_ways(int32_t ways) {
   const Lock lock(mutex_);
+  if (ways < slots_.ways()) slots_.lend_ways_from(ways);
+  wanted_ways_ = std::min(wanted_ways_, ways);
+  charge_.set(allocated_bytes());
+}
+
+void SlotTable::take_back_ways(int32_t ways) noexcept {
+  const Lock lock(mutex_);
+  if (ways <= wanted_ways_) return;
+  wanted_ways_ = ways;
+  place_free_rows();
+}
+
+void SlotTable::place_free_rows() noexcept {
+  while (slots_.ways() < wanted_ways_ && pool_.free_rows() >= view_.sets) slots_.take_back_a_way();
+  // While batches keep coming, the free rows rise and fall by about one batch, and none are given back for that.
+  if (slots_.ways() == wanted_ways_) pool_.give_back_spares(unreleased_ > 0 ? 2 * last_batch_ids_ : 0, view_.all_slots);
+}
+
+void SlotTable::set_members(MemberNumbers members) noexcept {
+  const Lock lock(mutex_);
+  slots_.set_members(members);
+}
+
+Array SlotTable::reserve_cached(const Array& ids, uint16_t member) {
+  constexpr int64_t kIdsAtOnce = 8 * kGroup;
+  const Array uncached = make_records<uint32_t>(ids.size());
+  auto* next = elements<uint32_t>(uncached);
+  const IdSpan given = id_span(ids);
+  const Lock lock(mutex_);
+  for (int64_t first = 0; first < ids.size(); first += kIdsAtOnce) {
+    int64_t keys[kIdsAtOnce];
+    Home homes[kIdsAtOnce];
+    int32_t slots[kIdsAtOnce];
+    const int64_t count = std::min(kIdsAtOnce, ids.size() - first);
+    for (int64_t i = 0; i < count; ++i) keys[i] = given[first + i];
+    find_slots(view_, slots_.uses_second_sets(), keys, count, homes, slots);
+    int64_t hits = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      *next = static_cast<uint32_t>(keys[i]);
+      next += slots[i] == kNoSlot ? 1 : 0;
+      slots[hits] = slots[i];
+      hits += slots[i] != kNoSlot ? 1 : 0;
+    }
+    for (const int32_t slot : std::span(slots, hits)) slots_.reserve(slot, member);
+  }
+  return slice(uncached, 0, next - elements<uint32_t>(uncached));
+}
+
+void SlotTable::open_scanned_batch() noexcept {
+  const Lock lock(mutex_);
+  ++unreleased_;
+}
+
+void SlotTable::take_free_rows(std::span<const std::span<int32_t>> lists) {
+  int64_t count = 0;
+  for (const std::span<int32_t> list : lists) count += std::ssize(list);
+  unpin_released();
+  const Lock lock(mutex_);
+  provide_spares(count, Purpose::kLease);
+  for (const std::span<int32_t> list : lists) {
+    for (int32_t& row : list) row = pool_.has_free_row() ? pool_.take_free_row(1, kNoSlot) : kNoSlot;
+  }
+}
+
+void SlotTable::adopt(std::span<const ScannedRow> rows, const std::function<bool(int64_t)>& is_updated) {
+  const Lock lock(mutex_);
+  if (slots_.ageing().start_batch(std::ssize(rows))) slots_.halve_scores();
+  if (slots_.has_residents()) return;
+  for (size_t first = 0; first < rows.size(); first += kGroup) {
+    const std::span group = rows.subspan(first, std::min<size_t>(kGroup, rows.size() - first));
+    Home homes[kGroup];
+    for (size_t i = 0; i < group.size(); ++i) slots_.prefetch_for_offer(homes[i] = view_.home(group[i].id));
+    for (size_t i = 0; i < group.size(); ++i)
+      slots_.offer(group[i].id, homes[i], group[i].row, [&] { return !is_updated(group[i].id); });
+  }
+}
+
+void SlotTable::provide_spares(int64_t ids, Purpose purpose) {
   last_batch_ids_ = ids;
   int64_t rows = std::min(ids - pool_.free_rows(), pool_.room());
   if (purpose == Purpose::kRead)
@@ -342,9 +371,10 @@ void SlotTable::note_uses(const Window::Batch& batch) {
 void SlotTable::advance_window() noexcept {
   hint_errors_->attempt([this] {
     mutex_.assume_held();
-    window_.advance([this](const Window::Batch& batch) {
+    window_.advance([this](Window::Batch& batch) {
       mutex_.assume_held();
-      note_uses(batch);
+      if (slots_.is_prepared_for_announcements() && batch.ids.size() > 0) note_uses(batch);
+      batch.ids = {};
     });
   });
   slots_.follow(window_);
@@ -352,9 +382,9 @@ void SlotTable::advance_window() noexcept {
 
 void SlotTable::announce(const AnnouncedBatch& batch, const Array& ids) {
   const Lock lock(mutex_);
-  slots_.prepare_for_announcements();
+  if (wanted_ways_ == view_.ways) slots_.prepare_for_announcements();
   charge_.set(allocated_bytes());
-  window_.add(batch, ids);
+  window_.add(batch, slots_.is_prepared_for_announcements() ? ids : Array());
   advance_window();
 }
 
@@ -380,8 +410,12 @@ void SlotTable::check_invariants() {
   std::unordered_set<uint64_t> keys;
   for (int32_t index = 0; index < view_.slots(); ++index) {
     const Slot& slot = view_.all_slots[index];
-    const uint32_t state = pool_.state(slot.row);
     const bool tagged = view_.tags(index / view_.ways)[index % view_.ways] != kEmptyTag;
+    if (index % view_.ways >= slots_.ways()) {
+      require(!tagged && slot.row == kNoSlot, "a lent slot is in use");
+      continue;
+    }
+    const uint32_t state = pool_.state(slot.row);
     require(rows.insert(slot.row).second, "two slots name one row");
     require(!tagged || keys.insert(slot.key).second, "two slots hold one key");
     require(!tagged || slots_.slot_of(slot.key, view_.home(slot.key)) == index, "a key is not found in its slot");
@@ -390,6 +424,7 @@ void SlotTable::check_invariants() {
     require(unreleased_ > 0 || (state & RowPool::kPins) == 0, "a row is pinned without a claim");
   }
   require(unreleased_ > 0 || (pool_.spare_rows() == 0 && waiters_.empty()), "spare rows or waiters without a claim");
+  require(unreleased_ > 0 || slots_.ways() == wanted_ways_, "ways are still lent without a claim");
 }
 
 int64_t SlotTable::announced_ids() {
@@ -408,6 +443,20 @@ void SlotTable::clear() noexcept {
   for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
 }
 
+std::shared_ptr<const void> SlotTable::make_room_for_residents() {
+  unpin_released();
+  const Lock lock(mutex_);
+  if (!slots_.has_residents()) {
+    for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
+  }
+  return slots_.mark_residents();
+}
+
+bool SlotTable::has_residents() {
+  const Lock lock(mutex_);
+  return slots_.has_residents();
+}
+
 void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready) {
   std::list<Waiter> finished;
   if (view_.sets > 0) {
@@ -418,7 +467,7 @@ void SlotTable::filled(const std::shared_ptr<Claim>& claim, const std::exception
       const int32_t row = elements<int32_t>(claim->rows)[position];
       if (row == kNoSlot) continue;
       assert((pool_.state(row) & RowPool::kFilling) != 0);
-      pool_.state(row) &= ~(RowPool::kFilling | RowPool::kSequence);
+      pool_.state(row) &= ~RowPool::kFilling;
       if (!error) continue;
       const int64_t key = elements<int64_t>(claim->ids)[position];
       if (const int32_t slot = slots_.slot_of(key, view_.home(key));
@@ -450,17 +499,12 @@ void SlotTable::release(const Array& rows, std::vector<cuda::Event> events) {
     if (row != kNoSlot) pool_.unpin(row);
   }
   assert(unreleased_ > unfilled_);
-  // While batches keep coming, the free rows rise and fall by about one batch, and none are given back for that.
-  pool_.give_back_spares(--unreleased_ > 0 ? 2 * last_batch_ids_ : 0, view_.all_slots);
+  --unreleased_;
+  place_free_rows();
 }
 
 void SlotTable::unpin_released() {
   for (const Array& rows : released_.take_finished()) release(rows);
-}
-
-void SlotTable::halve_scores() {
-  for (Slot& slot : std::span(view_.all_slots, view_.slots())) slot.score /= 2;
-  for (uint8_t& counter : std::span(view_.all_counters, view_.sets * view_.counters_per_set)) counter /= 2;
 }
 
 }  // namespace featcache

@@ -9,11 +9,15 @@
 //   filled    says that the claim's own fetch has ended. The claim is ready once no row that it pinned is filling.
 //   release   drops its pins.
 //
+// A scan borrows memory: the table *lends* the last ways of each set, whose rows become free, and the scan pins free
+// rows for its batches. Each of those counts as a claim.
+//
 // Invariants, which `check_invariants` tests:
 //  - No two slots name one row, and no two tagged slots hold one key.
 //  - A row that a slot names has kInSlot, and a filling row has a pin.
 //  - A pinned row that is not filling never changes. An update therefore moves its key to another row.
-//  - Without an open claim no row is pinned, and there are no spare rows.
+//  - A lent slot is empty, and has no row.
+//  - Without an open claim no row is pinned, there are no spare rows, and the ways that were asked back are back.
 #pragma once
 
 #include <list>
@@ -43,16 +47,17 @@ struct Claim {
   PooledList<int64_t> misses;
   /// Rows that another claim's fetch, or an earlier position of this one, is to fill.
   PooledList<int32_t> awaited;
-  /// Ids whose row is there only because a sweep fetched it.
-  int64_t swept = 0;
-  /// If the batch was announced: the rows that were swept for it, whether it asks for them or not.
-  int64_t swept_for_batch = 0;
+};
+
+struct ScannedRow {
+  uint32_t id;
+  int32_t row;
 };
 
 /// Any thread may call any method.
 class SlotTable {
  public:
-  /// Says of an id that it is not to be waited for if another claim is fetching it, nor fetched in advance.
+  /// Says of an id that it is not to be waited for if another claim is fetching it.
   using FetchAlone = std::function<bool(int64_t)>;
   /// A read has memory of its own for every row, and a lease only for those that get no slot.
   enum class Purpose { kRead, kLease };
@@ -74,9 +79,11 @@ class SlotTable {
   /// Finds a slot for the new row of each of the distinct ids that is cached: its own, or if that is in use another,
   /// for which the old one is retired. The caller must fill those and go on as after `claim`.
   std::shared_ptr<Claim> claim_for_update(const Array& ids);
-  /// Finds slots for the missing rows of the next announced batch, unless about `budget_rows` are waiting for their
-  /// batches already. Returns null, or a claim on those rows alone, to go on with as after `claim`.
-  std::shared_ptr<Claim> claim_ahead(int64_t budget_rows, const FetchAlone& fetch_alone);
+  /// Finds empty slots for those of the distinct ids that are not cached. Go on as after `claim`.
+  std::shared_ptr<Claim> claim_empty_slots(const Array& ids);
+  /// As the method of Cache.
+  std::shared_ptr<const void> make_room_for_residents();
+  [[nodiscard]] bool has_residents();
   /// Retires every slot.
   void clear() noexcept;
   /// Says that the claim's fetch has ended; after an error its slots are emptied. `ready` is called once the awaited
@@ -84,6 +91,23 @@ class SlotTable {
   void filled(const std::shared_ptr<Claim>& claim, const std::exception_ptr& error, Completion ready);
   /// Unpins the rows, once the events are reached.
   void release(const Array& rows, std::vector<cuda::Event> events = {});
+
+  // For a scan.
+  /// Lends the ways from this one on, unless they are lent already.
+  void keep_at_most_ways(int32_t ways);
+  /// Asks for the ways before this one back. They come as the scan's rows are released.
+  void take_back_ways(int32_t ways) noexcept;
+  /// Those of the packed ids that have no slot, as uint32. The slots of the others are reserved for that member.
+  [[nodiscard]] Array reserve_cached(const Array& ids, uint16_t member);
+  /// Ends the reservations of all other members.
+  void set_members(MemberNumbers members) noexcept;
+  /// Opens a claim without rows, to which `take_free_rows` adds. The caller must `release` it.
+  void open_scanned_batch() noexcept;
+  /// Writes a pinned row to each element, as far as the pool can grow.
+  void take_free_rows(std::span<const std::span<int32_t>> lists);
+  /// Counts a use of each of the rows, which are pinned and filled, and gives slots to the frequent ones. `is_updated`
+  /// must hold for an id before `claim_for_update` is called with it.
+  void adopt(std::span<const ScannedRow> rows, const std::function<bool(int64_t id)>& is_updated);
 
   void announce(const AnnouncedBatch& batch, const Array& ids);
   [[nodiscard]] int64_t announced_ids();
@@ -108,19 +132,17 @@ class SlotTable {
   void pin_hits(const Homes& homes, const FetchAlone& fetch_alone, Claim& claim, int64_t begin, int64_t end)
       REQUIRES(mutex_);
   void place_misses(const Homes& homes, Purpose purpose, bool admit, Claim& claim) REQUIRES(mutex_);
-  /// Whether a sweep is filling the row for a batch that is still to come. That may take a whole round of the disk.
-  [[nodiscard]] bool is_for_a_later_batch(uint32_t state) const REQUIRES(mutex_);
-  /// Returns the slot's row, or kNoSlot if that cannot count another pin. Adds one to `swept` for a swept row.
-  int32_t pin(int32_t slot, const Home& home, Claim& claim, int64_t& swept) REQUIRES(mutex_);
+  /// Returns the slot's row, or kNoSlot if that cannot count another pin.
+  int32_t pin(int32_t slot, const Home& home, Claim& claim) REQUIRES(mutex_);
   int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim) REQUIRES(mutex_);
-  void halve_scores() REQUIRES(mutex_);
   void unpin_released() EXCLUDES(mutex_);
   /// Grows the pool until it has a free row for each of a batch's ids.
-  void provide_spares(int64_t ids, Purpose purpose) EXCLUDES(mutex_);
+  void provide_spares(int64_t ids, Purpose purpose) REQUIRES(mutex_);
   void note_uses(const Window::Batch& batch) REQUIRES(mutex_);
   /// Call it after each change to the window.
   void advance_window() noexcept REQUIRES(mutex_);
-  [[nodiscard]] Window::Batch* next_to_sweep(int64_t budget_rows) REQUIRES(mutex_);
+  /// Puts free rows into the ways that were asked back, and gives back the spare rows that are left over.
+  void place_free_rows() noexcept REQUIRES(mutex_);
   /// What the table has allocated of its layout's `total_bytes`, but for the ids in the window.
   [[nodiscard]] int64_t allocated_bytes() const REQUIRES(mutex_);
 
@@ -140,8 +162,8 @@ class SlotTable {
   int64_t unfilled_ GUARDED_BY(mutex_) = 0;
   /// The size of the last batch that spare rows were provided for.
   int64_t last_batch_ids_ GUARDED_BY(mutex_) = 0;
-  bool sweeping_ GUARDED_BY(mutex_) = false;
-  bool has_swept_ GUARDED_BY(mutex_) = false;
+  /// The ways that are to have rows. Those that have one may be fewer, until enough rows are free.
+  int32_t wanted_ways_ GUARDED_BY(mutex_);
   /// Last, so that the rows stay until no device reads them.
   Deferred<Array> released_;
 };

@@ -6,8 +6,8 @@
 namespace featcache {
 
 void Window::add(const AnnouncedBatch& announced, const Array& ids) {
-  batches_.push_back({announced, ids, ids.size()});
-  announced_ids_ += ids.size();
+  batches_.push_back({announced, ids, announced.num_ids()});
+  announced_ids_ += announced.num_ids();
 }
 
 int64_t Window::id_bytes() const {
@@ -16,17 +16,26 @@ int64_t Window::id_bytes() const {
   return bytes;
 }
 
-int64_t Window::arrive(const AnnouncedBatch& announced) {
-  const auto batch = announced ? std::ranges::find(batches_, announced, &Batch::announced) : batches_.end();
-  if (batch == batches_.end()) return 0;
-  const int64_t swept = std::max<int64_t>(batch->swept_rows, 0);
-  // A loader that was left in the middle of an epoch would hold its place for ever. Two that take turns overtake each
-  // other by less than the window.
-  const int64_t patience = std::ssize(batches_) + 8;
-  for (auto earlier = batches_.begin(); earlier != batch;)
-    earlier = ++earlier->overtaken > patience ? erase(earlier) : std::next(earlier);
-  erase(batch);
-  return swept;
+void Window::arrive(const AnnouncedBatch& announced) {
+  if (!announced) return;
+  // Users' own samplers cannot be told apart, and do not announce again. Two that take turns overtake each other by
+  // less than the window, but one that was left in the middle of an epoch would hold its place for ever.
+  const int64_t long_patience = std::ssize(batches_) + kPatience;
+  bool is_earlier = std::ranges::find(batches_, announced, &Batch::announced) != batches_.end();
+  for (auto batch = batches_.begin(); batch != batches_.end();) {
+    if (batch->announced == announced) {
+      is_earlier = false;
+      batch = erase(batch);
+      continue;
+    }
+    const bool is_own = batch->announced.announcer() == announced.announcer();
+    batch->overtaken += is_own && is_earlier ? 1 : 0;
+    batch->sat_out = is_own ? 0 : batch->sat_out + 1;
+    const int64_t patience = batch->announced.announcer() != nullptr ? kPatience : long_patience;
+    const bool expires = batch->overtaken > long_patience || batch->sat_out > patience;
+    if (expires) batch->announced.expire();
+    batch = expires ? erase(batch) : std::next(batch);
+  }
 }
 
 Window::Position Window::erase(Position batch) {

@@ -41,6 +41,29 @@ class Slots : public testing::Test {
     return {ids, batch};
   }
 
+  static Ids distinct(Ids ids) {
+    std::ranges::sort(ids);
+    ids.erase(std::ranges::unique(ids).begin(), ids.end());
+    return ids;
+  }
+
+  /// Plays a scan that has read the ids.
+  std::shared_ptr<Open> scanned(const Ids& ids) {
+    table_.keep_at_most_ways(kHostWays - 1);
+    const auto open = note(std::make_shared<Claim>(distinct(ids)));
+    const std::span rows(elements<int32_t>(open->claim->rows), open->expected.size());
+    table_.open_scanned_batch();
+    table_.take_free_rows({&rows, 1});
+    std::vector<ScannedRow> read;
+    for (size_t i = 0; i < rows.size() && rows[i] != kNoSlot; ++i) {
+      *reinterpret_cast<Row*>(table_.address(rows[i])) = open->expected[i];
+      read.push_back({static_cast<uint32_t>(open->expected[i].first), rows[i]});
+    }
+    table_.adopt(read, [](int64_t) { return false; });
+    open->filled = open->ready = true;
+    return open;
+  }
+
   void fill(const std::shared_ptr<Open>& open, bool fails = false) {
     for (const int64_t position : open->claim->misses) {
       if (const int32_t row = open->claim->rows.values<int32_t>()[position]; row != kNoSlot)
@@ -123,7 +146,24 @@ TEST_F(Slots, SpareRowsFollowTheBatchesInFlightEvenWhileOneIsHeld) {
   table_.check_invariants();
 }
 
-TEST_F(Slots, RandomClaimsSweepsUpdatesAndFailuresKeepTheInvariantsAndEveryRow) {
+TEST_F(Slots, LentWaysKeepTheBestRowsAndComeBackWhenTheScanHasReleasedTheirMemory) {
+  const int64_t sets = table_.layout().sets;
+  serve(lease({ids_from(0, 4 * sets)}));
+  serve(lease({ids_from(4 * sets, 2 * sets)}));
+  table_.keep_at_most_ways(2);
+  EXPECT_EQ(distinct(ids_of(table_.cached_ids())), ids_from(4 * sets, 2 * sets));
+  const auto cold = scanned(ids_from(10 * sets, 14 * sets));
+  EXPECT_EQ(spare_bytes(), 0);
+  table_.take_back_ways(kHostWays);
+  serve(lease({ids_from(30 * sets, 16 * sets)}));
+  EXPECT_EQ(table_.cached_ids().size(), 4 * sets) << "only the rows that the scan has evicted are free";
+  check_and_release(*cold);
+  serve(lease({ids_from(30 * sets, 16 * sets)}));
+  EXPECT_EQ(table_.cached_ids().size(), 16 * sets);
+  table_.check_invariants();
+}
+
+TEST_F(Slots, RandomClaimsScansUpdatesAndFailuresKeepTheInvariantsAndEveryRow) {
   std::vector<std::shared_ptr<Open>> open;
   std::deque<Request> ahead;
   const auto release_ready = [&](uint64_t luck) {
@@ -144,10 +184,14 @@ TEST_F(Slots, RandomClaimsSweepsUpdatesAndFailuresKeepTheInvariantsAndEveryRow) 
       open.push_back(lease(ahead.front()));
       ahead.pop_front();
     } else if (luck % 7 == 3) {
-      if (const auto sweep = table_.claim_ahead(60, [](int64_t) { return false; })) open.push_back(note(sweep));
+      open.push_back(scanned(ids));
+    } else if (luck % 7 == 5 && luck % 5 == 0) {
+      const auto ways = static_cast<int32_t>(1 + (luck >> 20) % 20);
+      ways < 8 ? table_.keep_at_most_ways(ways) : table_.take_back_ways(std::min(ways, kHostWays));
+    } else if (luck % 7 == 6 && luck % 3 == 0) {
+      open.push_back(note(table_.claim_empty_slots(distinct(ids))));
     } else if (luck % 7 == 4) {
-      std::ranges::sort(ids);
-      ids.erase(std::ranges::unique(ids).begin(), ids.end());
+      ids = distinct(ids);
       for (const int64_t key : ids) ++versions_[key];
       serve(note(table_.claim_for_update(ids)));
     }

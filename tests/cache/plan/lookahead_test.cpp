@@ -251,7 +251,7 @@ TEST_F(Lookahead, AWarmStartUnderLruKeepsTheFirstRowsToo) {
   EXPECT_EQ(cache->stats().tiers[0].misses, before.misses);
 }
 
-TEST_F(Lookahead, SweepsStopIfTheGpuHasTheirRows) {
+TEST_F(Lookahead, AScanStopsIfTheGpuHasItsRows) {
   if (!target().on_device()) GTEST_SKIP() << "it needs two caches";
   TempFolder folder;
   const auto host = HostCache::create(DiskFeature::open(folder.save(table_), {.merge_gap_bytes = 64 << 10}), "20%");
@@ -358,11 +358,11 @@ TEST_F(Lookahead, TwoSamplersThatTakeTurnsShareTheWindow) {
   EXPECT_LT(misses(true), misses(false) * 95 / 100);
 }
 
-/// The model test's tables are too small for many sweeps.
-TEST_F(LoaderLookahead, SweepsShowEveryUpdateAmongLeasesFaultsAndAbandonedEpochs) {
-  // A GPU cache keeps some of the rows that were swept for it. Below one, sweeps pay reliably only with more slots.
+/// The model test's tables are too small for long scans.
+TEST_F(LoaderLookahead, AScanShowsEveryUpdateAmongLeasesFaultsAndAbandonedEpochs) {
+  // A GPU cache keeps some of the rows that were scanned for it. Below one, a scan pays reliably only with more slots.
   Stack stack(target().on_device() ? "gpu:2%/host:20%/disk" : "host:10%/disk", table_, Stack::Access::kUpdatable);
-  if (!stack.top()->stats().tiers.back().direct_io) GTEST_SKIP() << "there are no sweeps without O_DIRECT";
+  if (!stack.top()->stats().tiers.back().direct_io) GTEST_SKIP() << "there is no scan without O_DIRECT";
   std::array loaders{make_loader(stack.top(), 1), make_loader(stack.top(), 2)};
   std::deque<std::pair<RowLease, std::string>> held;
   for (uint64_t step = 0; step < (target().on_device() ? 150 : 1500); ++step) {
@@ -385,7 +385,7 @@ TEST_F(LoaderLookahead, SweepsShowEveryUpdateAmongLeasesFaultsAndAbandonedEpochs
     for (; held.size() > luck % 6; held.pop_front())
       ASSERT_EQ(bytes_of(held.front().first.gather()), held.front().second);
 
-    // Few rows are ever updated, as those are not swept.
+    // Few rows are ever updated, as those are not scanned for.
     const Ids changed = skewed_ids(kSkewedRows, step % 8 == 0 ? 5 : 0, step);
     const Array values = make_table({std::ssize(changed), kFloatsPerRow}, kFloat32, step);
     static_cast<void>(stack.tiers()[luck % stack.tiers().size()]->update_async(changed, values));

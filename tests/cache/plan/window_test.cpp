@@ -7,8 +7,8 @@ namespace {
 
 class Windows : public testing::Test {
  protected:
-  AnnouncedBatch add(int64_t count) {
-    held_.push_back(OpenAnnouncements::make(ids_from(0, count)));
+  AnnouncedBatch add(int64_t count, const void* announcer = nullptr) {
+    held_.push_back(OpenAnnouncements::make(ids_from(0, count), {announcer}));
     AnnouncedBatch batch = OpenAnnouncements::batch_of(held_.back());
     window_.add(batch, ids_from(0, count));
     return batch;
@@ -58,6 +58,18 @@ TEST_F(Windows, ItsNumbersNeverSpanMoreThanItCanTellApart) {
 TEST_F(Windows, ABatchThatIsAlwaysOvertakenExpires) {
   add(99);
   for (int i = 0; i < 20; ++i) window_.arrive(add(1));
+  EXPECT_TRUE(window_.empty());
+}
+
+TEST_F(Windows, APipelinesBatchesExpireOnlyWhenItHasSatOutManyInARow) {
+  const AnnouncedBatch paused = add(1, this);
+  for (int turn = 0; turn < 2; ++turn) {
+    const AnnouncedBatch own = add(1, this);
+    for (int i = 0; i < Window::kPatience; ++i) window_.arrive(add(1));
+    EXPECT_FALSE(paused.is_withdrawn());
+    window_.arrive(turn == 0 ? own : add(1));
+  }
+  EXPECT_TRUE(paused.is_withdrawn());
   EXPECT_TRUE(window_.empty());
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/stopwatch.h"
 
-namespace featcache::tools {
+namespace featcache {
 
 /// A bar on standard error, if that is a terminal. It is erased at the end.
 class Progress {
@@ -26,4 +26,4 @@ class Progress {
   Stopwatch since_shown_;
 };
 
-}  // namespace featcache::tools
+}  // namespace featcache

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace featcache::tools {
+namespace featcache {
 
 /// "1,234,567".
 std::string count_text(int64_t count);
@@ -18,4 +18,4 @@ std::string printable(std::string_view text);
 /// Aligned columns: the first to the left, the others to the right.
 std::string table_text(const std::vector<std::vector<std::string>>& rows);
 
-}  // namespace featcache::tools
+}  // namespace featcache

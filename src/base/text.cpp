@@ -1,10 +1,10 @@
-#include "common/text.h"
+#include "base/text.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 
-namespace featcache::tools {
+namespace featcache {
 
 std::string count_text(int64_t count) {
   std::string text = std::to_string(count);
@@ -46,4 +46,4 @@ std::string table_text(const std::vector<std::vector<std::string>>& rows) {
   return text;
 }
 
-}  // namespace featcache::tools
+}  // namespace featcache

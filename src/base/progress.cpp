@@ -1,4 +1,4 @@
-#include "common/progress.h"
+#include "base/progress.h"
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "common/text.h"
+#include "base/text.h"
 
-namespace featcache::tools {
+namespace featcache {
 namespace {
 
 constexpr const char* kEraseLine = "\r\x1b[K";
@@ -34,4 +34,4 @@ void Progress::show(std::string_view title, int64_t done, int64_t total, std::op
                              : fmt::format("{:.0f}%", 100 * share));
 }
 
-}  // namespace featcache::tools
+}  // namespace featcache

@@ -1,0 +1,127 @@
+#include "pack/hot_rows.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "cache/cache_layout.h"
+#include "pack/checksum.h"
+#include "runtime/arrays.h"
+#include "runtime/memory_account.h"
+
+namespace featcache {
+namespace {
+
+/// The ids that would be left if each set of the cache kept its most used rows. Those in `taken` are passed over.
+std::vector<int64_t> most_used_by_set(const CacheLayout& cache, std::span<const UseCount> uses,
+                                      std::span<const int64_t> taken) {
+  constexpr int kIdBits = 48;
+  // For each set a heap of its best so far, with the worst of them on top: the uses, and below them the id. 0 is none.
+  std::vector<uint64_t> best(cache.slots());
+  auto next_taken = taken.begin();
+  for (int64_t id = 0; id < std::ssize(uses) && cache.sets > 0; ++id) {
+    if (next_taken != taken.end() && *next_taken == id) {
+      ++next_taken;
+      continue;
+    }
+    if (uses[id] == 0) continue;
+    const std::span heap(best.data() + int64_t{cache.home(id).set} * cache.ways, cache.ways);
+    if (uses[id] <= heap.front() >> kIdBits) continue;
+    std::ranges::pop_heap(heap, std::greater());
+    heap.back() = uint64_t{uses[id]} << kIdBits | id;
+    std::ranges::push_heap(heap, std::greater());
+  }
+  std::vector<int64_t> ids;
+  ids.reserve(best.size() - std::ranges::count(best, 0));
+  for (const uint64_t entry : best) {
+    if (entry != 0) ids.push_back(static_cast<int64_t>(entry & ((uint64_t{1} << kIdBits) - 1)));
+  }
+  hwy::Sorter()(ids.data(), ids.size(), hwy::SortAscending());
+  return ids;
+}
+
+}  // namespace
+
+std::vector<Tier*> hot_caches(Tier& top) {
+  std::vector<Tier*> caches = top.caches();
+  while (caches.size() > kHotCaches) caches.pop_back();
+  return caches;
+}
+
+HotIds choose_hot_ids(Tier& top, std::span<const UseCount> uses) {
+  HotIds ids;
+  const std::vector<Tier*> caches = hot_caches(top);
+  for (size_t level = 0; level < caches.size(); ++level)
+    ids[level] = most_used_by_set(caches[level]->cache().layout(), uses, ids[0]);
+  return ids;
+}
+
+HotRows::HotRows(Tier& top, HotIds& ids, int64_t copied_bytes) {
+  const std::vector<Tier*> caches = hot_caches(top);
+  // The lower cache comes first. It is then full, and keeps no second copy of the rows that pass through it.
+  for (size_t level = caches.size(); level-- > 0;) {
+    residence_marks_.push_back(caches[level]->cache().make_room_for_residents());
+    std::vector<std::byte*> held = hold(*caches[level], ids[level], copied_bytes);
+    held.insert(held.end(), addresses_.begin(), addresses_.end());
+    addresses_ = std::move(held);
+  }
+  rows_in_first_cache_ = std::ssize(ids[0]);
+  checksums_ = checksums_of(ids);
+}
+
+std::array<uint64_t, kHotCaches> HotRows::checksums_of(const HotIds& ids) {
+  std::array<uint64_t, kHotCaches> checksums = {};
+  for (size_t level = 0; level < kHotCaches; ++level)
+    checksums[level] = checksum_of(ids[level].data(), std::ssize(ids[level]) * int64_t{sizeof(int64_t)});
+  return checksums;
+}
+
+HotRows::~HotRows() {
+  if (!mark_.inherited()) readers_.wait();
+}
+
+std::vector<std::byte*> HotRows::hold(Tier& cache, std::vector<int64_t>& ids, int64_t& copied_bytes) {
+  constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
+  const int64_t row_bytes = cache.table().stored_row_bytes();
+  const int64_t step = ceil_div(kBytesAtOnce, row_bytes + allowance::kBookkeepingPerRow);
+  std::vector<std::byte*> held;
+  held.reserve(ids.size());
+  for (int64_t begin = 0; begin < std::ssize(ids); begin += step) {
+    const int64_t count = std::min(step, std::ssize(ids) - begin);
+    const RowLease lease = cache.acquire_async(std::vector(ids.begin() + begin, ids.begin() + begin + count)).wait();
+    const LeasedRows& rows = detail::LeaseState::rows_of(lease);
+    const Array addresses = Array::copy_of(rows.addresses);
+    const std::pair overflow = address_range(rows.overflow);
+    const auto has_no_slot = [&](const std::byte* row) { return row >= overflow.first && row < overflow.second; };
+    const std::span<std::byte*> found(elements<std::byte*>(addresses), count);
+
+    const int64_t room =
+        std::min<int64_t>(std::ranges::count_if(found, has_no_slot), copied_bytes / std::max<int64_t>(row_bytes, 1));
+    copied_bytes -= room * row_bytes;
+    const Array copies = Array::empty(with_rows(room, cache.row_shape()), cache.dtype(), cache.placement());
+    for (int64_t i = 0, copied = 0; i < count; ++i) {
+      std::byte* row = found[i];
+      if (has_no_slot(row)) {
+        if (copied == room) continue;
+        const int64_t in_overflow = (row - overflow.first) / row_bytes;
+        copy_array(slice(rows.overflow, in_overflow, in_overflow + 1), slice(copies, copied, copied + 1).mutable_view(),
+                   {});
+        row = rows_of(copies)[copied++];
+      }
+      ids[held.size()] = ids[begin + i];
+      held.push_back(row);
+    }
+    if (room > 0) copies_.push_back(copies);
+    detail::LeaseState::keep_only_pins(lease);
+    pins_.push_back(lease);
+  }
+  ids.resize(held.size());
+  return held;
+}
+
+void HotRows::keep_until(const std::vector<cuda::Event>& events) const {
+  for (const cuda::Event& event : events) readers_.add(event);
+}
+
+}  // namespace featcache
