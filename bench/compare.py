@@ -35,6 +35,8 @@ def write_into_docs(tables: dict[str, str]) -> None:
     text = page.read_text()
     for name, table in tables.items():
         before, start, rest = text.partition(f"<!-- {name} -->\n")
+        if not start:
+            continue  # It is only printed.
         text = f"{before}{start}{table}\n{rest[rest.index('<!-- end -->') :]}"
     page.write_text(text)
 

@@ -126,11 +126,20 @@ TEST_P(SlowAccuracy, IsReachedOnAverageOverFiveSeeds) {
 
 using SlowPacking = Trainers;
 
+/// Three fifths of the nodes train. The published split has 60, whose one batch would be all that is ever seen.
 TEST_F(SlowPacking, CostsGraphSageOnPubMedLessThanAPoint) {
   if (!fs::exists(real_data("pubmed"))) GTEST_SKIP() << "there is no PubMed";
-  const fs::path data = imported(real_data("pubmed"));
-  const double fresh = accuracy_of(train("graphsage", data, {"--seeds", "5"}));
-  EXPECT_GE(accuracy_of(train("graphsage", data, {"--seeds", "5", "--packed", data / "packed"})), fresh - 1);
+  std::array<Ids, 2> splits;
+  for (int64_t node = 0; node < 19'717; ++node) splits[node % 5 < 3 ? 0 : 1].push_back(node);
+  const fs::path data = folder_ / "pubmed";
+  std::vector<std::string> command{FEATCACHE_PATH,         "import", data, "--train", folder_.save(splits[0]), "--test",
+                                   folder_.save(splits[1])};
+  for (const std::string part : {"edges", "features", "labels"})
+    command.insert(command.end(), {"--" + part, real_data("pubmed") / (part + ".npy")});
+  ASSERT_EQ(run_program(command).status, 0);
+  const double fresh = accuracy_of(train("graphsage", data, {"--seeds", "5", "--epochs", "4"}));
+  EXPECT_GE(accuracy_of(train("graphsage", data, {"--seeds", "5", "--epochs", "4", "--packed", data / "packed"})),
+            fresh - 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Slow, SlowAccuracy,
