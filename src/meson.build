@@ -39,7 +39,7 @@ host_sources = {
   ],
   'cache/host': [
     'cache_fill.cpp', 'host_cache.cpp', 'host_slots.cpp', 'row_pool.cpp', 'scan.cpp', 'scanned_rows.cpp',
-    'slot_table.cpp', 'upcoming_uses.cpp',
+    'slot_lending.cpp', 'slot_table.cpp', 'upcoming_uses.cpp',
   ],
   'cache/gpu': [],
   'pack': [

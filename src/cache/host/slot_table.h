@@ -92,7 +92,7 @@ class SlotTable {
   /// Unpins the rows, once the events are reached.
   void release(const Array& rows, std::vector<cuda::Event> events = {});
 
-  // For a scan.
+  // For a scan, in slot_lending.cpp.
   /// Lends the ways from this one on, unless they are lent already.
   void keep_at_most_ways(int32_t ways);
   /// Asks for the ways before this one back. They come as the scan's rows are released.
@@ -118,6 +118,9 @@ class SlotTable {
   void check_invariants();
 
  private:
+  /// Ids go through each step of a look-up in groups, so that their cache misses overlap.
+  static constexpr int64_t kGroup = 32;
+
   class Homes;
   /// A claim that is not ready.
   struct Waiter {
