@@ -40,6 +40,9 @@ __all__ = [
 _Self = TypeVar("_Self", bound="Feature")
 #: GraphBolt has a batch in flight for each stage, and reads that wait together share the disk's passes.
 _DISK_STAGES = 4
+#: The stages before those, during which a batch is only announced. A scan shares each round among that many batches,
+#: and GraphBolt holds the sample of each.
+_ANNOUNCED_STAGES = 44
 _POLICIES = {None: "lfu", "sieve": "lfu", "s3-fifo": "lfu", "clock": "lfu", "lfu": "lfu", "lru": "lru"}
 
 
@@ -79,6 +82,7 @@ class Feature(_Base):
     # GraphBolt's own subclasses do not all call __init__.
     _rows: _features.Feature | None = None
     _metadata: dict[str, Any] | None = None
+    _looks_ahead: bool | None = None
 
     def __init__(self, rows: _features.Feature | None = None, metadata: dict[str, Any] | None = None) -> None:
         if rows is not None:
@@ -104,15 +108,24 @@ class Feature(_Base):
         return _delivered(self.rows.read(ids), ids)
 
     def read_async(self, ids: ArrayLike) -> Iterator[_Pending | None]:
-        """Starts the read at the first stage. The last stage gives an object whose `wait()` returns the rows."""
+        """The last stage gives an object whose `wait()` returns the rows.
+
+        A cache over a disk hears of the ids at the first stage, and the read starts a few stages before the last.
+        """
         ids = _as_ids(ids)
-        pending = _Pending(self.rows.read_async(ids), ids)
-        for _ in range(self.read_async_num_stages(ids.device) - 1):
-            yield None
+        stages = self.read_async_num_stages(ids.device)
+        announcement = self.rows.announce(ids) if stages > _DISK_STAGES else None
+        yield from [None] * (stages - _DISK_STAGES)
+        pending = _Pending(self.rows.read_async(ids, announcement=announcement), ids)
+        yield from [None] * (min(stages, _DISK_STAGES) - 1)
         yield pending
 
     def read_async_num_stages(self, ids_device: DeviceLike) -> int:
-        return 1 if _features.is_in_memory(self.rows) else _DISK_STAGES
+        if _features.is_in_memory(self.rows):
+            return 1
+        if self._looks_ahead is None:
+            self._looks_ahead = any(tier.lookahead_ids > 0 for tier in self.rows.stats().tiers)
+        return _DISK_STAGES + (_ANNOUNCED_STAGES if self._looks_ahead else 0)
 
     def update(self, value: ArrayLike, ids: ArrayLike | None = None) -> None:
         """Unlike GraphBolt's, it reaches the rows in every cache."""
@@ -293,7 +306,11 @@ class CPUCachedFeature(_CachedFeature):
         super().__init__(
             fallback_feature,
             lambda rows: _features.HostCache(
-                rows, max_cache_size_in_bytes, policy=_POLICIES[policy], pinned=pin_memory, lookahead=False
+                rows,
+                max_cache_size_in_bytes,
+                policy=_POLICIES[policy],
+                pinned=pin_memory,
+                lookahead=not _features.is_in_memory(rows),
             ),
         )
 

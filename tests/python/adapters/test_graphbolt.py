@@ -53,6 +53,17 @@ def test_staged_reads_keep_several_batches_in_flight(file, table):
         list(fetch([disk], [torch.tensor([500])]))
 
 
+def test_staged_reads_let_a_cache_keep_the_rows_that_come_again(tmp_path):
+    table = torch.randn(20_000, 128)
+    np.save(tmp_path / "x.npy", table.numpy())
+    # Each batch comes twice, and no row is more frequent than another.
+    batches = torch.randperm(20_000).reshape(10, 1, 20, 100).expand(10, 2, 20, 100).reshape(-1, 100)
+    staged, plain = (gb.cpu_cached_feature(gb.DiskBasedFeature(tmp_path / "x.npy"), "10%") for _ in range(2))
+    for ids, (rows,) in zip(batches, fetch([staged], batches), strict=True):
+        assert torch.equal(rows, table[ids]) and torch.equal(plain.read(ids), rows)
+    assert staged.miss_rate < plain.miss_rate - 0.1 or staged.rows.stats().tiers[0].swept_rows > 0
+
+
 def test_an_update_reaches_the_cached_rows():
     table = torch.arange(10).reshape(2, -1)
     feature = gb.cpu_cached_feature(gb.TorchBasedFeature(table, {"unit": "m"}), 4096, "sieve")
