@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from comparison import Comparison, draw_chart, table_of
+from comparison import Comparison, table_of
 from disk_workload import TOOLS, DiskResults, Workload, sparse_cold_reads
 from hit_rates import hit_rate_table
-from memory_speed import Job, memory_speed_table
+from memory_speed import Job, draw_chart, measure, memory_speed_table
 from peer_kernels import compare_kernels
 from training_epoch import compare_training
 
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("--beside", type=Path, metavar="PROGRAM", help="another build's featcache-bench, to run too")
     selection = parser.add_mutually_exclusive_group()
     selection.add_argument("--only", choices=PARTS)
-    selection.add_argument("--write-docs", action="store_true", help="replace the tables and the chart in docs/")
+    selection.add_argument("--write-docs", action="store_true", help="replace the marked tables and the chart in docs/")
     arguments = parser.parse_args()
     parts, rounds, folder = [arguments.only] if arguments.only else PARTS, arguments.rounds, arguments.data.absolute()
     warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
@@ -78,7 +78,9 @@ def main() -> None:
             Job("Wide", dataset(folder / "wide", 1_000_000, 1024), 30),
             Job("Large with rows of 128 bytes", short_rows, 240, cache="512MB", baseline=large),
         ]
-        tables["memory"] = memory_speed_table(jobs, rounds, arguments.beside)
+        measured = {job: measure(job, rounds, arguments.beside) for job in jobs}
+        tables["memory"] = memory_speed_table(measured)
+        draw_chart(measured, ROOT / ("docs" if arguments.write_docs else "build") / "performance.svg")
     if "hits" in parts:
         tables["hits"] = hit_rate_table(workloads)
     if "disk" in parts:
@@ -93,13 +95,8 @@ def main() -> None:
     if results:
         tables["peers"] = table_of(results)
     print(*tables.values(), sep="\n\n", flush=True)
-    if not results:
-        return
-    chart = ROOT / ("docs" if arguments.write_docs else "build") / "performance.svg"
-    draw_chart(results, chart)
     if arguments.write_docs:
         write_into_docs(tables)
-    print(f"\nThe chart is {chart}.")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
-"""Timing featcache beside a peer, and the table and chart of the results."""
+"""Timing featcache beside a peer, and the table of the results."""
 
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -64,23 +63,3 @@ def table_of(comparisons: Iterable[Comparison]) -> str:
         ]
 
     return markdown(["Work", "featcache", "Against", "Its figure", "Ratio (range)", "Target"], map(row, comparisons))
-
-
-def draw_chart(comparisons: Sequence[Comparison], path: Path) -> None:
-    from matplotlib import rc_context, ticker
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 1 + 0.3 * len(comparisons)), layout="constrained")
-    axes = figure.subplots()
-    names = [f"{one.work} / {one.peer}".replace("`", "") for one in comparisons]
-    bars = axes.barh(names, [one.ratio - 1 for one in comparisons], left=1, height=0.6, color="#3b78b5")
-    axes.bar_label(bars, [f"{one.ratio:.2f}" for one in comparisons], padding=4)
-    axes.plot([one.target for one in comparisons], names, "|", color="black", markersize=14, label="target")
-    axes.set(xscale="log", xlim=(0.2, 30), xlabel="featcache's speed over the other's")
-    axes.xaxis.set(major_locator=ticker.FixedLocator([0.5, 1, 2, 5, 10, 20]), major_formatter="{x:g}")
-    axes.xaxis.set_minor_locator(ticker.NullLocator())
-    axes.axvline(1, color="grey", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.legend(loc="lower right")
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "featcache"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -1,7 +1,7 @@
 """The main job from the disk and from RAM in turn, with fresh samples and with packed epochs."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -34,6 +34,10 @@ class Rounds:
     sequential_bytes: list[float] = field(default_factory=list)
     by_mode: dict[str, list[Report]] = field(default_factory=dict)
 
+    def shares(self, mode: str) -> list[float]:
+        """Of the speed from RAM."""
+        return [speed(run) / speed(memory) for run, memory in zip(self.by_mode[mode], self.from_memory, strict=True)]
+
 
 def measure(job: Job, rounds: int, other_program: Path | None) -> Rounds:
     found, packs = Rounds(), job.dataset.parent / "packed"
@@ -56,7 +60,7 @@ def measure(job: Job, rounds: int, other_program: Path | None) -> Rounds:
 def rows_of(job: Job, found: Rounds) -> Iterator[list[str]]:
     yield [job.name, "From RAM", f"{median(map(speed, found.from_memory)) / 1e3:,.0f}k", *[""] * 5]
     for mode, runs in found.by_mode.items():
-        shares = [speed(run) / speed(memory) for run, memory in zip(runs, found.from_memory, strict=True)]
+        shares = found.shares(mode)
         read = (speed(run) * amplification(run) * run["row_bytes"] for run in runs)
         of_fio = median(ours / fios for ours, fios in zip(read, found.sequential_bytes, strict=True))
         yield [
@@ -72,7 +76,26 @@ def rows_of(job: Job, found: Rounds) -> Iterator[list[str]]:
         ]
 
 
-def memory_speed_table(jobs: Sequence[Job], rounds: int, other_program: Path | None) -> str:
+def memory_speed_table(results: Mapping[Job, Rounds]) -> str:
     heading = ["Workload", "Samples", "Rows/s", "Of the speed from RAM", "Disk bytes per row byte"]
     heading += ["Of fio's bandwidth", "Seconds to pack", "Peak MB / bound"]
-    return markdown(heading, (row for job in jobs for row in rows_of(job, measure(job, rounds, other_program))))
+    return markdown(heading, (row for job, found in results.items() for row in rows_of(job, found)))
+
+
+def draw_chart(results: Mapping[Job, Rounds], path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 2.8), layout="constrained")
+    axes = figure.subplots()
+    for offset, mode, label in (-0.2, "Fresh", "Fresh samples"), (0.2, "Packed", "Packed epochs"):
+        shares = {at: median(found.shares(mode)) for at, found in enumerate(results.values()) if mode in found.by_mode}
+        bars = axes.barh([at + offset for at in shares], list(shares.values()), height=0.38, label=label)
+        axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.set_yticks(range(len(results)), [job.name for job in results])
+    axes.set(xlabel="Speed from the SSD, as a share of that from RAM", xlim=(0, 1.25))
+    axes.axvline(1, color="grey", linewidth=0.8, zorder=0)
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper right", ncols=2, frameon=False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "featcache"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
