@@ -15,7 +15,8 @@ endif
 
 fmt = dependency('fmt', version: '>=9', include_type: 'system')
 json = dependency('nlohmann_json', include_type: 'system')
-rocksdb = dependency('rocksdb', version: '>=7.8', include_type: 'system')
+# The two that are left out can delete a writer's files; see require_safe_rocksdb.
+rocksdb = dependency('rocksdb', version: ['>=7.8', '!=11.1.0', '!=11.1.1'], include_type: 'system')
 fs = import('fs')
 cudart = []
 cuda_libraries = ''

@@ -22,7 +22,8 @@ class Job:
     baseline: Path | None = None
 
     def run(self, *options: object, program: Path = TOOLS / "featcache-bench", dataset: Path | None = None) -> Report:
-        sizes = ["--batches", self.batches, "--fanouts", self.fanouts, "--host-cache", self.cache]
+        sizes = ["--fanouts", self.fanouts, "--host-cache", self.cache]
+        sizes += [] if "--batches" in options else ["--batches", str(self.batches)]
         return json_from([program, dataset or self.dataset, "--device", "cpu", "--json", *sizes, *options])
 
 

@@ -47,6 +47,21 @@ g++ -std=c++20 -Wall -Wextra -Wpedantic -Werror trainer.cpp "${flags[@]}" "-Wl,-
 [[ $(readelf -d plain) == *'[libfeatcache.so.'[0-9]* ]] || die "the library has no version"
 check ./plain "$program"
 
+# A view of a temporary array builds with a warning. Handing one to a call gets none.
+compile_line() {
+  echo "#include <featcache/featcache.h>
+    namespace fc = featcache; void use(fc::Feature& rows, const fc::Array& ids) { $1; }" |
+    g++ -std=c++20 -fsyntax-only -x c++ "-I$root/include" - 2>&1
+}
+warnings=$(compile_line 'fc::ArrayView view = rows.read(ids);
+  view = rows.read(ids);
+  rows.update(ids, rows.read(ids)); view = ids') || die "$warnings"
+[[ $(grep -c 'warning: .*outlives this temporary' <<<"$warnings") == 2 ]] || die "dangling views got these warnings: $warnings"
+
+# Another package may have loaded the runtime of an earlier CUDA 12. These are the calls that we know came later.
+newer=$(nm -D --undefined-only "$libraries/libfeatcache.so" | grep -E ' U cuda(StreamGetDevice|Library|Memcpy(3D)?Batch)' || true)
+[[ -z $newer ]] || die "the library would not load beside an older CUDA runtime, as it needs $newer"
+
 { cmake -S . -B cmake -G Ninja "-Dfeatcache_DIR=$libraries/cmake/featcache" && cmake --build cmake; } >log || die "$(cat log)"
 check cmake/trainer "$program"
 

@@ -10,6 +10,8 @@ releases=(7317c68)
 # These replace functions whose names start with an underscore.
 private_tests='each_distinct_row_travels_once or a_batch_that_fails_on_one_rank or a_rank_that_is_interrupted'
 private_tests+=' or the_stream_is_still_torchs'
+# This one expects a second derivative to be refused. tests/python has the rest of it.
+private_tests+=' or other_derivatives_and_traces_are_errors'
 
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX")
 trap 'rm -rf "$work"' EXIT

@@ -9,12 +9,12 @@ host_sources = {
     'lease.cpp', 'mapped_rows.cpp', 'memory_account.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'sorted_ids.cpp',
   ],
   'io': [
-    'disk.cpp', 'disk_queue.cpp', 'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'pread_reader.cpp', 'row_reader.cpp',
-    'staging.cpp', 'uring_reader.cpp',
+    'disk.cpp', 'disk_queue.cpp', 'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'mapped_file.cpp', 'pread_reader.cpp',
+    'row_reader.cpp', 'staging.cpp', 'uring_reader.cpp',
   ],
   'formats': [
     'archived_array.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp', 'python_literal.cpp',
-    'stored_array.cpp', 'zip_archive.cpp',
+    'stored_array.cpp', 'yaml_file.cpp', 'zip_archive.cpp',
   ],
   'formats/text': [
     'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
@@ -24,15 +24,15 @@ host_sources = {
   ],
   'storage/rocks': [
     'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
-    'shared_jobs.cpp', 'write_buffers.cpp',
+    'shared_jobs.cpp', 'update_entries.cpp', 'write_buffers.cpp',
   ],
   'table': [
-    'close_at_exit.cpp', 'device_tier.cpp', 'host_tier.cpp', 'memory_feature.cpp', 'prefetch.cpp', 'request.cpp',
+    'at_exit.cpp', 'device_tier.cpp', 'host_tier.cpp', 'memory_feature.cpp', 'prefetch.cpp', 'request.cpp',
     'stored_features.cpp', 'table.cpp', 'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp', 'update_request.cpp',
     'update_watch.cpp',
   ],
   'cache': [
-    'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp',
+    'ageing.cpp', 'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp', 'shadow_sets.cpp',
   ],
   'cache/plan': [
     'lap.cpp', 'read_planner.cpp', 'window.cpp',
@@ -49,7 +49,7 @@ host_sources = {
     'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'self_loops.cpp',
   ],
   'sampling': [
-    'sample.cpp', 'sample_checks.cpp', 'sample_cpu.cpp',
+    'graph_paging.cpp', 'sample.cpp', 'sample_checks.cpp', 'sample_cpu.cpp',
   ],
   'ops': [
     'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',

@@ -1,6 +1,7 @@
 // N-dimensional arrays in host or device memory, and views of them.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,9 +17,11 @@ namespace featcache {
 
 namespace detail {
 class Buffer;
+class DeferredElements;
 struct Access;
 }  // namespace detail
 
+class Array;
 using Shape = std::vector<int64_t>;
 
 /// Read-only elements that someone else keeps alive. The placement is found by asking CUDA about the pointer.
@@ -40,7 +43,19 @@ class ArrayView {
     requires(std::is_arithmetic_v<T> && !std::is_same_v<T, bool>)
   ArrayView(const std::vector<T>& values) : ArrayView(pageable(values.data(), dtype_of<T>(), std::ssize(values))) {}
 
-  [[nodiscard]] const void* data() const { return data_; }
+  /// Only an Array that is about to be destroyed matches these two. The view would then show another array's elements.
+  template <std::same_as<Array> Temporary>
+  [[deprecated("the view outlives this temporary Array; keep it in an Array, or in `auto`")]]
+  ArrayView(Temporary&& array)  // NOLINT(bugprone-forwarding-reference-overload): it is constrained.
+      : ArrayView(static_cast<const ArrayView&>(array)) {}
+  template <std::same_as<Array> Temporary>
+  [[deprecated("the view outlives this temporary Array; keep it in an Array, or in `auto`")]]
+  ArrayView& operator=(Temporary&& array) {
+    *this = static_cast<const ArrayView&>(array);
+    return *this;
+  }
+
+  [[nodiscard]] const void* data() const { return deferred_ == nullptr ? data_ : deferred_data(); }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const Shape& strides() const { return strides_; }
@@ -58,6 +73,7 @@ class ArrayView {
   friend struct detail::Access;
   static ArrayView pageable(const void* data, DType dtype, int64_t count);
   [[nodiscard]] const void* packed_host_data(DType expected) const;
+  [[nodiscard, gnu::pure, gnu::cold]] const void* deferred_data() const noexcept;
 
   const void* data_ = nullptr;
   DType dtype_ = kInt64;
@@ -65,6 +81,8 @@ class ArrayView {
   Shape strides_{8};
   Placement placement_;
   detail::Buffer* buffer_ = nullptr;
+  /// Set if the elements are written only when they are first asked for.
+  detail::DeferredElements* deferred_ = nullptr;
 };
 
 class MutableArrayView : public ArrayView {

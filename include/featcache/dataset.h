@@ -9,7 +9,8 @@
 
 namespace featcache {
 
-/// A folder made by `featcache import` or `featcache generate`. Its files must not change while it is open.
+/// A folder made by `featcache import` or `featcache generate`. Rewriting one of its files while it is open
+/// is an IoError from the next use of that file.
 struct Dataset {
   /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
   static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});
@@ -20,7 +21,8 @@ struct Dataset {
   std::shared_ptr<Feature> features;
   std::filesystem::path features_path;
   std::optional<Array> labels;
-  /// Node ids. A missing training split holds every node; a missing other one is empty.
+  /// Node ids. A missing training split holds every node, and takes no memory until it is read. A missing other one is
+  /// empty.
   Array train;
   Array valid;
   Array test;

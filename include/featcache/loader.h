@@ -113,6 +113,8 @@ class Loader {
   /// Makes the next epoch that starts this one, from this batch on; both count from 0. Its batches, and those of the
   /// epochs after it, are the ones that a loader which had come so far would give. Abandons the current epoch.
   void resume(int64_t epoch, int64_t batch = 0);
+  /// The same for a run that had this `seed`, which takes the place of the loader's own. Packed epochs have only one.
+  void resume(int64_t epoch, int64_t batch, uint64_t seed);
   /// The epoch's next batch, ready in the order of `stream`, or nothing at its end. Starts an epoch if there is
   /// no current one. A batch that failed throws here, and the following call goes on with the batch after it.
   ///

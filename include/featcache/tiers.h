@@ -32,7 +32,8 @@ class Capacity {
 };
 
 enum class Policy {
-  /// A missed row replaces a cached one only if it is asked for more often. Old counts fade.
+  /// A missed row replaces a cached one only if it is asked for more often. Old counts fade. While the hot
+  /// rows change so quickly that recency does clearly better, and nothing is announced, it acts as kLru.
   kLfu,
   /// A missed row replaces the one that was used longest ago.
   kLru,

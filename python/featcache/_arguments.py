@@ -59,12 +59,19 @@ def capacity_text(capacity: int | float | str) -> str:
     return str(int(capacity))
 
 
+def path_text(path: str | bytes | os.PathLike[str]) -> str:
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise errors.ValueError(f"the path {text!r} has a NUL in it")
+    return text
+
+
 def folder_list(folders: Folders) -> list[str]:
     if folders is None:
         return []
     several = isinstance(folders, Sequence) and not isinstance(folders, str | bytes)
     names: Any = folders if several else [folders]
-    return [os.fsdecode(name) for name in names]
+    return [path_text(name) for name in names]
 
 
 def random_seed(seed: int) -> int:

@@ -96,7 +96,10 @@ class Array:
             source = self._copy()
         if stream != -1:
             source._on(stream_handle(None if stream == 1 else stream))
-        return source._native.export().__dlpack__(max_version=max_version)
+        capsule = source._native.export().__dlpack__(max_version=max_version)
+        if source is not self:
+            _native.mark_copied(capsule)
+        return capsule
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False and is_cuda(self.device):

@@ -5,27 +5,56 @@ from typing import Any
 from numpy.typing import NDArray
 
 from featcache import _native
+from featcache._arguments import path_text
 from featcache._array import Array
 from featcache._exchange import Kind
 from featcache._features import DiskFeature, DiskSettings, Path
 from featcache._graphs import Graph
+from featcache._summary import summary
 
 
-@dataclass(frozen=True, eq=False)
+class _ListedOnUse:
+    """A field that may be given an `Array`, and hands that to NumPy only once it is read.
+
+    A missing training split takes memory from then on.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, dataset: object, owner: type | None = None) -> NDArray[Any]:
+        if dataset is None:
+            raise AttributeError(self._name)  # To a dataclass, this says that the field has no default.
+        stored = vars(dataset)
+        if isinstance(stored[self._name], Array):
+            stored[self._name] = stored[self._name].numpy()
+        ids: NDArray[Any] = stored[self._name]
+        return ids
+
+    def __set__(self, dataset: object, ids: NDArray[Any] | Array) -> None:
+        vars(dataset)[self._name] = ids
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A folder made by `featcache import` or `featcache generate`. Its files must not change while it is open."""
+    """A folder made by `featcache import` or `featcache generate`. Do not rewrite its files while it is open."""
 
     graph: Graph
     features: DiskFeature | None
     features_path: pathlib.Path | None
     labels: NDArray[Any] | None
     #: Node ids. A missing training split holds every node; a missing other one is empty.
-    train: NDArray[Any]
+    train: _ListedOnUse = _ListedOnUse()  # noqa: RUF009, RUF100
     valid: NDArray[Any]
     test: NDArray[Any]
     #: For a collection of graphs, which `graph` holds side by side: each node's graph, and a row for each graph.
     graph_ids: NDArray[Any] | None
     graph_labels: NDArray[Any] | None
+
+    __repr__ = summary
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"train": self.train}
 
     @staticmethod
     def open(
@@ -39,7 +68,7 @@ class Dataset:
     ) -> "Dataset":
         """Maps the graph, the labels and the splits. The other arguments are those of the features' `DiskFeature`."""
         settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
-        native = _native.Dataset.open(folder, settings.native())
+        native = _native.Dataset.open(path_text(folder), settings.native())
         features = None
         if native.features is not None:
             features = DiskFeature.__new__(DiskFeature)
@@ -49,13 +78,13 @@ class Dataset:
             None if part is None else Array(part, ready).numpy()
             for part in (native.labels, native.graph_ids, native.graph_labels)
         )
-        train, valid, test = (Array(ids, ready).numpy() for ids in (native.train, native.valid, native.test))
+        valid, test = (Array(ids, ready).numpy() for ids in (native.valid, native.test))
         return Dataset(
             Graph(native.graph, Kind.NUMPY, ready),
             features,
             None if features is None else native.features_path,
             labels,
-            train,
+            Array(native.train, ready),
             valid,
             test,
             graph_ids,

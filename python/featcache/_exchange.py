@@ -9,8 +9,10 @@ import numpy as np
 from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, stream_handle
 from featcache._array import DLPACK_CPU, DLPACK_CUDA, Array, is_cuda, ready_on
-from featcache._loans import Loans, borrow, require_standing
-from featcache._torch_exchange import borrow_tensor, current_stream, is_tensor, tensor_of
+from featcache._handles import make_handle
+from featcache._loans import Loans, borrow, note_write, require_standing
+from featcache._masks import refuse_mask_of_bytes
+from featcache._torch_exchange import borrow_tensor, current_stream, is_tensor, refuse_as_output, tensor_of
 
 #: A NumPy array, a torch tensor, an `Array`, anything else with DLPack, or a list. As a result: one of the first three.
 ArrayLike: TypeAlias = Any
@@ -35,11 +37,20 @@ class Held(Generic[_Native]):
         self._kind = kind
         self._ready = ready
         self._loans = loans
+        # torch.compile can read plain attributes, but not those of a native object.
+        self._device = str(native.device)  # type: ignore[attr-defined]
+        self._sizes = self._find_sizes()
+        for_torch = object.__new__(type(self))
+        vars(for_torch).update(vars(self), _kind=Kind.TORCH)
+        self._handle = make_handle(for_torch)
+
+    def _find_sizes(self) -> tuple[int, ...]:
+        raise NotImplementedError
 
     @property
     def device(self) -> str:
         """One of "cpu", "pinned" and "cuda:N"."""
-        return str(self._native.device)  # type: ignore[attr-defined]
+        return self._device
 
     def _on(self, stream: int) -> _Native:
         require_standing(self._loans)
@@ -126,6 +137,8 @@ class Call:
         if is_tensor(value):
             return self._tensor(value, ask_cuda)
         if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+            if isinstance(getattr(value, "_native", None), _native.Feature):
+                raise errors.ValueError("an array is needed here, not a feature; read or acquire its rows first")
             value = np.asarray(value)
             if value.dtype.kind not in "biufc":
                 raise errors.ValueError(f"an array must hold numbers, not {value.dtype}")
@@ -153,13 +166,14 @@ class Call:
                 _native.Ready(device, producer).precede(self.stream, None)
         return native
 
-    def ids(self, value: ArrayLike) -> _native.Array:
-        """As `array`, and lists and narrow NumPy integers become int64."""
+    def ids(self, value: ArrayLike, among: int | None = None) -> _native.Array:
+        """As `array`, and lists and narrow NumPy integers become int64. With `among` rows, a mask is refused."""
         if isinstance(value, Sequence | np.ndarray):
             listed = not isinstance(value, np.ndarray)
             value = np.asarray(value)
             narrow = value.dtype.kind in "iu" and value.dtype.itemsize < 8 and value.dtype != np.int32
             if narrow or (listed and value.size == 0):
+                refuse_mask_of_bytes(value, among)
                 value = value.astype(np.int64)
         return self.array(value)
 
@@ -179,7 +193,14 @@ class Call:
     def output(self, out: ArrayLike | None) -> _native.Array | None:
         if out is not None and not hasattr(out, "__dlpack__"):
             raise errors.ValueError(f"out must be an array, not {type(out).__name__}")
-        return None if out is None else self.array(out)
+        if out is None:
+            return None
+        if is_tensor(out):
+            refuse_as_output(out)
+        inputs = len(self.loans)
+        native = self.array(out)
+        note_write(self.loans[inputs:])
+        return native
 
     def held(self, value: Held[_Native], expected: type[Held[_Native]]) -> _Native:
         if not isinstance(value, expected):

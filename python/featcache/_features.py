@@ -1,14 +1,14 @@
 """The tiers."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featcache import _native, errors
+from featcache import _exit, _native, errors
 from featcache._arguments import (
     DeviceLike,
     DTypeLike,
@@ -17,11 +17,13 @@ from featcache._arguments import (
     choice,
     device_number,
     dtype_name,
+    path_text,
     stream_handle,
 )
 from featcache._array import Array, is_cuda
 from featcache._exchange import ArrayLike, Call, Held, asarray
-from featcache._loans import Loans, require_standing
+from featcache._indexing import rows_at
+from featcache._loans import Loans, note_write, require_standing
 from featcache._stats import Stats, stats_from
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -32,21 +34,25 @@ _Self = TypeVar("_Self", bound="Feature")
 class RowLease(Held[_native.RowLease]):
     """The addresses of rows, which stay unchanged until the lease is dropped. Kernels take it in place of an array."""
 
+    def _find_sizes(self) -> tuple[int, ...]:
+        self._dtype = self._native.dtype
+        return self._native.num_rows, *self._native.row_shape
+
     @property
     def num_rows(self) -> int:
-        return self._native.num_rows
+        return self._sizes[0]
 
     @property
     def row_shape(self) -> tuple[int, ...]:
-        return tuple(self._native.row_shape)
+        return self._sizes[1:]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.num_rows, *self.row_shape)
+        return self._sizes
 
     @property
     def dtype(self) -> str:
-        return self._native.dtype
+        return self._dtype
 
     def addresses(self, *, stream: StreamLike = None) -> int:
         """For a kernel of your own: a pointer to one pointer per row. Call `record` once that kernel is queued."""
@@ -65,7 +71,10 @@ class RowLease(Held[_native.RowLease]):
         return call.result(self._on(call.stream).gather(count, call.stream))
 
     def __len__(self) -> int:
-        return self._native.num_rows
+        return self._sizes[0]
+
+    def __repr__(self) -> str:
+        return f"featcache.RowLease(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
 class Future(Generic[_Result]):
@@ -124,11 +133,20 @@ class Feature:
         self._table = native.table
         #: On the tensor that is the table, if one is.
         self._loans = loans
+        self._num_rows = None if native.num_rows < 0 else native.num_rows
 
     @property
     def num_rows(self) -> int | None:
         """None for a `KvFeature`, and for the caches over one."""
-        return None if self._native.num_rows < 0 else self._native.num_rows
+        return self._num_rows
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        return (self.num_rows, *self.row_shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -150,7 +168,7 @@ class Feature:
         call = Call(stream, ids, out, device=self.device)
         if ids is None and out is None and self._native.is_cache:
             return call.result(native_feature(self).read_all_async(call.stream).wait())
-        wanted = call.ids(self._every_id() if ids is None else ids)
+        wanted = call.ids(self._every_id() if ids is None else ids, self.num_rows)
         if out is not None:
             target = call.output(out)
             assert target is not None
@@ -175,7 +193,9 @@ class Feature:
         """
         call = Call(stream, ids, device=self.device)
         return Future(
-            native_feature(self).read_async(call.ids(ids), call.stream, _named(announcement)), call, Call.result
+            native_feature(self).read_async(call.ids(ids, self.num_rows), call.stream, _named(announcement)),
+            call,
+            Call.result,
         )
 
     def acquire(self, ids: ArrayLike, *, stream: StreamLike = None) -> RowLease:
@@ -187,18 +207,20 @@ class Feature:
     ) -> Future[RowLease]:
         call = Call(stream, ids, device=self.device)
         return Future(
-            native_feature(self).acquire_async(call.ids(ids), call.stream, _named(announcement)), call, _lease
+            native_feature(self).acquire_async(call.ids(ids, self.num_rows), call.stream, _named(announcement)),
+            call,
+            _lease,
         )
 
     def announce(self, ids: ArrayLike, *, stream: StreamLike = None) -> Announcement:
         """Says that a read or a lease of exactly these ids will follow, so that the caches can prepare for it."""
         call = Call(stream, ids)
-        return Announcement(native_feature(self).announce(call.ids(ids), call.stream))
+        return Announcement(native_feature(self).announce(call.ids(ids, self.num_rows), call.stream))
 
     def warm_up(self, ids: ArrayLike, *, stream: StreamLike = None) -> None:
         """Fills each cache with as many of these rows as it holds, the first being the most wanted."""
         call = Call(stream, ids)
-        native_feature(self).warm_up(call.ids(ids), call.stream)
+        native_feature(self).warm_up(call.ids(ids, self.num_rows), call.stream)
 
     def cached_ids(self) -> NDArray[np.int64]:
         """The ids in the largest cache, the most used first. Save them for the next run's `warm_up`."""
@@ -207,17 +229,22 @@ class Feature:
     def update(self, ids: ArrayLike | None, values: ArrayLike, *, stream: StreamLike = None) -> None:
         """Row ids[i] becomes values[i], all or nothing; among repeated ids the last wins. None is every row."""
         call = Call(stream, ids, values)
+        _exit.prepare_for_updates()
+        note_write(self._loans)
         if ids is None:
             native_feature(self).update_all(call.array(values), call.stream)
         else:
-            native_feature(self).update(call.ids(ids), call.array(values), call.stream)
+            native_feature(self).update(call.ids(ids, self.num_rows), call.array(values), call.stream)
 
     def update_async(self, ids: ArrayLike, values: ArrayLike, *, stream: StreamLike = None) -> Future[None]:
         """Leave the inputs unchanged until the future is ready. Dropping it does not cancel the update."""
         call = Call(stream, ids, values)
-        return Future(
-            native_feature(self).update_async(call.ids(ids), call.array(values), call.stream), call, lambda *_: None
-        )
+        is_ending = _exit.prepare_for_updates()
+        note_write(self._loans)
+        done = native_feature(self).update_async(call.ids(ids, self.num_rows), call.array(values), call.stream)
+        if is_ending:
+            self.flush()
+        return Future(done, call, lambda *_: None)
 
     def flush(self) -> None:
         """Blocks until all updates so far would survive a power cut, and raises the error of one that failed unseen."""
@@ -229,6 +256,27 @@ class Feature:
 
     def stats(self) -> Stats:
         return stats_from(self._native.stats())
+
+    def __getitem__(self, index: Any) -> ArrayLike:
+        """As for an array: an integer, a slice, a mask or ids of any shape. The result is a copy."""
+        return rows_at(index, self.num_rows, self.read)
+
+    def __len__(self) -> int:
+        if self.num_rows is None:
+            raise TypeError("a KvFeature has no row count")
+        return self.num_rows
+
+    def __iter__(self) -> Iterator[ArrayLike]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        """True even without rows, so that `if data.features` asks whether there are any features."""
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise errors.ValueError("a feature's rows can only be read as a copy")
+        return np.asarray(self.read(), dtype)
 
     def __getstate__(self) -> Any:
         raise TypeError(
@@ -296,7 +344,8 @@ class DiskSettings:
 
     def native(self) -> _native.DiskOptions:
         backend = choice(_native.IoBackend, self.io_backend, "io_backend")
-        return _native.DiskOptions(backend, self.direct_io, self.merge_gap_bytes, self.updates or "", self.read_only)
+        updates = path_text(self.updates or "")
+        return _native.DiskOptions(backend, self.direct_io, self.merge_gap_bytes, updates, self.read_only)
 
 
 class DiskFeature(Feature):
@@ -316,7 +365,7 @@ class DiskFeature(Feature):
         merge_gap_bytes: int | None = None,
     ) -> None:
         settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
-        self._adopt(_native.disk_feature(file, settings.native()), settings)
+        self._adopt(_native.disk_feature(path_text(file), settings.native()), settings)
 
     def _adopt(self, native: _native.Feature, settings: DiskSettings) -> None:
         Feature.__init__(self, native)
@@ -348,7 +397,7 @@ class KvFeature(Feature):
         read_only: bool = False,
     ) -> None:
         when_missing = choice(_native.MissingKeys, missing, "missing")
-        super().__init__(_native.kv_feature(folder, row_shape, dtype_name(dtype), when_missing, read_only))
+        super().__init__(_native.kv_feature(path_text(folder), row_shape, dtype_name(dtype), when_missing, read_only))
 
 
 class HostCache(Feature):

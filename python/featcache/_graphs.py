@@ -49,18 +49,21 @@ class Graph(Held[_native.Graph]):
         )
         return Graph(native, call.kind, call.ready(native.device), call.loans)
 
+    def _find_sizes(self) -> tuple[int, ...]:
+        return self._native.num_nodes, self._native.num_sources, self._native.num_edges
+
     @property
     def num_nodes(self) -> int:
         """The number of destinations."""
-        return self._native.num_nodes
+        return self._sizes[0]
 
     @property
     def num_sources(self) -> int:
-        return self._native.num_sources
+        return self._sizes[1]
 
     @property
     def num_edges(self) -> int:
-        return self._native.num_edges
+        return self._sizes[2]
 
     @property
     def indptr(self) -> ArrayLike:
@@ -116,13 +119,16 @@ class Segments(Held[_native.Segments]):
         native = _native.Segments.from_ids(call.ids(ids), count, call.stream)
         return Segments(native, call.kind, call.ready(native.device))
 
+    def _find_sizes(self) -> tuple[int, ...]:
+        return self._native.count, self._native.ids.shape[0]
+
     @property
     def count(self) -> int:
-        return self._native.count
+        return self._sizes[0]
 
     @property
     def num_rows(self) -> int:
-        return self._native.ids.shape[0]
+        return self._sizes[1]
 
     @property
     def offsets(self) -> ArrayLike:

@@ -1,8 +1,8 @@
 """The loader."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from featcache import _native, errors
 from featcache._arguments import Folders, StreamLike, folder_list, random_seed
@@ -11,15 +11,18 @@ from featcache._exchange import ArrayLike, Call, Kind, present
 from featcache._features import Feature, RowLease, native_feature
 from featcache._graphs import Graph
 from featcache._loans import require_standing
+from featcache._masks import chosen_ids
+from featcache._position import CountedEpoch, Position, RestartableEpoch, TrainersEpoch
 from featcache._sampling import Sample, Sampling, native_sampling, sample_parts
 from featcache._store import FeatureStore, Key
 
 ABANDONED = "this iterator's epoch was abandoned, as the loader has gone on to another"
 #: A `RowLease`, or an array if the loader gathers.
 Rows: TypeAlias = RowLease | ArrayLike
+_Finished = TypeVar("_Finished")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Batch(Sample):
     """A sample with its rows. It stays valid as long as it is held."""
 
@@ -106,6 +109,8 @@ class Loader:
         self._kind, self._device = call.kind, call.device
         self._stream = stream  # A torch or CuPy stream must outlive its handle.
         self._gather, self._labelled, self._epoch = gather, labels is not None, 0
+        self._seed, self._position = random_seed(seed), Position()
+        self.sampler = TrainersEpoch()
         options = _native.LoaderOptions(
             fanouts,
             batch_size,
@@ -115,7 +120,7 @@ class Loader:
             drop_last,
             max_batches,
             batches_in_flight,
-            random_seed(seed),
+            self._seed,
             native_sampling(call, sampling),
             lookahead,
             rank,
@@ -125,7 +130,9 @@ class Loader:
             distinct_epochs,
         )
         kept = call.loans  # The seeds are copied.
-        self._native = _native.Loader.create(call.held(graph, Graph), rows, call.ids(seeds), options, call.stream)
+        held = call.held(graph, Graph)
+        ids = call.ids(chosen_ids(seeds, graph.num_nodes))
+        self._native = _native.Loader.create(held, rows, ids, options, call.stream)
         self._loans = sum((feature._loans for feature in read), graph._loans + kept)
 
     def _deliver_as(self, kind: Kind, graph: Graph) -> None:
@@ -139,8 +146,30 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Starts the next epoch, and abandons what is left of the current one."""
+        return self._iterate(iter)
+
+    def _iterate(self, finish: Callable[[Iterator[Batch]], Iterator[_Finished]]) -> Iterator[_Finished]:
+        """Only what comes out of `finish` counts as taken."""
+        self._follow_trainer(self._position.for_new_iteration())
+        return RestartableEpoch(
+            lambda: CountedEpoch(finish(self._start_epoch()), self._position),
+            lambda: self._follow_trainer(self._position),
+        )
+
+    def _follow_trainer(self, start: Position) -> bool:
+        """Whether the trainer has named another epoch than that, which is then the next to start."""
+        told = self.sampler.take()
+        if told is None or told == start.epoch or start.is_loaded:
+            return False
+        self.resume(told)
+        return True
+
+    def _start_epoch(self) -> Iterator[Batch]:
         require_standing(self._loans)
+        if self._position.is_loaded:
+            self._native.resume(self._position.epoch, self._position.batch, self._seed)
         self._native.start_epoch()
+        self._position = self._position.for_new_iteration()
         self._epoch += 1
         epoch = self._epoch
         # Unlike a generator, this keeps no batch alive, and goes on after one that failed.
@@ -148,8 +177,20 @@ class Loader:
 
     def resume(self, epoch: int, batch: int = 0) -> None:
         """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
-        self._native.resume(epoch, batch)
+        self._resume(Position(epoch, batch), self._seed)
+
+    def _resume(self, position: Position, seed: int) -> None:
+        self._native.resume(position.epoch, position.batch, seed)
+        self._position, self._seed = position, seed
         self._epoch += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain numbers: the seed, and the place of the next batch. After an epoch's last, that is the next epoch."""
+        return self._position.state(len(self)) | {"seed": self._seed}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration go on as the loader that was saved would have, with that loader's seed."""
+        self._resume(Position.from_state(state, len(self)), state["seed"])
 
     def _next(self, epoch: int) -> Batch | None:
         if epoch != self._epoch:

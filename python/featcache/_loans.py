@@ -4,6 +4,7 @@ Holding a tensor does not hold its memory: resizing its storage, or sending it t
 """
 
 import operator
+import sys
 from typing import Any, NamedTuple, TypeAlias
 
 from featcache import errors
@@ -13,6 +14,8 @@ class Loan(NamedTuple):
     storage: Any
     address: int
     size: int
+    #: It shares the count of versions, by which autograd notices writes.
+    tensor: Any
 
 
 Loans: TypeAlias = tuple[Loan, ...]
@@ -22,7 +25,7 @@ def borrow(tensor: Any) -> Loan:
     """Throws unless the elements are all in memory, laid out by strides."""
     try:
         storage = tensor.untyped_storage()
-        loan = Loan(storage, storage.data_ptr(), storage.nbytes())
+        loan = Loan(storage, storage.data_ptr(), storage.nbytes(), tensor.detach() if tensor.requires_grad else tensor)
         if tensor.is_contiguous():
             spanned = tensor.numel()
         else:
@@ -34,6 +37,13 @@ def borrow(tensor: Any) -> Loan:
     if (loan.address == 0 or needed > loan.size) and tensor.numel() > 0:
         raise errors.ValueError(f"the tensor has no memory for its elements; it is on {tensor.device}")
     return loan
+
+
+def note_write(loans: Loans) -> None:
+    """As after any operation in place, a backward pass that needs the earlier values then raises."""
+    for loan in loans:
+        if not loan.tensor.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(loan.tensor)
 
 
 def require_standing(loans: Loans) -> None:

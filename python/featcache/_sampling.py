@@ -8,6 +8,8 @@ from featcache import _native
 from featcache._arguments import StreamLike, choice, random_seed
 from featcache._exchange import ArrayLike, Call, present
 from featcache._graphs import Graph
+from featcache._masks import chosen_ids
+from featcache._summary import summary
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,8 @@ def native_sampling(call: Call, sampling: Sampling | None) -> _native.Sampling:
     )
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, as trainers such as Lightning convert a batch by assigning to the fields of a copy.
+@dataclass(eq=False, repr=False)
 class Sample:
     """A sampled neighbourhood."""
 
@@ -58,6 +61,8 @@ class Sample:
     edge_ids: list[ArrayLike]
     #: For seed edges: 2 x N positions in `seeds`, those of the seed edges first and then their negatives.
     pairs: ArrayLike | None
+
+    __repr__ = summary
 
 
 def sample_parts(call: Call, native: _native.Sample, ready: _native.Ready) -> list[Any]:
@@ -80,15 +85,16 @@ def sample(
     batch_number: int = 0,
     stream: StreamLike = None,
 ) -> Sample:
-    """Draws in-neighbours of the seeds: nodes, or 2 x P edges. fanouts[0] is the hop next to them; -1 takes all.
+    """Draws in-neighbours of the seeds: nodes, a mask of nodes, or 2 x P edges.
 
-    The result depends only on the arguments: it is the same on the CPU and the GPU, at any thread count.
+    fanouts[0] is the hop next to them; -1 takes all. The result depends only on the arguments: it is the same on the
+    CPU and the GPU, at any thread count.
     """
     call = Call(stream, graph, seeds)
     how = native_sampling(call, sampling)
-    native = _native.sample(
-        call.held(graph, Graph), call.ids(seeds), fanouts, random_seed(seed), how, batch_number, call.stream
-    )
+    held = call.held(graph, Graph)
+    ids = call.ids(chosen_ids(seeds, graph.num_nodes))
+    native = _native.sample(held, ids, fanouts, random_seed(seed), how, batch_number, call.stream)
     return Sample(*sample_parts(call, native, call.ready(native.seeds.device)))
 
 

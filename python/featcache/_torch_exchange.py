@@ -42,6 +42,17 @@ def current_stream(device: str) -> int:
     return stream
 
 
+def refuse_as_output(tensor: Any) -> None:
+    """Throws for a tensor that cannot be written as `out`."""
+    if tensor.requires_grad and _torch().is_grad_enabled():
+        raise errors.ValueError(
+            "out requires a gradient, which autograd could not follow through this write; use torch.no_grad(), or the "
+            "operations of featcache.torch"
+        )
+    if tensor.is_conj() or tensor.is_neg():
+        raise errors.ValueError("out is a conjugated or negated view, of which only a copy would be written")
+
+
 def borrow_tensor(tensor: Any, ask_cuda: bool) -> _native.Array:
     """The same memory. On a device it is ready in the order of torch's current stream."""
     if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():

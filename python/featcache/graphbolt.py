@@ -63,8 +63,8 @@ def _delivered(rows: ArrayLike, ids: ArrayLike | None) -> ArrayLike:
     return rows.to(ids.device) if isinstance(ids, Tensor) and not rows.is_cuda else rows
 
 
-def _as_ids(ids: ArrayLike) -> ArrayLike:
-    return ids if isinstance(ids, Tensor | Array) else id_tensor(ids)
+def _as_ids(ids: ArrayLike, rows: _features.Feature) -> ArrayLike:
+    return ids if isinstance(ids, Tensor | Array) else id_tensor(ids, rows.num_rows)
 
 
 class _Pending:
@@ -104,7 +104,7 @@ class Feature(_Base):
             # With no tensor among its arguments, the read may not use torch's memory, which record_stream needs.
             rows = as_tensor(self.rows.read())
             return rows.clone() if rows.is_cuda else rows
-        ids = _as_ids(ids)
+        ids = _as_ids(ids, self.rows)
         return _delivered(self.rows.read(ids), ids)
 
     def read_async(self, ids: ArrayLike) -> Iterator[_Pending | None]:
@@ -112,7 +112,7 @@ class Feature(_Base):
 
         A cache over a disk hears of the ids at the first stage, and the read starts a few stages before the last.
         """
-        ids = _as_ids(ids)
+        ids = _as_ids(ids, self.rows)
         stages = self.read_async_num_stages(ids.device)
         announcement = self.rows.announce(ids) if stages > _DISK_STAGES else None
         yield from [None] * (stages - _DISK_STAGES)

@@ -5,9 +5,10 @@ native_module = python.extension_module('_native',
   kwargs: binding_settings + installation['module'])
 
 modules = [
-  '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_features.py',
-  '_graphs.py', '_loader.py', '_loans.py', '_pipeline.py', '_stats.py', '_native.pyi', '_operations.py', '_programs.py', '_runtime.py', '_sampling.py',
-  '_store.py', '_torch_exchange.py', 'distributed.py', 'errors.py', 'graphbolt.py', 'py.typed',
+  '__init__.py', '_arguments.py', '_array.py', '_dataset.py', '_devices.py', '_exchange.py', '_exit.py', '_features.py',
+  '_graphs.py', '_handles.py', '_indexing.py', '_loader.py', '_loans.py', '_masks.py', '_native.pyi', '_operations.py',
+  '_pipeline.py', '_position.py', '_programs.py', '_runtime.py', '_sampling.py', '_stats.py', '_store.py',
+  '_summary.py', '_torch_exchange.py', 'distributed.py', 'errors.py', 'graphbolt.py', 'py.typed',
 ]
 python.install_sources(modules, subdir: 'featcache')
 # Beside the module, so that the build folder holds the whole package.

@@ -109,6 +109,19 @@ Array packed(const Array& array, bool rows_only, Stream stream) {
   return where.on_device() ? queue_copy(array, where.device, stream) : Array::copy_of(array);
 }
 
+/// Sets DLPACK_FLAG_BITMASK_IS_COPIED, if the capsule is of a version that has flags.
+void mark_copied(const nb::capsule& capsule) {
+  struct VersionedHeader {
+    uint32_t version[2];
+    void* context;
+    void (*deleter)(void*);
+    uint64_t flags;
+  };
+  constexpr uint64_t kIsCopied = 2;
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0)
+    static_cast<VersionedHeader*>(capsule.data())->flags |= kIsCopied;
+}
+
 }  // namespace
 
 DType dtype_named(const std::string& name) {
@@ -161,6 +174,7 @@ void bind_arrays(nb::module_& module) {
       .def(nb::init<>())
       .def(nb::init<const std::string&, Stream>())
       .def("precede", &Ready::precede);
+  module.def("mark_copied", mark_copied);
   module.def("placement_name", [](const std::string& where) { return Placement(where).name(); });
 }
 

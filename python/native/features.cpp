@@ -1,5 +1,6 @@
 #include "bridge.h"
 #include "runtime/lease_state.h"
+#include "table/at_exit.h"
 #include "table/tier.h"
 
 namespace featcache::python {
@@ -72,6 +73,10 @@ void bind_table(nb::module_& module) {
       .def_prop_ro("device", [](Self self) { return self.table().source_info().placement.name(); })
       .def_prop_ro("file", [if_any](Self self) { return if_any(self.table().source_info().file); })
       .def_prop_ro("folder", [if_any](Self self) { return if_any(self.table().source_info().folder); })
+      .def(
+          "find_folder", [](Self self) { return self.table().find_folder(); }, Working())
+      .def(
+          "stored_updates", [](Self self) { return self.table().stored_updates(); }, Working())
       .def(
           "companion",
           [](Self self, const std::string& name) {
@@ -223,6 +228,7 @@ void bind_features(nb::module_& module) {
   bind_future<Array>(module, "ArrayFuture");
   bind_future<RowLease>(module, "LeaseFuture");
   bind_future<void>(module, "UpdateFuture");
+  module.def("flush_before_exit", flush_before_exit, Working());
   bind_stats(module);
   bind_table(module);
   bind_feature(module);

@@ -41,7 +41,7 @@ void bind_loader(nb::module_& module) {
           },
           Waiting())
       .def("start_epoch", &Loader::start_epoch, Working())
-      .def("resume", &Loader::resume, Working())
+      .def("resume", nb::overload_cast<int64_t, int64_t, uint64_t>(&Loader::resume), Working())
       .def("next", &Loader::next, Waiting())
       .def_prop_ro("num_batches", &Loader::num_batches)
       .def("stats", &Loader::stats);

@@ -1,6 +1,7 @@
 #include "base/limits.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -63,6 +64,19 @@ int64_t usable_cpus() {
   const int64_t count =
       sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : std::thread::hardware_concurrency();
   return std::clamp<int64_t>(count, 1, GroupLimits::read().cpus.value_or(INT64_MAX));
+}
+
+std::string limits_on_threads() {
+  std::string limits;
+  const auto add = [&](auto resource, const char* what, rlim_t unit) {
+    if (rlimit limit = {}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      limits += fmt::format("{} is {}, ", what, limit.rlim_cur / unit);
+  };
+  add(RLIMIT_AS, "the limit on address space in KiB (ulimit -v)", 1024);
+  add(RLIMIT_DATA, "the limit on data in KiB (ulimit -d)", 1024);
+  add(RLIMIT_NPROC, "the limit on processes and threads (ulimit -u)", 1);
+  return fmt::format("it needs memory for its stack; {}{}a container may limit threads (pids.max)", limits,
+                     limits.empty() ? "" : "and ");
 }
 
 void require_host_memory(int64_t bytes, const char* doing) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 
 namespace featcache {
 
@@ -20,6 +21,9 @@ struct GroupLimits {
 int64_t host_memory_limit();
 /// At least 1.
 int64_t usable_cpus();
+
+/// For a message: the limits that may have kept a thread from starting.
+std::string limits_on_threads();
 
 /// For memory that will all be resident. Mapping more than the limit succeeds, and using it gets the process killed.
 /// `doing` completes "cannot ... N bytes".

@@ -118,7 +118,9 @@ class SerialQueue::State : public std::enable_shared_from_this<State> {
 
 SerialQueue::SerialQueue(ThreadPool& threads) : state_(std::make_shared<State>(threads)) {}
 
-SerialQueue::~SerialQueue() { state_->wait_until_empty(); }
+SerialQueue::~SerialQueue() { wait_until_empty(); }
+
+void SerialQueue::wait_until_empty() { state_->wait_until_empty(); }
 
 void SerialQueue::post(Task task, const void* owner) { state_->post(std::move(task), owner); }
 

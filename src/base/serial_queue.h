@@ -27,6 +27,7 @@ class SerialQueue {
   void cancel(const void* owner);
   /// The same for the tasks without an owner. Tasks that are posted later are dropped too.
   void close();
+  void wait_until_empty();
 
   /// Whether the calling thread is in a posted task of any queue.
   [[nodiscard]] static bool is_in_task();

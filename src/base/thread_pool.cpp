@@ -1,5 +1,7 @@
 #include "base/thread_pool.h"
 
+#include "base/fail.h"
+#include "base/limits.h"
 #include "base/stopwatch.h"
 
 namespace featcache {
@@ -9,11 +11,13 @@ thread_local bool started_by_library = false;
 
 }  // namespace
 
-std::thread start_thread(Task body) {
+std::thread start_thread(Task body) try {
   return std::thread([body = std::move(body)] {
     started_by_library = true;
     run_unattended(body);
   });
+} catch (const std::system_error& error) {
+  fail<MemoryError>("cannot start a thread: {}; {}", error.code().message(), limits_on_threads());
 }
 
 bool is_library_thread() { return started_by_library; }

@@ -17,7 +17,7 @@ namespace featcache {
 
 using Task = std::function<void()>;
 
-/// Starts every thread of the library.
+/// Starts every thread of the library. Throws a MemoryError if the system refuses.
 std::thread start_thread(Task body);
 /// Whether `start_thread` started the calling thread.
 bool is_library_thread();

@@ -84,21 +84,4 @@ Array keys_by_score(const CacheView& cache) {
   return keys;
 }
 
-bool Ageing::start_batch(int64_t ids) {
-  // A row at the edge of being worth a slot is then counted often enough to be told from a cold one.
-  constexpr int64_t kAccessesPerSlot = 64;
-  constexpr int64_t kMinBatches = 16;
-  const bool halve =
-      by_frequency_ ? accesses_ >= kAccessesPerSlot * slots_ && batches_ >= kMinBatches : now_ >= kMaxScore;
-  if (halve) {
-    accesses_ = 0;
-    batches_ = 0;
-    now_ /= 2;
-  }
-  accesses_ += ids;
-  ++batches_;
-  ++now_;
-  return halve;
-}
-
 }  // namespace featcache

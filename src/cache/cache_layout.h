@@ -173,11 +173,17 @@ struct CacheView : CacheLayout {
 /// The keys in a table whose metadata is on the host, as int64, from the highest score to the lowest.
 Array keys_by_score(const CacheView& cache);
 
+/// Frequencies are halved after this many. A row at the edge of being worth a slot is then counted often enough to be
+/// told from a cold one.
+inline constexpr int64_t kAccessesPerSlotBetweenHalvings = 64;
+
 /// What a policy makes of one batch's accesses.
 struct Scoring {
   /// If so, a score counts accesses. Otherwise it is the time of the last one.
   bool by_frequency;
   uint32_t now;
+  /// The accesses to the sets before this one are to be noted for the ShadowSets.
+  int32_t shadowed_sets;
 
   [[nodiscard]] uint32_t after_hit(uint32_t score) const {
     return by_frequency ? score + (score < kMaxScore ? 1 : 0) : now;
@@ -186,23 +192,6 @@ struct Scoring {
   [[nodiscard]] FEATCACHE_HOST_DEVICE bool admits(uint32_t retention, uint32_t victim_retention) const {
     return retention > victim_retention || (!by_frequency && victim_retention <= kMaxScore);
   }
-};
-
-/// Says when all scores and counters are to be halved, so that old accesses fade and times do not wrap around.
-class Ageing {
- public:
-  Ageing(Policy policy, int64_t slots) : by_frequency_(policy == Policy::kLfu), slots_(slots) {}
-
-  /// Starts a batch. Returns whether the caller must halve first.
-  bool start_batch(int64_t ids);
-  [[nodiscard]] Scoring scoring() const { return {by_frequency_, now_}; }
-
- private:
-  bool by_frequency_;
-  int64_t slots_;
-  int64_t accesses_ = 0;
-  int64_t batches_ = 0;
-  uint32_t now_ = 0;
 };
 
 }  // namespace featcache

@@ -13,6 +13,10 @@
 namespace featcache {
 namespace {
 
+/// Tables up to this size are cached whole, the smallest first, from a sixteenth of the budget.
+constexpr int64_t kTinyTableBytes = int64_t{1} << 20;
+constexpr int64_t kBudgetPerByteOfTinyTables = 16;
+
 std::string key_text(const FeatureKey& key) {
   return fmt::format("({}, {:?}, {:?})", key.domain == Domain::kNode ? "node" : "edge", key.type, key.name);
 }
@@ -62,10 +66,18 @@ std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity ca
                              std::max<int64_t>(part.slots(), 1) * stacks[i]->entry->weight;
     if (pull > 0) claimants.push_back({i, pull, plan(rows.count, rows.updatable, INT64_MAX / 4).total_bytes()});
   }
-  // Those that are soonest satisfied come first, so that the rest share what they leave.
-  std::ranges::sort(claimants, {}, [](const Claimant& claimant) { return claimant.most / claimant.pull; });
   int64_t left = capacity.bytes(static_cast<int64_t>(std::min(table_bytes, 0x1p62L)));
   std::vector<int64_t> shares(stacks.size());
+  // A tiny table is wanted by nearly every batch, and its share would be a row or two.
+  std::ranges::stable_sort(claimants, std::greater(), &Claimant::most);
+  for (int64_t room = left / kBudgetPerByteOfTinyTables;
+       !claimants.empty() && claimants.back().most <= std::min(room, kTinyTableBytes); claimants.pop_back()) {
+    const int64_t bytes = shares[claimants.back().index] = claimants.back().most;
+    room -= bytes;
+    left -= bytes;
+  }
+  // Those that are soonest satisfied come first, so that the rest share what they leave.
+  std::ranges::sort(claimants, {}, [](const Claimant& claimant) { return claimant.most / claimant.pull; });
   for (auto next = claimants.begin(); next != claimants.end(); ++next) {
     const long double pulls =
         std::accumulate(next, claimants.end(), 0.0L, [](long double sum, const auto& one) { return sum + one.pull; });

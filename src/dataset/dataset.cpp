@@ -1,5 +1,7 @@
 #include "featcache/dataset.h"
 
+#include <numeric>
+
 #include "base/fail.h"
 #include "dataset/manifest.h"
 #include "formats/npy.h"
@@ -26,6 +28,17 @@ void require_row_per_node(const Shape& shape, int64_t nodes, const std::filesyst
   }
 }
 
+/// The list takes gigabytes for a large graph, and most programs have seeds of their own.
+Array first_nodes(int64_t count, DType dtype) {
+  if (count == 0) return all_ids(0, dtype);
+  return deferred_array({count}, dtype, [count, dtype](void* memory) {
+    with_id_type(dtype, [&]<class Id>(Id first) {
+      auto* ids = static_cast<Id*>(memory);
+      std::iota(ids, ids + count, first);
+    });
+  });
+}
+
 Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest) {
   const auto path_of = [&](const char* role) {
     return manifest.files.contains(role) ? folder / manifest.files.at(role) : std::filesystem::path();
@@ -46,7 +59,7 @@ Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest
   if (const std::filesystem::path path = path_of("graph_labels"); !path.empty())
     require_rows(data.graph_labels.emplace(load_npy(path)).shape(), path.string());
   const auto split = [&](const char* role, int64_t count_if_missing) {
-    if (path_of(role).empty()) return all_ids(count_if_missing, data.graph.indices().dtype());
+    if (path_of(role).empty()) return first_nodes(count_if_missing, data.graph.indices().dtype());
     Array ids = load_npy(path_of(role));
     check_id_array(ids, fmt::format("the {} node", role));
     return ids;

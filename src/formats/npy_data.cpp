@@ -3,19 +3,20 @@
 
 #include "base/fail.h"
 #include "formats/npy.h"
+#include "io/mapped_file.h"
 #include "runtime/arrays.h"
 
 namespace featcache {
 namespace {
 
 /// The file's elements in its own order of axes and of bytes.
-Array map_elements(const File& file, const NpyHeader& header) {
+Array map_elements(File file, const NpyHeader& header) {
   Shape strides;
   if (header.fortran_order) {
     strides = packed_strides({header.shape.rbegin(), header.shape.rend()}, header.dtype);
     std::ranges::reverse(strides);
   }
-  const std::shared_ptr<const std::byte> mapping = file.map(header.data_end);
+  const std::shared_ptr<const std::byte> mapping = MappedFile::map(std::move(file), header.data_end);
   return array_at(Placement::cpu(), mapping.get() + header.data_offset, header.dtype, header.shape, strides, mapping);
 }
 
@@ -35,9 +36,9 @@ void swap_bytes(const Array& packed, const NpyHeader& header, const std::string&
 }
 
 Array load_npy(const std::filesystem::path& path) {
-  const File file = File::open(path);
+  File file = File::open(path);
   const NpyHeader header = read_npy_header(file);
-  Array stored = map_elements(file, header);
+  Array stored = map_elements(std::move(file), header);
   const bool aligned = header.data_offset % std::min<int64_t>(header.dtype.bytes & -header.dtype.bytes, 16) == 0;
   if (header.is_native() && aligned) return stored;
   Array copy = Array::copy_of(stored);

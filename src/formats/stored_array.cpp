@@ -34,6 +34,7 @@ Array StoredArray::read(int64_t begin, int64_t end, size_t axis) const {
   const int64_t run = step * (end - begin);
   for (int64_t i = 0, runs = byte_size(part, dtype()) / run; i < runs; ++i)
     file_->read(elements<std::byte>(stored) + i * run, run, header_.data_offset + (i * shape()[axis] + begin) * step);
+  file_->require_unchanged();
   if (header_.big_endian) swap_bytes(stored, header_, name_);
   if (!fortran) return stored;
   return Array::copy_of(relaid(stored, 0, dtype(), part, {stored.strides().rbegin(), stored.strides().rend()}));

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/threads.h"
 #include "graph/graph_access.h"
+#include "io/mapped_file.h"
 #include "runtime/arrays.h"
 
 namespace featcache {
@@ -63,7 +64,14 @@ int64_t max_degree(const Array& indptr) {
   return most;
 }
 
+void require_unchanged(const Graph& graph) {
+  require_unchanged(graph.indptr());
+  require_unchanged(graph.indices());
+  if (const std::optional<Array>& edge_ids = graph.edge_ids()) require_unchanged(*edge_ids);
+}
+
 int64_t require_checked(const Graph& graph) {
+  require_unchanged(graph);
   if (const std::optional<int64_t> known = GraphAccess::degree_bound(graph)) return *known;
   const int64_t most = max_degree(graph.indptr());
   check_range(graph.indices(), source_range(graph.num_sources()));

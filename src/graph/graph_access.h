@@ -35,6 +35,9 @@ struct detail::GraphFacts {
   std::atomic<const Transposed*> transposed = nullptr;
   /// If set, it is raised when the transpose is used. A loader learns from it which blocks to transpose in advance.
   std::shared_ptr<std::atomic<bool>> transpose_wanted;
+  /// For GraphPaging.
+  std::atomic<int64_t> sampled_visits = 0;
+  std::atomic<int64_t> samplers_of_single_pages = 0;
 };
 
 struct GraphAccess {
@@ -59,7 +62,9 @@ struct GraphAccess {
 Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids = {});
 /// `Graph::from_edges` for ids on the host that are in range. It numbers the edges as stored, which saves memory.
 Graph unnumbered_graph(const ArrayView& src, const ArrayView& dst, int64_t nodes);
-/// Checks every entry, unless that was done before. Returns a number that no node's in-degree exceeds.
+/// Throws if any of its arrays is a mapped file that has been rewritten.
+void require_unchanged(const Graph& graph);
+/// Does that, and checks every entry, unless that was done before. Returns a number that no node's in-degree exceeds.
 int64_t require_checked(const Graph& graph);
 void check_node_count(int64_t nodes, DType id_type);
 /// For an indptr on the host that starts at 0. Throws unless it ascends.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <random>
+#include <thread>
 #include <utility>
 
 #include "base/fail.h"
@@ -31,6 +31,8 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
   fail<IoError>("cannot {} {}: {}", doing, path.string(), errno_text(code));
 }
 
+int64_t nanoseconds_of(const timespec& time) { return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec; }
+
 /// Zero if the file system has no direct I/O, and nothing if it does not say.
 std::optional<int64_t> reported_alignment([[maybe_unused]] int descriptor) {
 #ifdef STATX_DIOALIGN
@@ -45,6 +47,7 @@ std::optional<int64_t> reported_alignment([[maybe_unused]] int descriptor) {
 }  // namespace
 
 File File::open_regular(const std::filesystem::path& path, int flags) {
+  require_no_nul(path);
   // O_NONBLOCK keeps a named pipe from blocking the call.
   const int descriptor = ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, kNewFileMode);
   if (descriptor < 0) fail_with_errno((flags & O_CREAT) != 0 ? "create" : "open", path);
@@ -56,7 +59,14 @@ File File::open_regular(const std::filesystem::path& path, int flags) {
     fail<IoError>("cannot open {}: it is {}", path.string(),
                   S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
+  if (flags == O_RDONLY) file.as_opened_ = {status.st_size, nanoseconds_of(status.st_mtim)};
   return file;
+}
+
+File File::open_folder(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno("open", path);
+  return {path, descriptor};
 }
 
 File File::open(const std::filesystem::path& path) { return open_regular(path, O_RDONLY); }
@@ -105,7 +115,8 @@ void File::publish() {
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)),
       descriptor_(std::exchange(other.descriptor_, -1)),
-      hidden_(std::exchange(other.hidden_, {})) {}
+      hidden_(std::exchange(other.hidden_, {})),
+      as_opened_(other.as_opened_) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -132,6 +143,36 @@ std::string File::stamp() const {
                      status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
+void File::require_unchanged() const {
+  if (!as_opened_) return;
+  struct stat status = {};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("read", path_);
+  if (status.st_size == as_opened_->bytes && nanoseconds_of(status.st_mtim) == as_opened_->written_at_nanoseconds)
+    return;
+  const std::string how = status.st_size < as_opened_->bytes
+                              ? fmt::format("it is cut short, from {} bytes to {}", as_opened_->bytes, status.st_size)
+                              : "it was written to, or touched";
+  fail<IoError>(
+      "{} has changed since it was opened: {}; open it again, and to replace a file that is in use, save another and "
+      "rename that over it",
+      path_.string(), how);
+}
+
+void File::wait_until_writes_show() const {
+  constexpr int64_t kLongestTickNanoseconds = 10'000'000;
+  for (timespec now = {}; as_opened_ && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0;) {
+    const int64_t ahead = as_opened_->written_at_nanoseconds - nanoseconds_of(now);
+    if (ahead < 0 || ahead > kLongestTickNanoseconds) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+bool File::is_deleted() const {
+  struct stat status = {};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno("find", path_);
+  return status.st_nlink == 0;
+}
+
 void File::require_size(int64_t expected) const {
   if (const int64_t actual = size(); actual < expected) {
     fail<IoError>("{} is cut short: it should have {} bytes, but has {}", path_.string(), expected, actual);
@@ -155,12 +196,6 @@ std::string File::read_text(int64_t bytes, int64_t offset) const {
   std::string text(bytes, '\0');
   read(text.data(), bytes, offset);
   return text;
-}
-
-std::shared_ptr<const std::byte> File::map(int64_t bytes) const {
-  void* start = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_, 0);
-  if (start == MAP_FAILED) fail_with_errno("map", path_);
-  return {static_cast<const std::byte*>(start), [start, bytes](const std::byte*) { munmap(start, bytes); }};
 }
 
 void File::append(const void* from, int64_t bytes) const {
@@ -222,6 +257,15 @@ std::optional<int64_t> File::try_direct_io() {
   return std::nullopt;
 }
 
+std::filesystem::path held_path(const File& file) {
+  std::filesystem::path path = fmt::format("{}/{}", kOwnDescriptors, file.descriptor());
+  return access(path.c_str(), F_OK) == 0 ? path : file.path();
+}
+
+void require_no_nul(const std::filesystem::path& path) {
+  if (path.native().find('\0') != std::string::npos) fail<ValueError>("the path {:?} has a NUL in it", path.string());
+}
+
 void require_space(const std::filesystem::path& folder, int64_t bytes, const std::filesystem::path& purpose) {
   std::error_code unknown;
   const std::filesystem::space_info space = std::filesystem::space(folder, unknown);
@@ -231,12 +275,9 @@ void require_space(const std::filesystem::path& folder, int64_t bytes, const std
 }
 
 void sync_folder(const std::filesystem::path& folder) {
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) fail_with_errno("open", folder);
-  const int code = fsync(descriptor) == 0 ? 0 : errno;
-  close(descriptor);
+  const File opened = File::open_folder(folder);
   // EINVAL: this file system cannot sync folders.
-  if (code != 0 && code != EINVAL) fail<IoError>("cannot write {}: {}", folder.string(), errno_text(code));
+  if (fsync(opened.descriptor()) != 0 && errno != EINVAL) fail_with_errno("write", folder);
 }
 
 }  // namespace featcache

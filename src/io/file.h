@@ -18,6 +18,8 @@ inline constexpr const char* kNoDirectIo =
 class File {
  public:
   static File open(const std::filesystem::path& path);
+  /// For a folder, which only `descriptor` and `is_deleted` are of use for.
+  static File open_folder(const std::filesystem::path& path);
   /// The file must not exist.
   static File create(const std::filesystem::path& path);
   /// For reading and writing. With `create`, a missing file is made.
@@ -40,13 +42,18 @@ class File {
   [[nodiscard]] uint64_t device() const;
   /// A text that changes when the file is written, or another takes its place.
   [[nodiscard]] std::string stamp() const;
+  /// For a file from `open`: throws if it has been written since. Deleting it, or renaming it or another over it, is no
+  /// change. Asked after a read, it vouches for that read, as the system notes the time of a write before its data.
+  void require_unchanged() const;
+  /// The system's clock for files is coarse. This waits, for milliseconds at most, until any write would be noticed.
+  void wait_until_writes_show() const;
+  /// Whether it is in no folder any more.
+  [[nodiscard]] bool is_deleted() const;
   /// Throws, with both sizes, if the file is shorter.
   void require_size(int64_t expected) const;
 
   void read(void* to, int64_t bytes, int64_t offset) const;
   [[nodiscard]] std::string read_text(int64_t bytes, int64_t offset) const;
-  /// The first `bytes` of the file, read-only.
-  [[nodiscard]] std::shared_ptr<const std::byte> map(int64_t bytes) const;
 
   void append(const void* from, int64_t bytes) const;
   void write(const void* from, int64_t bytes, int64_t offset) const;
@@ -73,6 +80,12 @@ class File {
   std::optional<int64_t> try_direct_io();
 
  private:
+  /// What tells one state of a file's contents from the next.
+  struct Contents {
+    int64_t bytes;
+    int64_t written_at_nanoseconds;
+  };
+
   File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
   static File open_regular(const std::filesystem::path& path, int flags);
 
@@ -80,7 +93,16 @@ class File {
   int descriptor_;
   /// The name of an unpublished file that needs one.
   std::filesystem::path hidden_;
+  /// Set for a file that is only read.
+  std::optional<Contents> as_opened_;
 };
+
+/// A path that leads to the open file or folder wherever it is moved, and to no other. It holds while that stays open.
+/// On a system without /proc it is only the path that was opened.
+std::filesystem::path held_path(const File& file);
+
+/// The system would take a path to end at a NUL.
+void require_no_nul(const std::filesystem::path& path);
 
 /// Throws if the folder's disk is known to have no room for the `bytes` of `purpose`.
 void require_space(const std::filesystem::path& folder, int64_t bytes, const std::filesystem::path& purpose);

@@ -24,17 +24,12 @@ int64_t bytes_of(const Sample& sample) {
   return bytes;
 }
 
-/// Ranks draw the same neighbours for a node, as one larger batch would. Negatives go by position, and must differ.
-uint64_t sampling_seed(const LoaderOptions& options) {
-  return options.sampling.negatives > 0 && options.rank > 0 ? random_word(options.seed, options.rank) : options.seed;
-}
-
 }  // namespace
 
 class BatchSampler::SampledBatch final : public SourceBatch {
  public:
-  SampledBatch(BatchSampler& sampler, Array items, uint64_t batch_number)
-      : sampler_(sampler), items_(std::move(items)), batch_number_(batch_number) {}
+  SampledBatch(BatchSampler& sampler, Array items, uint64_t batch_number, uint64_t seed)
+      : sampler_(sampler), items_(std::move(items)), batch_number_(batch_number), seed_(seed) {}
 
   std::vector<Array> id_lists() override { return id_lists_of(drawn()); }
   [[nodiscard]] int64_t sample_bytes() const override { return drawn_ ? bytes_of(*drawn_) : 0; }
@@ -81,7 +76,7 @@ class BatchSampler::SampledBatch final : public SourceBatch {
   }
 
  private:
-  const Sample& drawn() { return drawn_ ? *drawn_ : drawn_.emplace(sampler_.draw(items_, batch_number_)); }
+  const Sample& drawn() { return drawn_ ? *drawn_ : drawn_.emplace(sampler_.draw(items_, batch_number_, seed_)); }
 
   [[nodiscard]] std::vector<Array> id_lists_of(const Sample& sample) const {
     std::vector<Array> lists{sample.input_nodes};
@@ -102,6 +97,7 @@ class BatchSampler::SampledBatch final : public SourceBatch {
   BatchSampler& sampler_;
   Array items_;
   uint64_t batch_number_;
+  uint64_t seed_;
   /// Where it was sampled.
   std::optional<Sample> drawn_;
   /// At the destination, and complete after the event.
@@ -112,7 +108,8 @@ class BatchSampler::SampledBatch final : public SourceBatch {
 BatchSampler::BatchSampler(Graph graph, const BatchFeatures& features, const ArrayView& seeds,
                            const LoaderOptions& options, Stream stream)
     : graph_(std::move(graph)),
-      sampling_{options.fanouts, sampling_seed(options), options.sampling},
+      sampling_{options.fanouts, options.seed, options.sampling},
+      rank_(options.rank),
       reads_edges_(features.reads_edges()),
       destination_(features.destination().value_or(result_placement(graph_.placement()))) {
   sampling_.sampling.edge_ids |= reads_edges_;
@@ -176,10 +173,12 @@ Array BatchSampler::seeds_of(const Array& items) const {
   return seeds;
 }
 
-Sample BatchSampler::draw(const Array& items, uint64_t batch_number) {
+Sample BatchSampler::draw(const Array& items, uint64_t batch_number, uint64_t seed) {
   const TraceSpan span("sample");
   const Stopwatch clock;
   sampling_.batch_number = batch_number;
+  // Ranks draw the same neighbours for a node, as one larger batch would. Negatives go by position, and must differ.
+  sampling_.seed = sampling_.sampling.negatives > 0 && rank_ > 0 ? random_word(seed, rank_) : seed;
   Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, own_stream());
   // Sampling waits for the input nodes, but the ids of edges may be written after that.
   if (reads_edges_ && sampled_at_.on_device()) {
@@ -190,8 +189,8 @@ Sample BatchSampler::draw(const Array& items, uint64_t batch_number) {
   return drawn;
 }
 
-std::shared_ptr<SourceBatch> BatchSampler::batch_of(Array items, uint64_t batch_number) {
-  return std::make_shared<SampledBatch>(*this, std::move(items), batch_number);
+std::shared_ptr<SourceBatch> BatchSampler::batch_of(Array items, uint64_t batch_number, uint64_t seed) {
+  return std::make_shared<SampledBatch>(*this, std::move(items), batch_number, seed);
 }
 
 Array BatchSampler::deliver(const Array& array) const {

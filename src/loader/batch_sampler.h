@@ -22,7 +22,7 @@ class BatchSampler {
   [[nodiscard]] Stream own_stream() const { return stream_ ? Stream(*stream_) : Stream(); }
 
   /// The batch is sampled once a pipeline asks for its ids, and must not outlive this object.
-  std::shared_ptr<SourceBatch> batch_of(Array items, uint64_t batch_number);
+  std::shared_ptr<SourceBatch> batch_of(Array items, uint64_t batch_number, uint64_t seed);
   /// For a batch from `batch_of` that the pipeline has started. Calls `add_rows` once the rest is ready in the order of
   /// `stream`. On a device, it returns the point at which that stream gets the batch.
   cuda::Event hand_over(SourceBatch& started, Stream stream, const std::function<void(Batch&)>& add_rows) const;
@@ -39,7 +39,7 @@ class BatchSampler {
   void keep_only_seed_labels(const Array& labels);
   [[nodiscard]] bool has_seed_edges() const { return seed_ends_.size() == 2; }
   [[nodiscard]] Array seeds_of(const Array& items) const;
-  [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number);
+  [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number, uint64_t seed);
   /// A copy at the destination, ready in the order of the sampler's stream, unless the array lies there already.
   [[nodiscard]] Array deliver(const Array& array) const;
   /// The same for the block of a layer. It is transposed too, if the trainer has needed that of this layer before.
@@ -51,6 +51,7 @@ class BatchSampler {
   /// If the items are numbers: the seed nodes, or the sources and the destinations of the seed edges.
   std::vector<Array> seed_ends_;
   SampleOptions sampling_;
+  int64_t rank_;
   bool reads_edges_;
   Placement destination_;
   Placement sampled_at_;

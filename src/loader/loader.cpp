@@ -40,6 +40,8 @@ class Loader::Epochs {
         num_batches_(schedule_.num_batches()),
         // Each epoch shuffles all the seeds, which is dear beside one that is cut short.
         epochs_ahead_(options.max_batches ? 2 : 64),
+        is_packed_(!options.packed.paths.empty()),
+        seed_(options.seed),
         pipeline_(requests_for(options), limits_of(options), sampler_.own_stream()) {}
 
   void start_epoch() {
@@ -48,12 +50,16 @@ class Loader::Epochs {
     advance_epoch();
   }
 
-  void resume(int64_t epoch, int64_t batch) {
+  void resume(int64_t epoch, int64_t batch, std::optional<uint64_t> seed) {
     mark_.require_own("Loader");
     if (epoch < 0) fail<ValueError>("the epoch is {}, but must not be negative", epoch);
     if (batch < 0 || batch > num_batches_)
       fail<ValueError>("cannot resume at batch {} of an epoch of {} batches", batch, num_batches_);
     const Lock lock(mutex_);
+    if (is_packed_ && seed.value_or(seed_) != seed_)
+      fail<ValueError>("cannot resume a run whose seed was {}, as the epochs are packed with {}", seed.value_or(0),
+                       seed_);
+    seed_ = seed.value_or(seed_);
     pipeline_.restart(nullptr, 0, 0);
     in_epoch_ = false;
     next_epoch_ = epoch;
@@ -86,24 +92,25 @@ class Loader::Epochs {
   }
 
  private:
-  std::shared_ptr<SourceBatch> batch_at(uint64_t epoch, int64_t batch) {
+  std::shared_ptr<SourceBatch> batch_at(uint64_t seed, uint64_t epoch, int64_t batch) {
+    schedule_.set_seed(seed);
     const Schedule::Origin origin = schedule_.origin_of(epoch, batch);
-    return sampler_.batch_of(schedule_.items_of(origin.epoch, origin.batch),
-                             origin.epoch * num_batches_ + origin.batch);
+    return sampler_.batch_of(schedule_.items_of(origin.epoch, origin.batch), origin.epoch * num_batches_ + origin.batch,
+                             seed);
   }
 
   std::vector<FeatureRequest> requests_for(const LoaderOptions& options) {
     if (options.packed.paths.empty()) return features_.requests();
-    const auto id_lists = [this](int64_t index) {
-      return batch_at(index / num_batches_, index % num_batches_)->id_lists();
+    const auto id_lists = [this, seed = options.seed](int64_t index) {
+      return batch_at(seed, index / num_batches_, index % num_batches_)->id_lists();
     };
     return with_packs(features_.requests(), {options.packed.paths, options.rank, num_batches_, options.distinct_epochs,
                                              id_lists, sampler_.own_stream()});
   }
 
   void advance_epoch() REQUIRES(mutex_) {
-    const auto source = [this, epoch = next_epoch_](int64_t index) {
-      return batch_at(epoch + index / num_batches_, index % num_batches_);
+    const auto source = [this, seed = seed_, epoch = next_epoch_](int64_t index) {
+      return batch_at(seed, epoch + index / num_batches_, index % num_batches_);
     };
     // A loader may be used just once. One with so few batches would then have announced mostly in vain.
     const bool may_be_brief = !std::exchange(has_started_, true) && num_batches_ <= Pipeline::kMaxAnnouncedInARow;
@@ -122,9 +129,11 @@ class Loader::Epochs {
   int64_t num_batches_;
   /// The most that are announced beyond the current one.
   int64_t epochs_ahead_;
+  bool is_packed_;
   std::atomic<double> wait_seconds_ = 0;
 
   Mutex mutex_;
+  uint64_t seed_ GUARDED_BY(mutex_);
   bool has_started_ GUARDED_BY(mutex_) = false;
   bool in_epoch_ GUARDED_BY(mutex_) = false;
   uint64_t next_epoch_ GUARDED_BY(mutex_) = 0;
@@ -148,7 +157,9 @@ Loader::Loader(Graph graph, const ArrayView& seeds, const LoaderOptions& options
 
 void Loader::start_epoch() { epochs_->start_epoch(); }
 
-void Loader::resume(int64_t epoch, int64_t batch) { epochs_->resume(epoch, batch); }
+void Loader::resume(int64_t epoch, int64_t batch) { epochs_->resume(epoch, batch, std::nullopt); }
+
+void Loader::resume(int64_t epoch, int64_t batch, uint64_t seed) { epochs_->resume(epoch, batch, seed); }
 
 std::optional<Batch> Loader::next(Stream stream) { return epochs_->next(stream); }
 

@@ -29,6 +29,10 @@ Schedule::Schedule(const Array& items, const LoaderOptions& options)
       num_batches_(std::min(all_batches_, options.max_batches.value_or(all_batches_))),
       share_(std::max(items_.size() / world_size_ + (rank_ < items_.size() % world_size_ ? 1 : 0), all_batches_)) {}
 
+void Schedule::set_seed(uint64_t seed) {
+  if (std::exchange(seed_, seed) != seed) ordered_epoch_ = repeated_epoch_ = std::nullopt;
+}
+
 void Schedule::shuffle_for(uint64_t epoch) {
   if (!shuffle_ || std::exchange(ordered_epoch_, epoch) == epoch) return;
   const std::span order(elements<int64_t>(order_), items_.size());

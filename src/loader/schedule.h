@@ -16,6 +16,8 @@ class Schedule {
   Schedule(const Array& items, const LoaderOptions& options);
 
   [[nodiscard]] int64_t num_batches() const { return num_batches_; }
+  /// In place of that of the options.
+  void set_seed(uint64_t seed);
   /// Where a batch takes its seeds and its samples from: itself, unless epochs are packed and it repeats another.
   struct Origin {
     uint64_t epoch;

@@ -1,13 +1,30 @@
 #include "featcache/array.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "base/fail.h"
 #include "runtime/arrays.h"
 #include "runtime/buffer.h"
 #include "runtime/cuda.h"
+#include "runtime/pages.h"
 
 namespace featcache {
+
+class detail::DeferredElements {
+ public:
+  DeferredElements(int64_t bytes, std::function<void(void*)> write)
+      : pages_(map_pages(bytes, InChild::kCopied)), write_(std::move(write)) {}
+
+  /// The system gives a page memory only once it is written.
+  [[nodiscard]] void* address() const { return pages_.get(); }
+  void write_once() { std::call_once(written_, write_, address()); }
+
+ private:
+  std::shared_ptr<std::byte> pages_;
+  std::function<void(void*)> write_;
+  std::once_flag written_;
+};
 
 struct detail::Access {
   static void lay_out(ArrayView& view, const void* data, DType dtype, Shape shape, Shape strides) {
@@ -33,6 +50,16 @@ struct detail::Access {
     return array;
   }
 
+  static Array deferred(Shape shape, DType dtype, std::function<void(void*)> write) {
+    const auto elements = std::make_shared<DeferredElements>(byte_size(shape, dtype), std::move(write));
+    Array array;
+    lay_out(array, elements->address(), dtype, std::move(shape), {});
+    array.deferred_ = elements.get();
+    array.owner_ = elements;
+    return array;
+  }
+
+  static const std::shared_ptr<const void>& owner_of(const Array& array) { return array.owner_; }
   static void place(ArrayView& view, Placement where) { view.placement_ = where; }
   static void allow_writing(Array& array) { array.writable_ = true; }
   static Buffer* buffer_of(const ArrayView& view) { return view.buffer_; }
@@ -56,8 +83,19 @@ const void* ArrayView::packed_host_data(DType expected) const {
   if (placement_.on_device()) fail<PlacementError>("the array is on {}; copy it with to(\"cpu\")", placement_.name());
   if (!is_packed(*this)) fail<ValueError>("the array is not packed; copy it with Array::copy_of");
   require_reachable(placement_);
+  return data();
+}
+
+const void* ArrayView::deferred_data() const noexcept {
+  deferred_->write_once();
   return data_;
 }
+
+Array deferred_array(Shape shape, DType dtype, std::function<void(void*)> write) {
+  return detail::Access::deferred(std::move(shape), dtype, std::move(write));
+}
+
+const std::shared_ptr<const void>& owner_of(const Array& array) { return detail::Access::owner_of(array); }
 
 Array Array::empty(Shape shape, DType dtype, Placement where, Stream stream) {
   return detail::Access::pooled(std::move(shape), dtype, where, stream, Lifetime::kOpen);

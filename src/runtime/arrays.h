@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -39,6 +40,12 @@ Array relaid(const Array& array, int64_t byte_offset, DType dtype, Shape shape, 
 /// Read-only memory whose placement is known, so that CUDA need not be asked about it.
 Array array_at(Placement where, const void* data, DType dtype, Shape shape, Shape strides,
                std::shared_ptr<const void> owner);
+
+/// A packed, pageable array that is not empty, and takes no memory until its `data` is first asked for. `write` then
+/// gets the address of the elements, and must not throw.
+Array deferred_array(Shape shape, DType dtype, std::function<void(void*)> write);
+/// What keeps the elements alive, if anything does.
+const std::shared_ptr<const void>& owner_of(const Array& array);
 
 /// For borrowed elements that their owner lets us write.
 Array as_writable(Array array);

@@ -7,6 +7,11 @@
 #include "base/fail.h"
 #include "base/thread_pool.h"
 
+// Another package, such as torch, may have loaded an older runtime of the same major version, which lacks it.
+#if CUDART_VERSION >= 12080
+#pragma weak cudaStreamGetDevice
+#endif
+
 namespace featcache::cuda {
 namespace {
 
@@ -41,7 +46,7 @@ StreamInfo ask_about(cudaStream_t handle) {
   check(cudaStreamGetId(handle, &id), "use the stream");
   info.id = id;
 #if CUDART_VERSION >= 12080
-  if (device_count() > 1 && handle != cudaStreamPerThread)
+  if (&cudaStreamGetDevice != nullptr && device_count() > 1 && handle != cudaStreamPerThread)
     check(cudaStreamGetDevice(handle, &info.device), "use the stream");
 #endif
   return info;

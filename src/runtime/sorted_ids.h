@@ -19,6 +19,8 @@ class SortedIds {
   explicit SortedIds(std::span<const int64_t> ids);
 
   [[nodiscard]] std::span<const IdAt> entries() const { return entries_; }
+  /// The memory of the entries, for a caller that is done with them.
+  [[nodiscard]] const Array& storage() const { return storage_; }
 
  private:
   Array storage_;

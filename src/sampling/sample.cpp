@@ -8,6 +8,7 @@
 #include "graph/grouping.h"
 #include "runtime/float_arrays.h"
 #include "sampling/bounded_hops.h"
+#include "sampling/graph_paging.h"
 #include "sampling/sample_hop.h"
 #include "sampling/sample_steps.h"
 #include "sampling/sampler.h"
@@ -223,6 +224,7 @@ Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, co
   check_edge_ids_if_used(graph, options.sampling);
   const Operation op("sample", where, "sampling runs", stream);
   op.refuse_capture("the host must learn the sizes of its blocks");
+  const GraphPaging paging(graph, seeds.size(), options.fanouts);
   try {
     return Sampler(op, graph, options).run(seeds);
   } catch (...) {
@@ -240,6 +242,7 @@ Sample sample_hop(const Graph& graph, const ArrayView& destinations, const Array
   check_sampling(Placement::cpu(), graph, options, false);
   check_edge_ids_if_used(graph, sampling);
   const Operation op("sample", Placement::cpu(), "sampling runs", {});
+  const GraphPaging paging(graph, destinations.size(), options.fanouts);
   return Sampler(op, graph, options).run_hop(destinations, known_sources);
 }
 

@@ -91,6 +91,7 @@ CompactResult compact(const std::filesystem::path& file, const std::filesystem::
                   result.updated_rows);
   }
   merger.finish();
+  source.require_unchanged();
   target.publish();
   return result;
 }

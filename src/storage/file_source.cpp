@@ -15,12 +15,13 @@ class FileSource final : public RowFile {
   FileSource(File file, const FileLayout& layout, const DiskOptions& options, DiskFinder find_disk,
              const std::shared_ptr<DiskCounters>& original_counters = nullptr)
       : RowFile({layout.schema, Placement(Placement::Kind::kDisk), std::filesystem::absolute(file.path())}),
-        file_(std::move(file)),
+        file_(std::make_shared<File>(std::move(file))),
         file_bytes_(layout.data_offset + layout.schema.bytes()),
         options_(options),
         find_disk_(std::move(find_disk)),
         counters_(original_counters ? original_counters : std::make_shared<DiskCounters>()) {
-    const std::optional<int64_t> alignment = options.direct_io ? file_.try_direct_io() : std::nullopt;
+    file_->wait_until_writes_show();
+    const std::optional<int64_t> alignment = options.direct_io ? file_->try_direct_io() : std::nullopt;
     direct_io_ = alignment.has_value();
     if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
     const std::shared_ptr<Disk> disk = choose_disk(options.io_backend);
@@ -37,18 +38,23 @@ class FileSource final : public RowFile {
   }
 
   void read(const Array& ids, const RowMap& out, Priority priority, Completion done) override {
-    RowReader& reader = reader_.get([this] { return make_reader(find_disk_(file_, uring_)); });
+    RowReader& reader = reader_.get([this] { return make_reader(find_disk_(*file_, uring_)); });
     rows_read_ += ids.size();
-    reader.read(ids.values<int64_t>(), out, priority, std::move(done));
+    reader.read(ids.values<int64_t>(), out, priority,
+                [file = file_, done = std::move(done)](const std::exception_ptr& error) {
+                  done(error ? error : error_of([&] { file->require_unchanged(); }));
+                });
   }
 
-  void write(Update& /*update*/) override { fail<ValueError>("{} is never written", file_.path().string()); }
+  void require_intact() const override { file_->require_unchanged(); }
+
+  void write(Update& /*update*/) override { fail<ValueError>("{} is never written", file_->path().string()); }
 
   /// The page cache reads ahead by itself.
   [[nodiscard]] int64_t merge_gap_bytes() const override { return direct_io_ ? geometry_.merge_gap_bytes : 0; }
 
   [[nodiscard]] RowFile* original_file() override { return this; }
-  [[nodiscard]] std::string stamp() const override { return file_.stamp(); }
+  [[nodiscard]] std::string stamp() const override { return file_->stamp(); }
   void count_served(int64_t rows) override { rows_read_ += rows; }
   [[nodiscard]] std::unique_ptr<HostSource> open_copy(File file, const FileLayout& layout) const override {
     return std::make_unique<FileSource>(std::move(file), layout, options_, find_disk_, counters_);
@@ -76,13 +82,13 @@ class FileSource final : public RowFile {
   std::shared_ptr<Disk> choose_disk(IoBackend backend) {
     uring_ = backend != IoBackend::kPread;
     try {
-      return find_disk_(file_, uring_);
+      return find_disk_(*file_, uring_);
     } catch (const IoError& error) {
-      if (backend != IoBackend::kAuto) fail<IoError>("cannot read {}: {}", file_.path().string(), error.what());
+      if (backend != IoBackend::kAuto) fail<IoError>("cannot read {}: {}", file_->path().string(), error.what());
       note_fallback(error.what());
     }
     uring_ = false;
-    return find_disk_(file_, uring_);
+    return find_disk_(*file_, uring_);
   }
 
   int64_t best_merge_gap(Disk& disk) const {
@@ -90,14 +96,15 @@ class FileSource final : public RowFile {
     constexpr int64_t kPageCacheMergeGap = 4096;
     if (!direct_io_) return kPageCacheMergeGap;
     if (file_bytes_ < kMinMeasuredBytes) return kDefaultMergeGap;
-    return merge_gap_for(disk.speed({file_.descriptor(), file_bytes_, geometry_.alignment}), geometry_.row_bytes);
+    return merge_gap_for(disk.speed({file_->descriptor(), file_bytes_, geometry_.alignment}), geometry_.row_bytes);
   }
 
   std::unique_ptr<RowReader> make_reader(std::shared_ptr<Disk> disk) {
-    return std::make_unique<RowReader>(std::move(disk), file_, file_bytes_, geometry_, *counters_);
+    return std::make_unique<RowReader>(std::move(disk), *file_, file_bytes_, geometry_, *counters_);
   }
 
-  File file_;
+  /// The completions of reads share it.
+  std::shared_ptr<File> file_;
   int64_t file_bytes_;
   DiskOptions options_;
   DiskFinder find_disk_;

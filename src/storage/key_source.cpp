@@ -29,6 +29,9 @@ class KeySource final : public HostSource {
 
   [[nodiscard]] bool is_best_read_alone(int64_t /*id*/) const override { return true; }
 
+  [[nodiscard]] std::filesystem::path find_folder() const override { return database_->find_folder(); }
+  [[nodiscard]] uint64_t stored_updates() const override { return database_->num_updates(); }
+
   [[nodiscard]] TierStats stats() const override {
     TierStats stats;
     stats.name = "kv";
@@ -46,7 +49,7 @@ class KeySource final : public HostSource {
                      database_->name());
   }
 
-  void write(Update& update) override { database_->write(update, {}); }
+  void write(Update& update) override { database_->write(update, nullptr); }
   void sync() override { database_->sync(); }
   void release_files() override { database_->close(); }
 

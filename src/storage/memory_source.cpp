@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/threads.h"
+#include "io/mapped_file.h"
 
 namespace featcache {
 namespace {
@@ -55,6 +56,8 @@ class HostMemorySource final : public HostSource, private PinnedRows {
     all.kernels.wait();
     scatter_rows(update.values, update.positions.values<int64_t>(), table_, update.ids.values<int64_t>(), {});
   }
+
+  void require_intact() const override { require_unchanged(table_); }
 
   [[nodiscard]] PinnedRows* pinned_rows() override {
     return table_.placement() == Placement::pinned() && table_.size() > 0 ? this : nullptr;

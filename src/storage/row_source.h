@@ -48,6 +48,12 @@ class RowSource : public UpdateTarget {
 
   [[nodiscard]] const SourceInfo& info() const { return info_; }
   [[nodiscard]] virtual TierStats stats() const = 0;
+  /// Throws if the file that holds the rows has been written since it was opened. It costs one system call at most.
+  virtual void require_intact() const {}
+  /// Where the folder for updates is now, if there is one. Throws if it is gone.
+  [[nodiscard]] virtual std::filesystem::path find_folder() const { return {}; }
+  /// The updates that such a folder has stored in its whole life. Not beside a write.
+  [[nodiscard]] virtual uint64_t stored_updates() const { return 0; }
 
  protected:
   explicit RowSource(SourceInfo info) : info_(std::move(info)) {}

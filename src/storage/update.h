@@ -18,9 +18,14 @@ struct Update {
   bool values_stay = false;
 
   [[nodiscard]] int64_t size() const { return ids.size(); }
+  [[nodiscard]] int64_t row_bytes() const { return byte_size(row_shape_of(values.shape()), values.dtype()); }
+  /// That of the ids from `begin` to `end`.
+  [[nodiscard]] Update part(int64_t begin, int64_t end) const {
+    return {slice(ids, begin, end), slice(positions, begin, end), values, values_stay};
+  }
   /// Copies the new row of ids[i] to to[i].
   [[nodiscard]] RowCopy copy_to(const RowMap& to) const {
-    return {rows_of(values), id_span(positions), to, size(), byte_size(row_shape_of(values.shape()), values.dtype())};
+    return {rows_of(values), id_span(positions), to, size(), row_bytes()};
   }
 };
 

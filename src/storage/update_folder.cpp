@@ -76,11 +76,8 @@ void UpdateFolder::mark(std::span<const int64_t> ids) {
 }
 
 void UpdateFolder::write(const Update& update) {
-  std::vector<int64_t> new_ids;
-  std::ranges::copy_if(update.ids.values<int64_t>(), std::back_inserter(new_ids),
-                       [this](int64_t id) { return !holds(id); });
-  database_.write(update, new_ids);
-  mark(new_ids);
+  database_.write(update, [this](int64_t id) { return !holds(id); });
+  mark(update.ids.values<int64_t>());
 }
 
 }  // namespace featcache

@@ -42,7 +42,13 @@ class UpdateOverlay final : public HostSource {
   }
 
   void write(Update& update) override { folder_->write(update); }
-  void sync() override { folder_->database().sync(); }
+  void sync() override {
+    folder_->database().sync();
+    require_intact();  // The folder would not open with the file as it is now.
+  }
+  void require_intact() const override { original_->require_intact(); }
+  [[nodiscard]] std::filesystem::path find_folder() const override { return folder_->database().find_folder(); }
+  [[nodiscard]] uint64_t stored_updates() const override { return folder_->database().num_updates(); }
   void release_files() override { folder_->database().close(); }
 
   [[nodiscard]] int64_t merge_gap_bytes() const override { return original_->merge_gap_bytes(); }

@@ -88,6 +88,7 @@ PendingRows Prefetch::start(const Array& ids, const Announcement& announcement, 
 bool Prefetch::start_packed(const Array& complete_ids, Stream stream) {
   Table& table = tier_->table();
   table.updates().require_open();
+  table.require_intact();
   check_id_array(complete_ids, table.id_range());
   const Array ids = checked_ids(complete_ids, table.id_range(), kInt64, Placement::cpu(), stream);
   std::optional<PendingRows> rows = packed_->read(ids, gather_);

@@ -4,7 +4,7 @@
 #include "formats/npy.h"
 #include "storage/key_source.h"
 #include "storage/update_overlay.h"
-#include "table/close_at_exit.h"
+#include "table/at_exit.h"
 #include "table/host_tier.h"
 
 namespace featcache {
@@ -12,7 +12,7 @@ namespace {
 
 std::shared_ptr<Feature> over_database(std::unique_ptr<HostSource> source, bool read_only) {
   std::shared_ptr<Feature> feature = HostTier::over(std::move(source));
-  close_at_exit(feature, read_only);
+  finish_at_exit(feature, read_only ? AtExit::kCloseReader : AtExit::kCloseWriter);
   return feature;
 }
 

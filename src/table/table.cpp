@@ -14,6 +14,20 @@ void Table::require_own_process() const {
   if (info.placement == Placement::pinned()) require_reachable(info.placement);
 }
 
+std::filesystem::path Table::find_folder() {
+  require_own_process();
+  std::filesystem::path folder;
+  updates_.run_between_updates([&] { folder = source_->find_folder(); });
+  return folder;
+}
+
+uint64_t Table::stored_updates() {
+  require_own_process();
+  uint64_t count = 0;
+  updates_.run_between_updates([&] { count = source_->stored_updates(); });
+  return count;
+}
+
 void Table::add_companion(const std::string& name, std::shared_ptr<Feature> feature) {
   const Lock lock(mutex_);
   companions_.emplace(name, std::move(feature));

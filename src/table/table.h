@@ -33,6 +33,13 @@ class Table {
   /// Throws if the source cannot be used in this process.
   void require_own_process() const;
 
+  /// As RowSource's methods.
+  void require_intact() const { source_->require_intact(); }
+  [[nodiscard]] std::filesystem::path find_folder();
+  [[nodiscard]] uint64_t stored_updates();
+  /// True for the first call in each process.
+  bool note_async_update() { return last_async_generation_.exchange(fork_generation()) != fork_generation(); }
+
   /// A companion is another table that belongs with this one, such as an optimiser's state. It is flushed and closed
   /// with it. `companion` returns null for a name that has none.
   void add_companion(const std::string& name, std::shared_ptr<Feature> feature);
@@ -50,6 +57,7 @@ class Table {
   std::unique_ptr<RowSource> source_;
   Schema schema_;
   int64_t stored_row_bytes_;
+  std::atomic<uint64_t> last_async_generation_ = UINT64_MAX;
   /// Spares most tables the lock, which a forked child might inherit held.
   std::atomic<bool> has_companions_ = false;
   Mutex mutex_;

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "base/serial_queue.h"
 #include "runtime/memory_account.h"
+#include "table/at_exit.h"
 
 namespace featcache {
 
@@ -44,6 +45,7 @@ void Tier::require_usable_place(Placement where, const char* what) const {
 
 void Tier::check_ids(const ArrayView& ids) const {
   require_usable();
+  table_->require_intact();
   check_id_array(ids, table_->id_range());
   require_usable_place(ids.placement(), "the ids are");
 }
@@ -119,7 +121,13 @@ void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) 
 void Tier::update(const ArrayView& values, Stream stream) { update(every_id(), values, stream); }
 
 Future<void> Tier::update_async(Array ids, Array values, Stream stream) {
-  return {updates().apply_async(update_request(ids, std::move(values), stream)), shared_from_this()};
+  UpdateRequest request = update_request(ids, std::move(values), stream);
+  if (table_->source_info().folder.empty() && table_->note_async_update()) {
+    Tier* bottom = this;
+    while (bottom->is_cache()) bottom = bottom->fallback_;
+    finish_at_exit(bottom->shared_from_this(), AtExit::kFlush);
+  }
+  return {updates().apply_async(std::move(request)), shared_from_this()};
 }
 
 void Tier::flush() {

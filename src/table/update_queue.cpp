@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/serial_queue.h"
+#include "base/unheard.h"
 #include "runtime/arrays.h"
 #include "runtime/promise.h"
 
@@ -24,26 +25,41 @@ class UpdateQueue::Outcome final : public detail::FutureState<void> {
  public:
   /// Allocates nothing, as an update that has happened must not be reported as failed.
   void settle(const std::exception_ptr& error) {
+    error_ = error;
     error ? promise_.set_error(error) : promise_.set_value(std::move(no_value_));
   }
   [[nodiscard]] bool was_seen() const { return seen_; }
 
+  /// Only once it is settled.
+  [[nodiscard]] const std::exception_ptr& error() const { return error_; }
+
   bool ready() override { return promise_.ready(); }
   void wait() override {
     const std::exception_ptr error = error_of([this] { promise_.wait(); });
-    seen_ = true;
-    if (error) std::rethrow_exception(error);
+    if (!error) return;
+    // A wait that was interrupted has seen nothing.
+    if (promise_.ready() && error == error_) seen_ = true;
+    std::rethrow_exception(error);
   }
   void on(Stream /*stream*/) override { wait(); }
 
  private:
   Promise<Array> promise_;
   Array no_value_;
+  std::exception_ptr error_;
   std::atomic<bool> seen_ = false;
 };
 
 class UpdateQueue::State {
  public:
+  State() = default;
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    tasks_.wait_until_empty();
+    run_unattended([this] { print_unheard("a table was dropped after an update had failed", take_unseen_failure()); });
+  }
+
   /// Blocks while too much is waiting already.
   void reserve(int64_t bytes) {
     const Lock lock(room_mutex_);
@@ -59,17 +75,29 @@ class UpdateQueue::State {
 
   /// Only from a task, like `take_unseen_failure`.
   void note_failure(const std::shared_ptr<Outcome>& outcome) {
-    // One whose future was dropped unseen stays so, and then no later one can be the first.
-    const auto is_abandoned = [](const auto& failure) { return failure.use_count() == 1 && !failure->was_seen(); };
-    if (std::ranges::any_of(failures_, is_abandoned)) return;
-    std::erase_if(failures_, [](const auto& failure) { return failure->was_seen(); });
+    // A caller that drops every future must not fill the memory with failures.
+    bool has_first = false;
+    std::erase_if(failures_, [&](const std::shared_ptr<Outcome>& failure) {
+      const bool is_abandoned = failure.use_count() == 1;
+      if (failure->was_seen()) return true;
+      if (!is_abandoned || !std::exchange(has_first, true)) return false;
+      note_further_failure(*failure);
+      return true;
+    });
     failures_.push_back(outcome);
   }
 
-  std::shared_ptr<Outcome> take_unseen_failure() {
-    const std::vector<std::shared_ptr<Outcome>> failures = std::exchange(failures_, {});
-    const auto first = std::ranges::find(failures, false, &Outcome::was_seen);
-    return first != failures.end() ? *first : nullptr;
+  /// Returns the first error that nobody has seen, or null. Only one can be thrown, so it prints how many followed.
+  std::exception_ptr take_unseen_failure() {
+    std::exception_ptr first;
+    for (const std::shared_ptr<Outcome>& failure : std::exchange(failures_, {})) {
+      if (failure->was_seen()) continue;
+      if (first) note_further_failure(*failure);
+      if (!first) first = failure->error();
+    }
+    if (const int64_t count = std::exchange(further_failures_, 0); count > 0)
+      print_unheard(fmt::format("{} updates failed unseen, one of them", count + 1), std::exchange(further_error_, {}));
+    return first;
   }
 
   void add(UpdateListener& listener) {
@@ -92,10 +120,18 @@ class UpdateQueue::State {
   SerialQueue& tasks() { return tasks_; }
 
  private:
+  void note_further_failure(const Outcome& failure) {
+    ++further_failures_;
+    further_error_ = failure.error();
+  }
+
   Mutex room_mutex_;
   Condition room_changed_;
   int64_t waiting_bytes_ GUARDED_BY(room_mutex_) = 0;
   std::vector<std::shared_ptr<Outcome>> failures_;
+  /// Those that nobody can see any more, beyond the first in `failures_`, and the error of one of them.
+  int64_t further_failures_ = 0;
+  std::exception_ptr further_error_;
   Mutex listeners_mutex_;
   std::vector<UpdateListener*> listeners_ GUARDED_BY(listeners_mutex_);
   /// Last, as they use the rest.
@@ -145,7 +181,7 @@ std::shared_ptr<detail::FutureState<void>> UpdateQueue::apply_async(UpdateReques
     inputs.reset();  // Before anyone hears that the update is done.
     own.give_back(bytes);
     --pending_;
-    if (error) run_unattended([&] { own.note_failure(outcome); });
+    if (error && error_of([&] { own.note_failure(outcome); })) print_unheard("an update failed", error);
     outcome->settle(error);
   };
   own.reserve(bytes);
@@ -162,7 +198,10 @@ void UpdateQueue::settle(const std::function<void()>& work) {
   State& own = state();
   own.tasks().run([&] {
     const std::exception_ptr error = error_of(work);
-    if (const std::shared_ptr<Outcome> failure = own.take_unseen_failure()) failure->wait();
+    if (const std::exception_ptr failure = own.take_unseen_failure()) {
+      print_unheard("the table was not synced either", error);
+      std::rethrow_exception(failure);
+    }
     if (error) std::rethrow_exception(error);
   });
 }
@@ -178,6 +217,8 @@ void UpdateQueue::close() {
     if (!closed_.exchange(true)) target_.release_files();
   });
 }
+
+void UpdateQueue::run_between_updates(const std::function<void()>& work) { state().tasks().run(work); }
 
 void UpdateQueue::wait_for_pending() {
   if (has_pending()) state().tasks().run([] {});

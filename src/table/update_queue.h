@@ -33,7 +33,7 @@ class UpdateQueue {
   explicit UpdateQueue(UpdateTarget& target);
   UpdateQueue(const UpdateQueue&) = delete;
   UpdateQueue& operator=(const UpdateQueue&) = delete;
-  /// Waits for all tasks.
+  /// Waits for all tasks, and prints the error of an update that failed unseen.
   ~UpdateQueue();
 
   void apply(const UpdateRequest& request);
@@ -46,6 +46,8 @@ class UpdateQueue {
   [[nodiscard]] bool has_pending() const { return pending_ > 0; }
   /// Blocks until the updates issued so far are in every tier.
   void wait_for_pending();
+  /// The same, and then runs `work` while no update does.
+  void run_between_updates(const std::function<void()>& work);
   /// Runs `start` in the background once the updates issued so far are in every tier. What it throws goes to
   /// `fail`.
   void start_later(const void* owner, std::function<void()> start, Completion fail);

@@ -10,14 +10,14 @@
 namespace featcache {
 namespace {
 
+/// The ids are a copy of ours, and are overwritten. The positions take the place of the sorted entries, which are twice
+/// their size and are read first, so that a huge update needs no further memory.
 Update last_of_each_id(const Array& ids) {
   const SortedIds sorted(ids.values<int64_t>());
-  const Array distinct_ids = Array::empty(ids.shape(), kInt64);
-  const Array last_positions = Array::empty(ids.shape(), kInt64);
-  auto* distinct = elements<uint64_t>(distinct_ids);
-  auto* last = elements<int64_t>(last_positions);
+  auto* distinct = elements<uint64_t>(ids);
+  auto* last = elements<int64_t>(sorted.storage());
   int64_t count = 0;
-  for (const IdAt& entry : sorted.entries()) {
+  for (const IdAt entry : sorted.entries()) {
     if (count > 0 && distinct[count - 1] == entry.id) {
       last[count - 1] = std::max(last[count - 1], entry.position);
     } else {
@@ -25,7 +25,7 @@ Update last_of_each_id(const Array& ids) {
       last[count++] = entry.position;
     }
   }
-  return {slice(distinct_ids, 0, count), slice(last_positions, 0, count), {}};
+  return {slice(ids, 0, count), relaid(sorted.storage(), 0, kInt64, {count}, {}), {}};
 }
 
 int device_of_inputs(Placement ids, Placement values) {

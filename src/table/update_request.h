@@ -16,7 +16,7 @@ class UpdateRequest {
                 int replaying_device = -1);
 
   [[nodiscard]] int64_t bytes() const;
-  /// Waits for the inputs, and brings them to where the table needs them. Throws for a bad id.
+  /// Waits for the inputs, and brings them to where the table needs them. Throws for a bad id. Call it once.
   [[nodiscard]] Update resolve() const;
 
  private:

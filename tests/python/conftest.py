@@ -1,6 +1,7 @@
 """The tests run on cuda:0 if there is one, real or simulated, and otherwise on the CPU."""
 
 import ctypes
+import os
 import subprocess
 import sys
 import textwrap
@@ -25,6 +26,19 @@ def table():
 def file(tmp_path, table):
     np.save(tmp_path / "table.npy", table)
     return tmp_path / "table.npy"
+
+
+@pytest.fixture
+def generated(tmp_path):
+    """Makes a dataset of that many nodes."""
+
+    def generate(nodes, *options):
+        program = os.environ.get("FEATCACHE_PROGRAM", "featcache")
+        command = [program, "generate", tmp_path / "generated", "--nodes", str(nodes), *options]
+        subprocess.run(command, check=True, capture_output=True)
+        return tmp_path / "generated"
+
+    return generate
 
 
 @pytest.fixture

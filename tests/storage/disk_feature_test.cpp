@@ -49,11 +49,19 @@ TEST_F(Disk, AFileCutShortGivesBothSizesAndIsLeftAlone) {
   const std::string contents = read_file(path_);
   EXPECT_RAISES(IoError, DiskFeature::open(path_), path_.string(), size_, "600001");
   for (const auto& feature : {uring, pread}) {
-    for (const int64_t id : {1499, 2999})
+    for (const int64_t id : {1498, 1499, 2999})  // It may be about to get other rows, so none can be trusted.
       EXPECT_RAISES(IoError, feature->read(Ids{0, id}), path_.string(), size_, "600001");
-    EXPECT_TRUE(are_rows(feature->read(Ids{0, 1498}), table_, {0, 1498}));
   }
   EXPECT_TRUE(read_file(path_) == contents);
+}
+
+TEST_F(Disk, AFileThatIsRewrittenDuringAReadGivesAnError) {
+  const auto feature = control_.open(path_, {});
+  control_.inject([&](const ReadOp&, int64_t result) {
+    write_file(path_, read_file(path_));
+    return result;
+  });
+  EXPECT_RAISES(IoError, feature->read(Ids{7}), path_.string(), "has changed since it was opened");
 }
 
 TEST_F(Disk, CompletesShortAndInterruptedReads) {

@@ -236,7 +236,69 @@ TEST_F(Durability, AFullDiskIsAnErrorThatLosesNothingAndPassesOnceThereIsRoom) {
   EXPECT_TRUE(is_expected(*open()));
 }
 
-TEST_F(Durability, SoIsALimitOfTheSystemsOwn) {
+TEST_F(Durability, OnAFullDiskWhatWasAcknowledgedIsSyncedWithNoMoreRoom) {
+  const auto table = open();
+  for (int64_t number = 1; number <= 49; ++number) write(*table, number);
+  faults_.free_bytes = 1000;
+  EXPECT_RAISES(IoError, write(*table, 50), "No space", "needs about 5 MB free", "can be read and flushed");
+  EXPECT_GT(faults_.unsynced_log_bytes, 0);
+  table->flush();
+  EXPECT_EQ(faults_.unsynced_log_bytes, 0);
+  table->close();
+  restart_machine();
+  expect_up_to(49);
+  EXPECT_TRUE(is_expected(*open(true)));
+}
+
+TEST_F(Durability, AnUpdateTooLargeForTheLogKeepsItsPlaceAndIsAllOrNothing) {
+  constexpr int64_t kMany = 1'100'000;
+  const Array expected = make_table({kMany}, kInt32);
+  const Array values = make_table({kMany}, kInt32, 1);
+  const fs::path file = folder_.save(expected);
+  const Ids all = ids_from(0, kMany);
+  ASSERT_TRUE(passes_in_child([&] {
+    const auto table = HostCache::create(control_.open(file, {.updates = updates_}), "50%");
+    table->update(Ids{3, 5}, slice(values, 0, 2));
+    static_cast<void>(table->read(all));
+    faults_.free_bytes = 1'000'000;
+    EXPECT_RAISES(IoError, table->update(all, values), "No space");
+    faults_.free_bytes = FileFaults::kEndless;
+    EXPECT_FALSE(fs::exists(updates_ / "rocksdb/incoming"));
+    EXPECT_TRUE(are_rows(table->read(Ids{4, kMany - 1}), expected, {4, kMany - 1}));
+    table->update(all, values);
+    EXPECT_TRUE(are_rows(table->read(Ids{3, 4, kMany - 1}), values, {3, 4, kMany - 1}));
+    table->update(Ids{5}, slice(values, 9, 10));
+    _exit(HasFailure() ? 1 : 0);
+  }));
+  if (gave_up()) return;
+  EXPECT_LT(fs::file_size(stored_files(".log").back()), 1000);
+  for (const bool restarted : {false, true}) {
+    if (restarted) restart_machine();
+    const auto table = DiskFeature::open(file, {.updates = updates_, .read_only = !restarted});
+    EXPECT_TRUE(are_rows(table->read(Ids{3, 5, 70'000, kMany - 1}), values, {3, 9, 70'000, kMany - 1}));
+    EXPECT_EQ(table->stats().tiers[0].updated_rows, kMany);
+  }
+}
+
+TEST_F(Durability, FlushNoticesAnyDeletedFileThatUpdatesDependOn) {
+  for (const std::string part : {".log", ".sst", "MANIFEST", "CURRENT", "store.json"}) {
+    fs::remove_all(updates_);
+    write(*open(), 1);
+    const auto table = open();
+    write(*table, 2);
+    fs::remove(stored_files(part).back());
+    EXPECT_RAISES(IoError, table->flush(), updates_.string(), "deleted");
+    EXPECT_RAISES(IoError, table->close(), "deleted");
+  }
+}
+
+TEST(RocksDbVersions, ThoseThatDeleteAWritersFilesAreRefused) {
+  for (const char* version : {"11.1.0", "11.1.1"})
+    EXPECT_RAISES(IoError, rocks::require_safe_rocksdb(version), version, "11.1.2");
+  for (const char* version : {"7.8.3", "11.1.2", "11.1.10"}) EXPECT_NO_THROW(rocks::require_safe_rocksdb(version));
+}
+
+TEST_F(Durability, ALimitOnFileSizesIsAnErrorThatLosesNothing) {
   EXPECT_TRUE(passes_in_child([&] {
     std::signal(SIGXFSZ, SIG_IGN);
     const rlimit limit{200'000, RLIM_INFINITY};

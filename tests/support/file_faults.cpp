@@ -85,6 +85,13 @@ class FaultyFiles final : public rocksdb::FileSystemWrapper {
     return status;
   }
 
+  IOStatus ReopenWritableFile(const std::string& name, const rocksdb::FileOptions& options,
+                              std::unique_ptr<rocksdb::FSWritableFile>* file, IODebugContext* debug) override {
+    IOStatus status = target()->ReopenWritableFile(name, options, file, debug);
+    if (status.ok()) *file = std::make_unique<FaultyWriter>(std::move(*file), faults_, name.ends_with(".log"));
+    return status;
+  }
+
   IOStatus NewRandomAccessFile(const std::string& name, const rocksdb::FileOptions& options,
                                std::unique_ptr<rocksdb::FSRandomAccessFile>* file, IODebugContext* debug) override {
     IOStatus status = target()->NewRandomAccessFile(name, options, file, debug);

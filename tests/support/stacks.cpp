@@ -25,6 +25,12 @@ void Stack::reopen() {
   }
 }
 
+void Stack::discard() {
+  tiers_.clear();
+  std::filesystem::remove_all(updates());
+  file_.clear();
+}
+
 std::shared_ptr<Feature> Stack::open_bottom(const std::string& kind) {
   if (kind == "pinned" || kind == "device") table_ = table_.to(kind == "pinned" ? "pinned" : "cuda:0");
   if (kind == "managed") table_ = managed_copy(table_);

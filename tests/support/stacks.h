@@ -20,6 +20,12 @@ class Stack {
   [[nodiscard]] bool is_stored() const { return tiers_.front()->placement().kind == Placement::Kind::kDisk; }
   [[nodiscard]] DiskControl& control() { return control_; }
 
+  /// Of a stack that `is_stored`. For a KvFeature the two are the same.
+  [[nodiscard]] const std::filesystem::path& file() const { return file_; }
+  [[nodiscard]] std::filesystem::path updates() const { return layers_.ends_with("kv") ? file_ : folder_ / "updates"; }
+  /// Drops every tier, and deletes what was stored. The next `reopen` finds the table as it first was.
+  void discard();
+
   /// Drops every tier, which nothing else may hold, and opens them anew.
   void reopen();
   /// Leaves the caller as the only owner of the tiers.

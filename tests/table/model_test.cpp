@@ -7,6 +7,8 @@
 #include <map>
 #include <thread>
 
+#include "base/completion.h"
+#include "base/interrupt.h"
 #include "runtime/arrays.h"
 #include "support/stacks.h"
 
@@ -65,7 +67,12 @@ enum Action : uint8_t {
   kAnnounce,
   kFulfil,
   kWithdraw,
-  kLoad
+  kLoad,
+  kInterruptedWait,
+  kMoveFolder,
+  kDeleteFolder,
+  kReplaceFile,
+  kRewriteFile
 };
 /// An action, and the seed of its arguments.
 using Step = std::pair<int, uint32_t>;
@@ -93,6 +100,11 @@ class Model {
       case kFulfil: return fulfil(seed);
       case kWithdraw: return withdraw(seed);
       case kLoad: return load(seed);
+      case kInterruptedWait: return interrupt_wait(tier, ids, seed);
+      case kMoveFolder: return move_folder(tier, ids);
+      case kDeleteFolder: return delete_folder(tier, seed);
+      case kReplaceFile: return replace_file(tier, ids);
+      case kRewriteFile: return rewrite_file(tier);
       case kFlush: return tier.flush();
       case kReopen: return reopen();
       case kFailedRead: return read_with_faults(tier, ids);
@@ -234,6 +246,110 @@ class Model {
     faults.misreport_writes = false;
   }
 
+  /// The wait for an update is given up, and the update then succeeds or fails.
+  void interrupt_wait(Feature& tier, const Ids& ids, uint64_t seed) {
+    if (!stack_.is_stored() || ids.empty() || seed % 3 != 0) return;  // Each takes 50 ms.
+    settle(tier);
+    update(ids, [&](const Array& rows) { tier.update(ids, rows); });  // It is a writer again after any fault.
+    struct Interruption {};
+    FileFaults& faults = stack_.control().database();
+    const bool fails = seed % 2 == 0;
+    const std::exception_ptr error = error_of([&] {
+      update(ids, [&](const Array& rows) {
+        faults.hold_writes = true;
+        const Future<void> done = tier.update_async(ids, rows);
+        interrupt_check = [] { throw Interruption(); };
+        EXPECT_THROW(done.wait(), Interruption);
+        interrupt_check = nullptr;
+        if (fails) faults.free_bytes = 0;
+        faults.hold_writes = false;
+        tier.flush();
+      });
+    });
+    faults.free_bytes = FileFaults::kEndless;
+    RC_ASSERT(static_cast<bool>(error) == fails);
+  }
+
+  /// Another run makes a folder where this one was, and writes one row there.
+  [[nodiscard]] std::shared_ptr<Feature> open_intruder() const {
+    auto intruder = KvFeature::open(stack_.updates(), {Shape{kWords}, kInt64, MissingKeys::kZeros});
+    intruder->update(Ids{0}, rows_at({0}, {-5}));
+    return intruder;
+  }
+
+  void check_and_delete_intruder() const {
+    const auto intruder = KvFeature::open(stack_.updates(), {.missing = MissingKeys::kZeros});
+    const Array rows = intruder->read(ids_from(0, kRows));
+    RC_ASSERT(versions_in(rows, {0}) == Ids{-5});
+    RC_ASSERT(std::ranges::count(rows.values<int64_t>().subspan(kWords), 0) == (kRows - 1) * kWords);
+    intruder->close();
+    std::filesystem::remove_all(stack_.updates());
+  }
+
+  void move_folder(Feature& tier, const Ids& ids) {
+    if (!stack_.is_stored()) return;
+    settle(tier);
+    std::filesystem::rename(stack_.updates(), packs_ / "moved");
+    open_intruder()->close();
+    update(ids, [&](const Array& rows) { tier.update(ids, rows); });
+    tier.close();
+    check_and_delete_intruder();
+    std::filesystem::rename(packs_ / "moved", stack_.updates());
+    reopen();
+  }
+
+  void delete_folder(Feature& tier, uint64_t seed) {
+    if (!stack_.is_stored()) return;
+    settle(tier);
+    // A compaction in the background may add a file meanwhile.
+    while (error_of([&] { std::filesystem::remove_all(stack_.updates()); })) std::this_thread::yield();
+    if (seed % 2 == 0) open_intruder()->close();
+    RC_ASSERT(raises<IoError>({"deleted"}, [&] { tier.update(Ids{0}, rows_at({0}, {1})); }));
+    RC_ASSERT(raises<IoError>({"deleted"}, [&] { tier.flush(); }));
+    const Ids all = ids_from(0, kRows);
+    RC_ASSERT(versions_in(tier.read(all), all) == current(all));
+    drop_tiers();
+    if (seed % 2 == 0) check_and_delete_intruder();
+    start_afresh();
+  }
+
+  [[nodiscard]] bool has_file() const { return stack_.is_stored() && stack_.top()->num_rows() >= 0; }
+
+  /// Another table is renamed over the file, and then a copy of the first.
+  void replace_file(Feature& tier, const Ids& ids) {
+    if (!has_file()) return;
+    write_file(packs_ / "copy.npy", read_file(stack_.file()));
+    std::filesystem::rename(packs_.save(make_table({kRows, kWords}, kInt64)), stack_.file());
+    RC_ASSERT(versions_in(tier.read(ids), ids) == current(ids));
+    std::filesystem::rename(packs_ / "copy.npy", stack_.file());
+    reopen();
+  }
+
+  void rewrite_file(Feature& tier) {
+    if (!has_file()) return;
+    settle(tier);
+    const std::string original = read_file(stack_.file());
+    write_file(stack_.file(), read_file(packs_.save(make_table({kRows, kWords}, kInt64))));
+    RC_ASSERT(raises<IoError>({"has changed"}, [&] { return tier.read(Ids{0}); }));
+    RC_ASSERT(raises<IoError>({"has changed"}, [&] { tier.update(Ids{0}, rows_at({0}, {1})); }));
+    write_file(stack_.file(), original);
+    reopen();
+  }
+
+  void drop_tiers() {
+    announced_.clear();
+    while (!leases_.empty()) release();
+    tiers_.clear();
+    stack_.take_top();
+  }
+
+  void start_afresh() {
+    stack_.discard();
+    history_.clear();
+    stack_.reopen();
+    tiers_ = with_sibling(stack_);
+  }
+
   Stack stack_;
   std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
   TempFolder packs_;
@@ -249,22 +365,13 @@ class RandomWork : public testing::TestWithParam<std::string> {};
 
 TEST_P(RandomWork, MatchesAPlainMap) {
   setenv("RC_PARAMS", target().on_device() ? "seed=1 max_success=5" : "seed=1 max_success=20", 0);
-  const auto action = rc::gen::weightedElement<int>({{6, kRead},
-                                                     {4, kStartRead},
-                                                     {3, kFinishRead},
-                                                     {4, kLease},
-                                                     {3, kRelease},
-                                                     {4, kUpdate},
-                                                     {4, kUpdateAsync},
-                                                     {4, kAnnounce},
-                                                     {4, kFulfil},
-                                                     {1, kWithdraw},
-                                                     {4, kLoad},
-                                                     {1, kFlush},
-                                                     {1, kReopen},
-                                                     {1, kFailedRead},
-                                                     {1, kFailedWrite},
-                                                     {1, kMisreportedWrite}});
+  const auto action = rc::gen::weightedElement<int>({{6, kRead},        {4, kStartRead},    {3, kFinishRead},
+                                                     {4, kLease},       {3, kRelease},      {4, kUpdate},
+                                                     {4, kUpdateAsync}, {4, kAnnounce},     {4, kFulfil},
+                                                     {1, kWithdraw},    {4, kLoad},         {1, kInterruptedWait},
+                                                     {1, kMoveFolder},  {1, kDeleteFolder}, {1, kReplaceFile},
+                                                     {1, kRewriteFile}, {1, kFlush},        {1, kReopen},
+                                                     {1, kFailedRead},  {1, kFailedWrite},  {1, kMisreportedWrite}});
   const auto step = rc::gen::pair(action, rc::gen::noShrink(rc::gen::arbitrary<uint32_t>()));
   EXPECT_TRUE(rc::check([&] {
     const std::vector<Step> steps = *rc::gen::resize(100, rc::gen::container<std::vector<Step>>(step));

@@ -50,6 +50,30 @@ TEST(UpdateQueue, ListenersKeepTheirOrderEvenIfOneIsAddedWhileAnUpdateIsPending)
   EXPECT_EQ(heard, "lluw");
 }
 
+struct Refusal final : UpdateTarget {
+  void write(Update& /*update*/) override { throw IoError("refusal " + std::to_string(++writes)); }
+  int writes = 0;
+};
+
+TEST(UpdateQueue, OfSeveralUnseenFailuresTheFirstIsThrownAndTheOthersAreCounted) {
+  Refusal table;
+  UpdateQueue queue(table);
+  EXPECT_RAISES(IoError, queue.apply_async(request_of(make_table({1})))->wait(), "refusal 1");
+  for (int i = 0; i < 5; ++i) queue.apply_async(request_of(make_table({1})));
+  testing::internal::CaptureStderr();
+  EXPECT_RAISES(IoError, queue.flush(), "refusal 2");
+  queue.flush();
+  EXPECT_TRUE(mentions(testing::internal::GetCapturedStderr(), {"5 updates failed unseen"}));
+}
+
+TEST(UpdateQueue, AFailureThatNobodyAskedForIsPrintedWhenTheTableIsDropped) {
+  Refusal table;
+  testing::internal::CaptureStderr();
+  UpdateQueue(table).apply_async(request_of(make_table({1})));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(),
+            "featcache: a table was dropped after an update had failed: refusal 1\n");
+}
+
 TEST(UpdateQueue, ACallerThatOutrunsTheTableWaits) {
   Gate table;
   UpdateQueue queue(table);

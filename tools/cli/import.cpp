@@ -37,25 +37,43 @@ std::vector<std::string_view> items_of(std::string_view list) {
   return items.cells;
 }
 
+Source source_named(const std::string& text) {
+  if (text.empty()) fail<ValueError>("the path is empty");
+  return {std::filesystem::path(text)};
+}
+
+/// Other flags may have said how to read the source already.
+void set_file(Source& source, const std::string& text) {
+  const Source given = source_named(text);
+  source.path = given.path;
+  source.key = given.key;
+}
+
+/// Flags that take lists may be repeated, but must not contradict themselves.
+template <class Value>
+void set_once(std::optional<Value>& setting, Value value, std::string_view role) {
+  if (setting.value_or(value) != value) fail<ValueError>("it contradicts what was said of {} before", role);
+  setting = value;
+}
+
 void describe_source(Command& command, ImportArguments& arguments, const std::string& role, Source& source,
                      const std::string& help) {
   arguments.sources[role] = &source;
-  command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) {
-    if (text.empty()) fail<ValueError>("the path is empty");
-    const Source given{std::filesystem::path(text)};
-    source.path = given.path;
-    source.key = given.key;
-  });
+  command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) { set_file(source, text); });
 }
 
 void describe_inputs(Command& command, ImportArguments& arguments) {
   ImportOptions& options = arguments.options;
   command.option("--from", "FOLDER", "An OGB node dataset, a TU dataset, or a folder with GraphBolt's metadata.yaml",
                  [&](const std::string& text) { options.from = text; });
-  describe_source(
-      command, arguments, "edges", options.edges,
+  arguments.sources["edges"] = &options.edges;
+  command.repeated(
+      "--edges", "FILE[:KEY]",
       "Sources and destinations: a table, MatrixMarket, or an array of shape (2, E) or (E, 2). Any input may be text, "
-      "gzipped text, .npy, .npz or .pt; KEY is an archive's array or a table's columns");
+      "gzipped text, .npy, .npz or .pt; KEY is an archive's array or a table's columns. Repeat it for several files",
+      [&](const std::string& text) {
+        options.edges ? options.more_edges.push_back(source_named(text)) : set_file(options.edges, text);
+      });
   describe_source(command, arguments, "features", options.features,
                   "A row per node. A plain .npy is used where it lies");
   describe_source(command, arguments, "labels", options.labels, "A row per node: numbers or text");
@@ -89,17 +107,17 @@ void describe_tables(Command& command, ImportArguments& arguments) {
       const auto separator = separators.find(item.substr(sign + 1));
       if (sign == std::string_view::npos || separator == separators.end())
         fail<ValueError>("{:?} is not INPUT=KIND, with comma, semicolon, tab, space, bar or none", item);
-      arguments.source(item.substr(0, sign)).separator = separator->second;
+      set_once(arguments.source(item.substr(0, sign)).separator, separator->second, item.substr(0, sign));
     }
   };
-  command.option("--separator", "INPUT=KIND",
-                 "As in edges=bar,labels=none; also comma, semicolon, tab or space. By default that is worked out",
-                 separate);
+  command.repeated("--separator", "INPUT=KIND",
+                   "As in edges=bar,labels=none; also comma, semicolon, tab or space. By default that is worked out",
+                   separate);
   for (const bool header : {true, false}) {
     const auto mark = [&arguments, header](const std::string& list) {
-      for (const std::string_view role : items_of(list)) arguments.source(role).header = header;
+      for (const std::string_view role : items_of(list)) set_once(arguments.source(role).header, header, role);
     };
-    command.option(
+    command.repeated(
         header ? "--header" : "--no-header", "INPUTS",
         header ? "These tables have a header, as in edges,labels. By default that is worked out" : "These have none",
         mark);
@@ -162,6 +180,10 @@ void describe_import(Command command) {
   command.action([arguments] {
     if (!arguments->options.edges && arguments->options.from.empty())
       Command::reject_usage("--edges or --from is required");
+    for (Source& source : arguments->options.more_edges) {
+      source.header = arguments->options.edges.header;
+      source.separator = arguments->options.edges.separator;
+    }
     const std::vector<std::string> notes = run_import(arguments->folder, arguments->options);
     print_info(arguments->folder, false);
     for (const std::string& note : notes) fmt::print("{}\n", printable(note));

@@ -10,6 +10,7 @@
 #include "featcache/dataset.h"
 #include "formats/stored_array.h"
 #include "graph/graph_access.h"
+#include "io/mapped_file.h"
 #include "runtime/arrays.h"
 
 namespace featcache::tools {
@@ -112,10 +113,11 @@ void print_text(const Json& info) {
 }
 
 int64_t lines_in(const std::filesystem::path& path) {
-  const File file = File::open(path);
-  if (file.size() == 0) return 0;
-  const std::shared_ptr<const std::byte> text = file.map(file.size());
-  return std::count(text.get(), text.get() + file.size(), std::byte{'\n'});
+  File file = File::open(path);
+  const int64_t bytes = file.size();
+  if (bytes == 0) return 0;
+  const std::shared_ptr<const std::byte> text = MappedFile::map(std::move(file), bytes);
+  return std::count(text.get(), text.get() + bytes, std::byte{'\n'});
 }
 
 void check_entries(const DatasetFiles& files, const Dataset& data) {

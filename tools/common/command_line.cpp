@@ -26,6 +26,22 @@ int report(const char* program, const std::string& message, int status) {
 
 void Command::option(const std::string& name, const std::string& value_name, const std::string& help,
                      const Handler& handle, Need need) {
+  const auto handle_once = [handle, earlier = std::optional<std::string>()](const std::string& text) mutable {
+    if (earlier && *earlier != text)
+      fail<ValueError>("it takes one value, but was given {:?} and {:?}", *earlier, text);
+    earlier = text;
+    handle(text);
+  };
+  add_option(name, value_name, help, handle_once, need);
+}
+
+void Command::repeated(const std::string& name, const std::string& value_name, const std::string& help,
+                       const Handler& handle) {
+  add_option(name, value_name, help, handle, Need::kOptional);
+}
+
+void Command::add_option(const std::string& name, const std::string& value_name, const std::string& help,
+                         const Handler& handle, Need need) {
   const auto checked = [name, handle](const std::string& text) {
     try {
       handle(text);
@@ -36,13 +52,7 @@ void Command::option(const std::string& name, const std::string& value_name, con
   app_->add_option_function<std::string>(name, checked, help)
       ->type_name(value_name)
       ->required(need == Need::kRequired)
-      ->multi_option_policy(name.starts_with('-') ? CLI::MultiOptionPolicy::TakeLast : CLI::MultiOptionPolicy::Throw);
-}
-
-void Command::repeated(const std::string& name, const std::string& value_name, const std::string& help,
-                       const Handler& handle) {
-  option(name, value_name, help, handle);
-  app_->get_option(name)->trigger_on_parse();
+      ->trigger_on_parse(name.starts_with('-'));
 }
 
 void Command::path(const std::string& name, std::filesystem::path& target, const std::string& help, Need need) {

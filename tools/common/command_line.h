@@ -22,7 +22,8 @@ class Command {
   using Handler = std::function<void(const std::string&)>;
   enum class Need { kOptional, kRequired };
 
-  /// A `name` without dashes is positional. What `handle` throws is reported as a fault of the option.
+  /// A `name` without dashes is positional. What `handle` throws is reported as a fault of the option, as is a
+  /// second value that differs from the first.
   void option(const std::string& name, const std::string& value_name, const std::string& help, const Handler& handle,
               Need need = Need::kOptional);
   /// An option that may be given several times.
@@ -53,6 +54,9 @@ class Command {
 
  private:
   Command(CLI::App& app, std::function<void()>& chosen) : app_(&app), chosen_(&chosen) {}
+
+  void add_option(const std::string& name, const std::string& value_name, const std::string& help,
+                  const Handler& handle, Need need);
 
   CLI::App* app_;
   std::function<void()>* chosen_;

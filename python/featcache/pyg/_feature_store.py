@@ -12,7 +12,8 @@ from torch_geometric.data import TensorAttr
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
 from featcache._features import DiskFeature, Feature, MemoryFeature, is_in_memory
-from featcache.torch._tensors import as_table, as_tensor, id_tensor, mask_ids, refuse_trainable
+from featcache._masks import chosen_ids
+from featcache.torch._tensors import as_table, as_tensor, id_tensor, refuse_trainable
 
 #: PyG's group (None, a node type or an edge type) and a name.
 _Key: TypeAlias = tuple[Any, str]
@@ -47,6 +48,12 @@ class _Table:
         return self
 
 
+class _EdgeTimes(TensorAttr):  # type: ignore[misc]
+    """PyG's loaders read every listed feature of a homogeneous graph by the ids of nodes, so those of edges are not
+    listed. But its temporal sampler looks for the edges' times in that list.
+    """
+
+
 def _travels(feature: Feature) -> bool:
     if isinstance(feature, MemoryFeature):
         return feature.device == "cpu"
@@ -77,8 +84,7 @@ def _ids_of(index: Any, feature: Feature) -> Tensor:
             raise errors.ValueError("a KvFeature has no row count; give keys")
         chosen = range(feature.num_rows)[index or slice(None)]
         return torch.arange(len(chosen)) * chosen.step + chosen.start
-    ids = as_tensor(index)
-    return mask_ids(ids, feature.num_rows) if ids.dtype == torch.bool else id_tensor(ids)
+    return id_tensor(chosen_ids(as_tensor(index), feature.num_rows))
 
 
 class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
@@ -156,9 +162,25 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         return table.feature
 
     def get_all_tensor_attrs(self) -> list[TensorAttr]:
-        """Leaves out a homogeneous graph's edge features, which PyG's loaders would read by the ids of nodes."""
+        """Of a homogeneous graph's edge features, it lists only those with "time" in their name."""
         # New ones each time, as loaders write their index into them.
-        return [TensorAttr(*key) for key, table in self._tables.items() if key[0] is not None or not table.per_edge]
+        hidden = [key for key, table in self._tables.items() if key[0] is None and table.per_edge]
+        listed = [TensorAttr(*key) for key in self._tables if key not in hidden]
+        return listed + [_EdgeTimes(*key) for key in hidden if "time" in key[1]]
+
+    def multi_get_tensor(self, attrs: list[Any], convert_type: bool = False) -> list[Any]:
+        """Gives None, which a batch leaves out, where one of PyG's loaders asks for edges' times by node."""
+        is_by_node = [isinstance(attr, _EdgeTimes) and attr.index is not None for attr in attrs]
+        wanted = [attr for attr, by_node in zip(attrs, is_by_node, strict=True) if not by_node]
+        found = iter(super().multi_get_tensor(wanted, convert_type))
+        return [None if by_node else next(found) for by_node in is_by_node]
+
+    def _num_nodes(self) -> dict[Any, int]:
+        """By type, as far as its features tell."""
+        counts = {
+            key: table.feature.num_rows for key, table in self._tables.items() if table.feature and not table.per_edge
+        }
+        return {key[0]: count for key, count in counts.items() if count is not None}
 
     def _get_tensor(self, attr: TensorAttr) -> Tensor:
         return self._multi_get_tensor([attr])[0]

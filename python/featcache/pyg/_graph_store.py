@@ -55,6 +55,8 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
     def __init__(self, graphs: Graph | Mapping[Any, Graph] | None = None) -> None:
         super().__init__()
         self._graphs: dict[tuple[Any, EdgeLayout], Graph] = {}
+        #: Those that were put with `is_sorted`, which PyG's temporal sampler asks for.
+        self._sorted: set[tuple[Any, EdgeLayout]] = set()
         if not isinstance(graphs, Mapping):
             graphs = {} if graphs is None else {None: graphs}
         for edge_type, given in graphs.items():
@@ -71,10 +73,18 @@ class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
         return found
 
     def get_all_edge_attrs(self) -> list[EdgeAttr]:
-        return [EdgeAttr(*key, size=(graph.num_sources, graph.num_nodes)) for key, graph in self._graphs.items()]
+        return [
+            EdgeAttr(*key, is_sorted=key in self._sorted, size=(graph.num_sources, graph.num_nodes))
+            for key, graph in self._graphs.items()
+        ]
 
     def _put_edge_index(self, edges: Any, attr: EdgeAttr) -> bool:
-        self._graphs[attr.edge_type, attr.layout] = graph_of(edges, attr)
+        key, graph = (attr.edge_type, attr.layout), graph_of(edges, attr)
+        self._graphs[key] = graph
+        self._sorted.discard(key)
+        # Edges that need numbers did not come sorted by destination, whatever was said.
+        if attr.is_sorted and graph._native.edge_ids is None:
+            self._sorted.add(key)
         return True
 
     def _get_edge_index(self, attr: EdgeAttr) -> tuple[Tensor, Tensor] | None:

@@ -16,7 +16,8 @@ from featcache._graphs import Graph
 from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._graph_store import GraphStore
 from featcache.pyg._prefetching import Prefetching
-from featcache.pyg._sampler import Fanouts, NeighborSampler
+from featcache.pyg._sampler import INFERENCE_ADVICE, Fanouts, NeighborSampler
+from featcache.pyg._types import edge_type_named
 from featcache.torch._operations import edge_index
 from featcache.torch._tensors import as_tensor, id_tensor
 
@@ -33,8 +34,26 @@ _ONLY_IN_PYG: dict[str, list[Any]] = {
 }
 
 
+class _NotInStores(errors.ValueError, AttributeError):
+    pass
+
+
+class _Stores(tuple[Any, Any]):
+    """A loader's `data`. PyG's `model.inference` asks it for what only a `Data` has."""
+
+    __slots__ = ()
+
+    @property
+    def num_nodes(self) -> int:
+        raise _NotInStores(INFERENCE_ADVICE)
+
+    x = num_nodes
+
+
 def _as_stores(data: Any) -> Any:
-    return (FeatureStore(), GraphStore(data)) if isinstance(data, Graph) else data
+    if isinstance(data, Graph):
+        return _Stores((FeatureStore(), GraphStore(data)))
+    return _Stores(data) if isinstance(data, tuple | list) else data
 
 
 def _base_options(data: Any, sampler: NeighborSampler, options: dict[str, Any]) -> dict[str, Any]:
@@ -56,13 +75,21 @@ def _finish(store: FeatureStore, transform: Callable[[Any], Any] | None, batch: 
 def _is_typed(seeds: Any) -> bool:
     """Whether it is a type, or a type and its seeds."""
     return isinstance(seeds, str) or (
-        isinstance(seeds, tuple) and len(seeds) > 1 and (seeds[0] is None or isinstance(seeds[0], str | tuple))
+        isinstance(seeds, tuple | list) and len(seeds) > 1 and (seeds[0] is None or _is_type(seeds[0]))
     )
 
 
-def _seed_tensor(seeds: ArrayLike) -> torch.Tensor:
+def _is_type(name: Any) -> bool:
+    return isinstance(name, str) or (isinstance(name, tuple | list) and len(name) > 0 and all(map(_is_type, name)))
+
+
+def _seed_tensor(seeds: ArrayLike, num_nodes: int | None = None) -> torch.Tensor:
     tensor = as_tensor(seeds)
-    return tensor if tensor.dtype == torch.bool else id_tensor(tensor).long()
+    if tensor.dtype != torch.bool:
+        return id_tensor(tensor, num_nodes).long()
+    if num_nodes is not None and tensor.shape != (num_nodes,):
+        raise errors.IndexError(f"the mask has the shape {tuple(tensor.shape)}, but there are {num_nodes} nodes")
+    return tensor
 
 
 class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
@@ -89,9 +116,10 @@ class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # typ
             node_type, seeds = None, input_nodes
         else:
             node_type, seeds = (input_nodes, None) if isinstance(input_nodes, str) else input_nodes
-        if seeds is None and node_type not in sampler._num_nodes:
-            raise errors.ValueError(f"input_nodes must name one of the node types {[*sampler._num_nodes]}")
-        seeds = torch.arange(sampler._num_nodes[node_type]) if seeds is None else _seed_tensor(seeds)
+        num_nodes = sampler._all_num_nodes
+        if seeds is None and node_type not in num_nodes:
+            raise errors.ValueError(f"input_nodes must name one of the node types {[*num_nodes]}")
+        seeds = torch.arange(num_nodes[node_type]) if seeds is None else _seed_tensor(seeds, num_nodes.get(node_type))
         input_nodes = seeds if node_type is None else (node_type, seeds)
         NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, sampler, options))
         self._pack(packed, distinct_epochs)
@@ -122,7 +150,8 @@ class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader)
         if not _is_typed(edge_label_index):
             edge_type, edges = None, edge_label_index
         else:
-            edge_type, edges = edge_label_index if len(edge_label_index) == 2 else (edge_label_index, None)
+            edge_type, edges = (edge_label_index, None) if _is_type(edge_label_index) else edge_label_index
+            edge_type = edge_type_named(edge_type, graphs)
         if edges is None and edge_type not in graphs:
             raise errors.ValueError(f"edge_label_index must name one of the edge types {[*graphs]}")
         edges = edge_index(graphs[edge_type]) if edges is None else _seed_tensor(edges)

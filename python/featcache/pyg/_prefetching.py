@@ -1,18 +1,21 @@
 """Makes PyG's loaders sample ahead, and read their batches' rows through the pipeline."""
 
+import functools
 import gc
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import RandomSampler, SequentialSampler
 
 from featcache import _native, errors
 from featcache._arguments import Folders, folder_list
 from featcache._pipeline import Pipeline, open_packs
 from featcache.pyg._feature_store import FeatureStore, PrefetchedRows, prefetched
 from featcache.pyg._repeated_epochs import RepeatedEpochs
+from featcache.pyg._resuming import Progress, ResumableEpoch, SizedEpoch
 from featcache.torch._tensors import draw_seed, seed_source
 
 #: Of the samples that wait for their turn. Unlike a Loader's, they cannot be drawn a second time.
@@ -84,6 +87,10 @@ class _SamplesWithRows:
         self._requests = _Requests(store)
         self._pipeline = Pipeline[Any](self._requests.reads, packs=packs) if self._requests.reads else None
 
+    def skip(self) -> None:
+        """Only before the first batch is taken."""
+        next(self._samples)
+
     def __next__(self) -> tuple[Any, PrefetchedRows]:
         pipeline = self._pipeline
         if pipeline is None:
@@ -106,6 +113,8 @@ class Prefetching:
 
     data: Any
     filter_per_worker: bool
+    generator: torch.Generator | None
+    sampler: Any
     _repeated: RepeatedEpochs | None = None
 
     def _store(self) -> FeatureStore | None:
@@ -129,10 +138,39 @@ class Prefetching:
             requests.reads, folders, rank, len(epochs.batches), lambda batch: requests.id_lists(epochs.sample(batch))
         )
 
+    if TYPE_CHECKING:
+
+        def __len__(self) -> int: ...
+
+    @functools.cached_property
+    def _progress(self) -> Progress:
+        progress = Progress()
+        if type(self.sampler) in (RandomSampler, SequentialSampler):
+            self.sampler.set_epoch = progress.trainers_epoch.set_epoch
+        return progress
+
     def __iter__(self) -> Any:
-        if self._repeated is None:
-            return super().__iter__()  # type: ignore[misc]
-        return _PrefetchingIterator(self._repeated.next_epoch(), self._store(), _PACKS.get(self))
+        return SizedEpoch(self._start_epoch, lambda: self._progress.follow_trainer(self.generator), self)
+
+    def _start_epoch(self) -> ResumableEpoch:
+        progress = self._progress
+        progress.start_epoch()
+        progress.note_moment(self.generator)
+        with progress.drawing():
+            if self._repeated is None:
+                batches = super().__iter__()  # type: ignore[misc]
+            else:
+                epoch = self._repeated.epoch(progress.position.epoch)
+                batches = _PrefetchingIterator(epoch, self._store(), _PACKS.get(self))
+        return ResumableEpoch(batches, progress, self.generator)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place of the next batch, and what its epoch was drawn from. Lightning keeps it in its checkpoints."""
+        return self._progress.state(len(self), self.generator)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next iteration the rest of that epoch. The batches before it are sampled again, but not read."""
+        self._progress.load(state, len(self))
 
     def _get_iterator(self) -> Any:
         batches = super()._get_iterator()  # type: ignore[misc]
@@ -155,8 +193,8 @@ class _PrefetchingIterator:
         self._batches._reset(loader, first_iter)
         self._epoch = self._start()
 
-    def __len__(self) -> int:
-        return len(self._batches)
+    def skip(self) -> None:
+        self._epoch.skip()
 
     def __iter__(self) -> "_PrefetchingIterator":
         return self

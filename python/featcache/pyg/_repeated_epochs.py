@@ -22,9 +22,6 @@ class Epoch:
     iterator: Any
     transform_fn: Callable[[Any], Any]
 
-    def __len__(self) -> int:
-        return len(self.iterator)
-
 
 class _BatchOrder:
     """The numbers of the current epoch's batches."""
@@ -61,7 +58,6 @@ class RepeatedEpochs:
                 first = len(self.batches)
                 self.batches += [torch.as_tensor(positions, device="cpu") for positions in loader.batch_sampler]
                 self._epochs.append(range(first, len(self.batches)))
-        self._started = 0
         self._order = _BatchOrder()
         self._samples: DataLoader[Any] | None = None
 
@@ -76,9 +72,8 @@ class RepeatedEpochs:
         finally:
             seed_source.reset(token)
 
-    def next_epoch(self) -> Epoch:
-        numbers = self._epochs[self._started % len(self._epochs)]
-        self._started += 1
+    def epoch(self, number: int) -> Epoch:
+        numbers = self._epochs[number % len(self._epochs)]
         self._order.numbers = list(numbers)
         if self._shuffles:
             order = torch.randperm(len(numbers), generator=torch.Generator().manual_seed(draw_seed()), device="cpu")

@@ -22,12 +22,18 @@ from featcache._exchange import ArrayLike
 from featcache._features import Feature
 from featcache._graphs import Graph
 from featcache._sampling import Sampling, sample_hop
+from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._graph_store import GraphStore, graph_of
+from featcache.pyg._types import edge_type_named
 from featcache.torch._tensors import draw_seed, id_tensor
 
 Fanouts: TypeAlias = Sequence[int] | Mapping[Any, Sequence[int]]
 #: In a homogeneous graph the one type of nodes, and that of edges, is None.
 _ByType: TypeAlias = dict[Any, Tensor]
+INFERENCE_ADVICE = (
+    "model.inference(loader) would load the whole table. To infer from features on the disk, make a loader with -1 as "
+    "each layer's num_neighbors, and keep model(batch.x, batch.edge_index)[: batch.batch_size] of each batch"
+)
 
 
 def _ends(edge_type: Any) -> tuple[Any, Any]:
@@ -42,7 +48,9 @@ def _graphs_of(data: Any) -> dict[Any, Graph]:
         return data.graphs()
     if isinstance(data, Data | HeteroData):
         if any(isinstance(value, Feature) for store in data.stores for value in store.values()):
-            raise errors.ValueError("a Data cannot hold a featcache feature; give a FeatureStore and a GraphStore")
+            raise errors.ValueError(
+                f"a Data cannot hold a featcache feature; give a FeatureStore and a GraphStore. {INFERENCE_ADVICE}"
+            )
         stores = {store._key: store for store in data.edge_stores}
         if missing := [key for key, store in stores.items() if "edge_index" not in store]:
             raise errors.ValueError(f"the data has no edge_index for the edge type {missing[0]}")
@@ -54,9 +62,20 @@ def _graphs_of(data: Any) -> dict[Any, Graph]:
     raise TypeError(f"expected a pair of stores, a Data, a HeteroData or a Graph, not {type(data).__name__}")
 
 
+def _stated_num_nodes(data: Any) -> dict[Any, int]:
+    """By type, where the data says. It may have types that no edge touches."""
+    if isinstance(data, HeteroData):
+        return {store._key: store.num_nodes for store in data.node_stores if store.num_nodes is not None}
+    return data[0]._num_nodes() if isinstance(data, tuple) and isinstance(data[0], FeatureStore) else {}
+
+
 def _for_each_type(value: Any, edge_types: Sequence[Any], what: str) -> dict[Any, Any]:
     if not isinstance(value, Mapping):
         return dict.fromkeys(edge_types, value)
+    named = {edge_type_named(key, edge_types): entry for key, entry in value.items()}
+    if len(named) != len(value):
+        raise errors.ValueError(f"{what} names an edge type twice, among {list(value)}")
+    value = named
     if unknown := [key for key in value if key not in edge_types]:
         raise errors.ValueError(f"{what} names {unknown[0]!r}, but the edge types are {list(edge_types)}")
     return {key: value.get(key) for key in edge_types}
@@ -113,6 +132,13 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
                         f"the edges {edge_type} give {count} nodes of type {node_type!r}, but others give "
                         f"{self._num_nodes[node_type]}; put each with its size"
                     )
+        #: The types that are sampled only if they have seeds, and their numbers of nodes.
+        self._edgeless = {
+            key: count
+            for key, count in ({} if None in types else _stated_num_nodes(data)).items()
+            if key is not None and key not in self._num_nodes
+        }
+        self._all_num_nodes = self._num_nodes | self._edgeless
 
     def sample_from_nodes(self, index: NodeSamplerInput, **_: Any) -> SamplerOutput | HeteroSamplerOutput:
         self._check(index, [index.input_type])
@@ -124,19 +150,27 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
         self._check(index, _ends(index.input_type))
         if neg_sampling is not None:
             neg_sampling = _SeededNegatives(**vars(neg_sampling))
-        return edge_sample(index, self._sample, self._num_nodes.get(None, self._num_nodes), False, None, neg_sampling)
+        return edge_sample(
+            index, self._sample, self._num_nodes.get(None, self._all_num_nodes), False, None, neg_sampling
+        )
 
     def _check(self, index: NodeSamplerInput | EdgeSamplerInput, node_types: Sequence[Any]) -> None:
         if index.time is not None:
             raise errors.ValueError("the seeds have times, but this sampler is not temporal")
         for node_type in node_types:
-            if node_type not in self._num_nodes:
-                raise errors.ValueError(f"the seeds are of type {node_type!r}, but the graph has {[*self._num_nodes]}")
+            if node_type not in self._all_num_nodes:
+                known = [*self._all_num_nodes]
+                raise errors.ValueError(f"the seeds are of type {node_type!r}, but the graph has {known}")
 
     def _sample(self, seeds: Tensor | _ByType, _times: None) -> SamplerOutput | HeteroSamplerOutput:
         given = seeds if isinstance(seeds, dict) else {None: seeds}
         none = torch.empty(0, dtype=torch.int64)
-        nodes = {key: id_tensor(given.get(key, none)) for key in self._num_nodes}
+        nodes = {key: id_tensor(given.get(key, none), count) for key, count in self._all_num_nodes.items()}
+        for key, count in self._edgeless.items():
+            if key not in given:
+                del nodes[key]
+            elif ((nodes[key] < 0) | (nodes[key] >= count)).any():
+                raise errors.IndexError(f"a seed of type {key!r} is out of range: there are {count} nodes")
         found = {key: [len(ids)] for key, ids in nodes.items()}
         hops: dict[Any, list[tuple[Tensor, Tensor, Tensor]]] = {key: [] for key in self._graphs}
         for hop in range(len(next(iter(self._fanouts.values())))):

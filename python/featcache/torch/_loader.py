@@ -1,6 +1,6 @@
 import operator
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
 from featcache.torch._sharded_batches import ShardedBatches
 from featcache.torch._sharded_table import ShardedTable
-from featcache.torch._tensors import as_tensor, draw_seed, for_torch, mask_ids
+from featcache.torch._tensors import as_tensor, draw_seed, for_torch
 
 #: The ranks must agree on it, so it cannot follow from each one's cache.
 _SHARDED_LOOKAHEAD = 16
@@ -44,7 +44,7 @@ def _gathered(rows_by_name: dict[str, Any]) -> dict[str, Tensor]:
     return {name: rows.gather() if isinstance(rows, RowLease) else rows for name, rows in rows_by_name.items()}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Batch(_sampling.Sample):
     """A sample as tensors, with int64 ids. It holds no cache slots."""
 
@@ -99,8 +99,6 @@ class Loader:
             if features is None or (isinstance(features, FeatureStore) and not _reads_x(features, options)):
                 raise errors.ValueError('there are no rows to aggregate; give a feature, or read a node feature "x"')
         seeds = as_tensor(seeds) if isinstance(seeds, list) and seeds else seeds
-        if "bool" in str(getattr(seeds, "dtype", "")):
-            seeds = mask_ids(as_tensor(seeds), for_torch(graph, Graph).num_nodes)
         if "gather" in options:
             raise TypeError("this loader has no option gather: it gathers, unless it is to aggregate")
         self._aggregate = aggregate
@@ -133,6 +131,7 @@ class Loader:
             **options,
         )
         self._loader._deliver_as(Kind.TORCH, graph)
+        self.sampler = self._loader.sampler
 
     def __len__(self) -> int:
         """Batches per epoch."""
@@ -140,16 +139,26 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Starts the next epoch, and abandons what is left of the current one."""
+        return self._loader._iterate(self._finished_epoch)
+
+    def _finished_epoch(self, epoch: Iterator[_loader.Batch]) -> Iterator[Batch]:
         self._abandon()
-        if self._table is None:
-            return map(self._finished, self._loader)
-        epoch = ShardedBatches(iter(self._loader), self._table, self._in_flight, self._lookahead)
-        self._epochs.add(epoch)
+        if self._table is not None:
+            epoch = ShardedBatches(epoch, self._table, self._in_flight, self._lookahead)
+            self._epochs.add(epoch)
         return map(self._finished, epoch)
 
     def resume(self, epoch: int, batch: int = 0) -> None:
         """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
         self._loader.resume(epoch, batch)
+        self._abandon()
+
+    def state_dict(self) -> dict[str, Any]:
+        """As `featcache.Loader.state_dict`. Lightning keeps it in its checkpoints."""
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(state)
         self._abandon()
 
     def _abandon(self) -> None:

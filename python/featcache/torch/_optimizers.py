@@ -9,7 +9,9 @@ from torch import Tensor
 
 from featcache import errors
 from featcache._features import Feature, KvFeature, MemoryFeature, native_feature
-from featcache.torch._embedding import Embedding, restore_rows, saved_rows
+from featcache.torch._checkpoints import restore_rows, saved_rows
+from featcache.torch._embedding import Embedding
+from featcache.torch._parents import untrained
 from featcache.torch._tensors import torch_dtype
 
 
@@ -20,6 +22,10 @@ def _require_not_negative(**settings: float) -> None:
 
 
 class _RowOptimizer(torch.optim.Optimizer):
+    #: A GradScaler then calls `step` even after an overflow, whose gradients must be dropped. During that call it sets
+    #: `found_inf`, and `grad_scale` unless the gradients are unscaled already.
+    _step_supports_amp_scaling = True
+
     def __init__(self, embedding: Embedding, **settings: float) -> None:
         if not isinstance(embedding, Embedding):
             raise TypeError(f"expected a featcache.torch.Embedding, not {type(embedding).__name__}")
@@ -28,6 +34,8 @@ class _RowOptimizer(torch.optim.Optimizer):
             raise errors.ValueError(f"cannot train the embedding: {reason}")
         super().__init__([embedding._anchor], settings)
         self._embedding = embedding
+        embedding._has_optimizer = True
+        untrained.discard(embedding)
         self._rows = embedding.feature
         #: What a step computes in.
         self._precision = "float64" if self._rows.dtype == "float64" else "float32"
@@ -48,13 +56,19 @@ class _RowOptimizer(torch.optim.Optimizer):
         """Applies the gradients since the last step, and drops them. It survives a crash once it has returned."""
         with torch.enable_grad():
             loss = closure() if closure else None
-        if gradients := self._embedding._gradients:
+        if (gradients := self._embedding._gradients) and not getattr(self, "found_inf", False):
             with torch.no_grad():
                 ids, grad = self._summed(gradients)
-                self._update(ids, grad)
+                self._update(ids, self._unscaled(grad))
             self._embedding._note_step(ids)
-            gradients.clear()
+        self._embedding.zero_grad()
         return loss
+
+    def _unscaled(self, grad: Tensor) -> Tensor:
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            return grad.div_(scale.to(grad.device))
+        factor = self._embedding._anchor.grad
+        return grad if factor is None else grad.mul_(factor.nan_to_num(1.0))
 
     def _summed(self, gradients: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
         """The distinct ids, and the gradient of each."""
@@ -111,7 +125,7 @@ class SparseAdagrad(_RowOptimizer):
         table, shared = self._rows, self._rows._table
         if shared.folder is not None:
             if (kept := shared.companion("adagrad")) is None:
-                sums = KvFeature(shared.folder / "adagrad", table.row_shape, self._precision, missing="zeros")
+                sums = KvFeature(shared.find_folder() / "adagrad", table.row_shape, self._precision, missing="zeros")
                 shared.add_companion("adagrad", sums._native)
             else:
                 sums = KvFeature.__new__(KvFeature)

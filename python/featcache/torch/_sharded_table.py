@@ -120,7 +120,7 @@ class Request:
 
     def _route(self, given: ArrayLike) -> Tensor:
         """The distinct positions that are wanted, owner by owner."""
-        tensor, table = id_tensor(given), self._table
+        tensor, table = id_tensor(given, self._table.num_rows), self._table
         if tensor.dim() != 1:
             raise errors.ValueError(f"ids must have one dimension, not the shape {tuple(tensor.shape)}")
         ids: NDArray[np.int64] = tensor.cpu().numpy().astype(np.int64)

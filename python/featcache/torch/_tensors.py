@@ -10,6 +10,7 @@ from torch import Tensor
 from featcache import errors
 from featcache._array import Array, ready_on
 from featcache._exchange import ArrayLike, Held, Kind, asarray, present
+from featcache._masks import refuse_mask_of_bytes
 
 _Held = TypeVar("_Held", bound=Held[Any])
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -24,8 +25,8 @@ def as_tensor(values: ArrayLike) -> Tensor:
     return tensor
 
 
-def id_tensor(ids: ArrayLike) -> Tensor:
-    """Integers of any shape, as int32 or int64. Unsigned keys keep their bits."""
+def id_tensor(ids: ArrayLike, among: int | None = None) -> Tensor:
+    """Integers of any shape, as int32 or int64. Unsigned keys keep their bits. With `among` rows, a mask is refused."""
     tensor = as_tensor(ids)
     if tensor.dtype in (torch.int32, torch.int64):
         return tensor
@@ -33,13 +34,8 @@ def id_tensor(ids: ArrayLike) -> Tensor:
         return tensor.view(torch.int64)
     if tensor.numel() > 0 and (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool):
         raise errors.ValueError(f"ids must be integers, not {tensor.dtype}")
+    refuse_mask_of_bytes(tensor, among)
     return tensor.long()
-
-
-def mask_ids(mask: Tensor, count: int | None) -> Tensor:
-    if mask.shape != (count,):
-        raise errors.IndexError(f"the mask has the shape {tuple(mask.shape)}, but there are {count} rows")
-    return mask.nonzero().view(-1)
 
 
 def as_table(rows: ArrayLike) -> ArrayLike:
@@ -62,14 +58,18 @@ def uncompiled(function: _Function) -> _Function:
     return cast(_Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call]
 
 
-def for_torch(held: _Held, expected: type[_Held]) -> _Held:
-    """The same graph, groups or lease, but what is made from it is tensors, on torch's current stream."""
+def require_type(held: object, expected: type) -> None:
     if not isinstance(held, expected):
         raise TypeError(f"expected a featcache.{expected.__name__}, not {type(held).__name__}")
+
+
+def for_torch(held: _Held, expected: type[_Held]) -> _Held:
+    """The same graph, groups or lease, but what is made from it is tensors, on torch's current stream."""
+    require_type(held, expected)
     if held._kind == Kind.TORCH:
         return held
     twin = object.__new__(type(held))
-    Held.__init__(twin, held._native, Kind.TORCH, held._ready, held._loans)
+    vars(twin).update(vars(held), _kind=Kind.TORCH)
     return twin
 
 

@@ -1,5 +1,6 @@
 #include "cache/gpu/device_slot_table.h"
 
+#include <atomic>
 #include <bit>
 
 #include "base/completion.h"
@@ -53,7 +54,7 @@ DeviceSlotTable::DeviceSlotTable(const CacheLayout& layout, Policy policy, int d
       cache_{CacheView(layout, metadata_.get(), rows_.get()), reinterpret_cast<CacheState*>(state_.get()),
              reinterpret_cast<CacheReport*>(report_.get())},
       stream_(device),
-      ageing_(policy, layout.slots()),
+      ageing_(policy, layout),
       window_(layout.window_ids()),
       charge_(MemoryUse::kCache, Placement::cuda(device), layout.metadata_bytes() + layout.slots() * layout.row_bytes) {
   *cache_.report = {};
@@ -119,6 +120,7 @@ void DeviceSlotTable::announce(const AnnouncedBatch& batch, const Array& ids) {
 void DeviceSlotTable::arrive(const AnnouncedBatch& batch) {
   const Lock lock(mutex_);
   window_.arrive(batch);
+  was_announced_ = static_cast<bool>(batch);
 }
 
 int64_t DeviceSlotTable::held_bytes() {
@@ -130,6 +132,16 @@ int64_t DeviceSlotTable::announced_ids() {
   const Lock lock(mutex_);
   window_.forget_withdrawn();
   return window_.announced_ids();
+}
+
+void DeviceSlotTable::take_shadowed_keys() {
+  for (uint32_t taken = 0; taken < kShadowedKeysInARing; ++taken, ++next_shadowed_key_) {
+    const std::atomic_ref entry(cache_.report->shadowed_keys[next_shadowed_key_ % kShadowedKeysInARing]);
+    const uint64_t key_plus_one = entry.load(std::memory_order_relaxed);
+    if (key_plus_one == 0) return;
+    entry.store(0, std::memory_order_relaxed);
+    ageing_.note_shadowed(key_plus_one - 1);
+  }
 }
 
 MissCounts* DeviceSlotTable::queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work) {
@@ -146,7 +158,9 @@ MissCounts* DeviceSlotTable::queue_look_up(const DeviceBatch& batch, const Devic
   }
   note_use(repeat_table_, work);
   unpin_released(work);
-  if (ageing_.start_batch(batch.count)) halve_scores_cuda(cache_, work);
+  take_shadowed_keys();
+  if (const int bits = ageing_.start_batch(batch.count, std::exchange(was_announced_, false) || !window_.empty()))
+    shrink_scores_cuda(cache_, bits, work);
   look_up_cuda(cache_, ageing_.scoring(), upcoming, batch,
                {elements<uint64_t>(repeat_table_), static_cast<uint32_t>(entries - 1), look_ups_ + 1}, work);
   return &cache_.state->counts[++look_ups_ % 2];
@@ -201,8 +215,7 @@ void DeviceSlotTable::update(const Update& update) {
   for (int64_t begin = 0; begin < update.size(); begin += step) {
     const int64_t end = std::min(begin + step, update.size());
     if (begin > 0) std::exchange(before_last, cuda::Event(stream_)).wait();
-    update_part(
-        {slice(update.ids, begin, end), slice(update.positions, begin, end), update.values, update.values_stay});
+    update_part(update.part(begin, end));
   }
   const Lock lock(mutex_);
   const cuda::Event must_end = captured_ ? last_update_ : cuda::Event();

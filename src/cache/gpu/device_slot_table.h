@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "cache/ageing.h"
 #include "cache/gpu/gpu_cache_kernels.h"
 #include "cache/plan/window.h"
 #include "featcache/array.h"
@@ -82,6 +83,8 @@ class DeviceSlotTable {
   MissCounts* queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work) REQUIRES(mutex_);
 
   [[nodiscard]] DeviceUses current_uses() const REQUIRES(mutex_);
+  /// Those that earlier look-ups have reported by now.
+  void take_shadowed_keys() REQUIRES(mutex_);
   void update_part(const Update& part);
 
   int device_;
@@ -107,6 +110,9 @@ class DeviceSlotTable {
   /// A peek was captured in a CUDA graph. Its replays wait for no event, so each update must end before it returns.
   bool captured_ GUARDED_BY(mutex_) = false;
   Ageing ageing_ GUARDED_BY(mutex_);
+  uint32_t next_shadowed_key_ GUARDED_BY(mutex_) = 0;
+  /// The last read to arrive was announced.
+  bool was_announced_ GUARDED_BY(mutex_) = false;
   Window window_ GUARDED_BY(mutex_);
   /// Made at the first announcement: the uses, and then the next use of each slot.
   std::shared_ptr<std::byte> upcoming_ GUARDED_BY(mutex_);

@@ -41,13 +41,20 @@ struct CacheState {
   uint64_t writers;
   /// The last value that went to CacheReport::missing.
   uint32_t missing;
+  /// How many have gone to CacheReport::shadowed_keys.
+  uint32_t shadowed_keys;
 };
+
+inline constexpr uint32_t kShadowedKeysInARing = 4096;
 
 /// What kernels tell the host, in pinned memory.
 struct CacheReport {
   /// Whether the last batch that was read in place had a miss. The host looks at it without waiting.
   uint32_t missing;
   CacheTotals totals;
+  /// A ring of the keys of `Scoring::shadowed_sets`, each plus one. The host takes them without waiting, and leaves
+  /// zeros. If it falls a whole ring behind, some are lost, which only blurs the sample.
+  uint64_t shadowed_keys[kShadowedKeysInARing];
 };
 
 struct DeviceCache : CacheView {
@@ -155,7 +162,8 @@ struct DeviceUpdate {
 void update_cuda(const DeviceCache& cache, const DeviceUses& upcoming, const DeviceUpdate& update, Stream stream);
 
 void unpin_cuda(const DeviceCache& cache, const int32_t* slots, int64_t count, Stream stream);
-void halve_scores_cuda(const DeviceCache& cache, Stream stream);
+/// Shifts every score and counter to the right.
+void shrink_scores_cuda(const DeviceCache& cache, int bits, Stream stream);
 /// Writes CacheReport::totals.
 void report_totals_cuda(const DeviceCache& cache, Stream stream);
 

@@ -31,6 +31,11 @@ __device__ void count_hit(Slot& slot, Scoring scoring, bool pin) {
   }
 }
 
+__device__ void report_shadowed(const DeviceCache& cache, uint64_t key) {
+  const uint32_t place = atomicAdd(&cache.state->shadowed_keys, 1U) % kShadowedKeysInARing;
+  store_volatile(cache.report->shadowed_keys + place, key + 1);
+}
+
 /// The position that stands for all of the batch's positions with this id.
 __device__ int32_t first_with_id(const DeviceBatch& batch, const RepeatFinder& finder, int64_t id, int32_t position) {
   const unsigned long long own = uint64_t{finder.look_up_number} << 32 | static_cast<uint32_t>(position);
@@ -77,6 +82,7 @@ __global__ void FEATCACHE_KERNEL_BOUNDS look_up_kernel(DeviceCache cache, Scorin
     int32_t slot = kNoSlot;
     if (valid && cache.sets > 0) {
       const Home home = cache.home(id);
+      if (home.set < scoring.shadowed_sets) report_shadowed(cache, id);
       slot = find_slot(cache, home, id);
       if (slot != kNoSlot) count_hit(cache.all_slots[slot], scoring, leases);
       if (slot != kNoSlot && upcoming.uses != nullptr) {
@@ -108,7 +114,8 @@ __device__ void add_up_look_up(const DeviceCache& cache, const DeviceBatch& batc
 
 /// Keys that share a counter may lose an update to each other, which only blurs their frequency.
 __device__ uint32_t count_miss(const CacheView& cache, Scoring scoring, const Home& home) {
-  if (cache.counters_per_set == 0) return scoring.by_frequency ? 1 : scoring.now;
+  if (!scoring.by_frequency) return scoring.now;
+  if (cache.counters_per_set == 0) return 1;
   const uint32_t count = min(load_volatile(cache.counter(home)) + 1U, kMaxCount);
   store_volatile(cache.counter(home), static_cast<uint8_t>(count));
   return count;

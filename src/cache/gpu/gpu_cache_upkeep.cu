@@ -84,10 +84,11 @@ __global__ void unpin_kernel(DeviceCache cache, const int32_t* slots, int64_t co
   }
 }
 
-__global__ void halve_scores_kernel(DeviceCache cache) {
+__global__ void shrink_scores_kernel(DeviceCache cache, int bits) {
   const int64_t counters = cache.sets * cache.counters_per_set;
-  for (int64_t i = cuda::thread_index(); i < cache.slots(); i += cuda::thread_count()) cache.all_slots[i].score /= 2;
-  for (int64_t i = cuda::thread_index(); i < counters; i += cuda::thread_count()) cache.all_counters[i] /= 2;
+  for (int64_t i = cuda::thread_index(); i < cache.slots(); i += cuda::thread_count())
+    cache.all_slots[i].score >>= bits;
+  for (int64_t i = cuda::thread_index(); i < counters; i += cuda::thread_count()) cache.all_counters[i] >>= bits;
 }
 
 __global__ void report_totals_kernel(DeviceCache cache) {
@@ -117,8 +118,8 @@ void unpin_cuda(const DeviceCache& cache, const int32_t* slots, int64_t count, S
   cuda::launch(unpin_kernel, count, stream, cache, slots, count, false);
 }
 
-void halve_scores_cuda(const DeviceCache& cache, Stream stream) {
-  cuda::launch(halve_scores_kernel, cache.slots(), stream, cache);
+void shrink_scores_cuda(const DeviceCache& cache, int bits, Stream stream) {
+  cuda::launch(shrink_scores_kernel, cache.slots(), stream, cache, bits);
 }
 
 void report_totals_cuda(const DeviceCache& cache, Stream stream) {

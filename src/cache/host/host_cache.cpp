@@ -184,6 +184,12 @@ class HostCacheTier final : private Cache, public HostTier {
   }
 
   void updated(const Update& update) override {
+    constexpr int64_t kIdsAtOnce = int64_t{1} << 18;  // Each takes about 40 bytes meanwhile.
+    for (int64_t begin = 0; begin < update.size(); begin += kIdsAtOnce)
+      update_part(update.part(begin, std::min(begin + kIdsAtOnce, update.size())));
+  }
+
+  void update_part(const Update& update) {
     const Array targets = make_records<std::byte*>(update.size());
     auto** addresses = elements<std::byte*>(targets);
     std::fill_n(addresses, update.size(), nullptr);

@@ -43,9 +43,11 @@ void HostSlots::take_back_a_way() {
   ++ways_;
 }
 
-void HostSlots::halve_scores() {
-  for (Slot& slot : std::span(view_.all_slots, view_.slots())) slot.score /= 2;
-  for (uint8_t& counter : std::span(view_.all_counters, view_.sets * view_.counters_per_set)) counter /= 2;
+void HostSlots::start_batch(int64_t ids, bool looks_ahead) {
+  const int bits = ageing_.start_batch(ids, looks_ahead);
+  if (bits == 0) return;
+  for (Slot& slot : std::span(view_.all_slots, view_.slots())) slot.score >>= bits;
+  for (uint8_t& counter : std::span(view_.all_counters, view_.sets * view_.counters_per_set)) counter >>= bits;
   std::ranges::fill(entry_bars_, 0);
 }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 
+#include "cache/ageing.h"
 #include "cache/host/row_pool.h"
 #include "cache/host/upcoming_uses.h"
 #include "cache/plan/window.h"
@@ -26,7 +27,7 @@ struct MemberNumbers {
 class HostSlots {
  public:
   HostSlots(const CacheView& view, RowPool& pool, Policy policy)
-      : view_(view), pool_(pool), ageing_(policy, view.slots()), ways_(view.ways) {}
+      : view_(view), pool_(pool), ageing_(policy, view), ways_(view.ways) {}
 
   [[nodiscard]] Ageing& ageing() { return ageing_; }
   [[nodiscard]] bool uses_second_sets() const { return uses_second_sets_; }
@@ -61,7 +62,8 @@ class HostSlots {
     if (slot != kNoSlot && is_current()) adopt(slot, {key, home, score, kMaxWindow, 0}, row);
   }
   void prefetch_for_offer(const Home& home) const { prefetch(view_.counter(home)); }
-  void halve_scores();
+  /// As the method of Ageing.
+  void start_batch(int64_t ids, bool looks_ahead);
 
   /// Before the first `follow` of a window with batches.
   void prepare_for_announcements() {
@@ -113,8 +115,8 @@ class HostSlots {
 
   /// Returns the key's score.
   uint32_t note_miss(const Home& home) {
-    if (view_.counters_per_set > 0) return *view_.counter(home) = std::min(*view_.counter(home) + 1U, kMaxCount);
-    return ageing_.scoring().by_frequency ? 1 : ageing_.scoring().now;
+    if (!ageing_.scoring().by_frequency) return ageing_.scoring().now;
+    return view_.counters_per_set > 0 ? *view_.counter(home) = std::min(*view_.counter(home) + 1U, kMaxCount) : 1;
   }
 
   /// A key that is not cached.

@@ -75,7 +75,7 @@ void SlotTable::take_free_rows(std::span<const std::span<int32_t>> lists) {
 
 void SlotTable::adopt(std::span<const ScannedRow> rows, const std::function<bool(int64_t)>& is_updated) {
   const Lock lock(mutex_);
-  if (slots_.ageing().start_batch(std::ssize(rows))) slots_.halve_scores();
+  slots_.start_batch(std::ssize(rows), /*looks_ahead=*/true);
   if (slots_.has_residents()) return;
   for (size_t first = 0; first < rows.size(); first += kGroup) {
     const std::span group = rows.subspan(first, std::min<size_t>(kGroup, rows.size() - first));

@@ -43,6 +43,14 @@ class SlotTable::Homes {
   void find(const SlotTable& table, int32_t* slots) const {
     parallel_for(std::ssize(ids_), kIdsPerTask, [&](int64_t begin, int64_t end) { find(table, slots, begin, end); });
   }
+  /// Once all have been worked out.
+  template <class Counts>
+  void note_shadowed(Ageing& ageing, const Counts& counts) const {
+    const int32_t shadowed_sets = ageing.scoring().shadowed_sets;
+    for (int64_t position = 0; shadowed_sets > 0 && position < std::ssize(ids_); ++position) {
+      if (homes_[position].set < shadowed_sets && counts(position)) ageing.note_shadowed(ids_[position]);
+    }
+  }
   const Home& operator[](int64_t position) const { return homes_[position]; }
 
  private:
@@ -91,12 +99,13 @@ std::shared_ptr<Claim> SlotTable::claim(const Request& request, Purpose purpose,
   if (request.announced && wanted_ways_ == view_.ways) provide_spares(count, purpose);
   window_.arrive(request.announced);
   advance_window();
-  if (slots_.ageing().start_batch(count)) slots_.halve_scores();
+  slots_.start_batch(count, request.announced || !window_.empty());
   // Hits come first, so that no miss evicts a row that this batch needs.
   parallel_for(count, slots_.notes_hits_in_parallel() ? kIdsPerTask : count, [&](int64_t begin, int64_t end) {
     mutex_.assume_held();
     pin_hits(homes, fetch_alone, *claim, begin, end);
   });
+  if (request.admit) homes.note_shadowed(slots_.ageing(), [](int64_t /*position*/) { return true; });
   place_misses(homes, purpose, request.admit, *claim);
   ++unfilled_;
   ++unreleased_;
@@ -114,7 +123,7 @@ Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
     advance_window();
     // Only its state would tell that a row is still to arrive.
     if (view_.sets == 0 || unfilled_ > 0 || !window_.empty()) return all_ids(ids.size(), kInt64);
-    if (slots_.ageing().start_batch(ids.size())) slots_.halve_scores();
+    slots_.start_batch(ids.size(), /*looks_ahead=*/false);
     parallel_for(ids.size(), kRowsAtOnce, [&](int64_t begin, int64_t end) {
       mutex_.assume_held();
       std::byte* from[kRowsAtOnce];
@@ -129,6 +138,8 @@ Array SlotTable::copy_ready_rows(const Array& ids, const RowMap& out) {
       }
       copy_rows({.from = RowMap::listed(from), .to = RowMap::listed(to), .count = count, .row_bytes = view_.row_bytes});
     });
+    // The misses are noted when they are claimed.
+    homes.note_shadowed(slots_.ageing(), [&](int64_t position) { return slots[position] != kNoSlot; });
   }
   Array left = Array::empty({std::count(slots, slots + ids.size(), kNoSlot)}, kInt64);
   for (int64_t i = 0, count = 0, wanted = left.size(); count < wanted; ++i) {

@@ -181,6 +181,7 @@ class EdgeReader {
     };
     LargestNode last;
     int64_t entries = -1;
+    const int64_t earlier_edges = spool_.count();
     scan(table, false, false, [&](const TextTable::Rows& row, Part& part) {
       if (row.width() < (entries < 0 ? 3 : 2))
         row.reject(
@@ -199,7 +200,7 @@ class EdgeReader {
     if (rows_ != entries)
       fail<ValueError>("{}: it says that there are {} entries, but there are {}", last.place, entries, rows_);
     if (mirror_ == Mirror::kOffDiagonal)
-      work_.note("{} is symmetric: its {} entries give {} edges.", table.name(), rows_, spool_.count());
+      work_.note("{} is symmetric: its {} entries give {} edges.", table.name(), rows_, spool_.count() - earlier_edges);
     return last;
   }
 

@@ -5,6 +5,7 @@
 #include "dataset/import/elements.h"
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
+#include "formats/yaml_file.h"
 #include "runtime/arrays.h"
 
 namespace featcache {
@@ -168,7 +169,7 @@ std::optional<Published> find_graphbolt(Workspace& work, ImportOptions& options)
   const File file = File::open(path);
   if (file.size() > kMaxYamlBytes) fail<ValueError>("{} has more than {} bytes", path.string(), kMaxYamlBytes);
   try {
-    return Metadata(work, options, YAML::Load(file.read_text(file.size(), 0))).read();
+    return Metadata(work, options, load_small_yaml(file.read_text(file.size(), 0))).read();
   } catch (const YAML::Exception& error) {
     fail<ValueError>("{}, line {}: {}", path.string(), std::max(error.mark.line, 0) + 1, error.msg);
   }

@@ -35,6 +35,7 @@ void check_options(const ImportOptions& options) {
 std::vector<std::filesystem::path> files_of(const ImportOptions& options) {
   std::vector<const Source*> sources{&options.edges, &options.features, &options.labels, &options.node_names};
   for (const auto& [role, source] : options.splits) sources.push_back(&source);
+  for (const Source& source : options.more_edges) sources.push_back(&source);
   std::vector<std::filesystem::path> files;
   for (const Source* source : sources) {
     if (*source && !source->elements) files.push_back(source->path);
@@ -73,6 +74,7 @@ class Importer {
 
   void run() {
     Input edges = work_.open(options_.edges, "edges");
+    for (const Source& source : options_.more_edges) File::open(source.path);  // A wrong name stops it at once.
     for (const auto& [role, source] : options_.splits) {
       if (source) splits_.emplace(role, work_.open(source, role));
     }
@@ -81,7 +83,11 @@ class Importer {
     count_nodes();
 
     auto spool = std::make_shared<EdgeSpool>(work_.scratch_file());
-    const LargestNode largest = read_edges(work_, std::move(edges), published_.both_ways, nodes_, *spool);
+    LargestNode largest = read_edges(work_, std::move(edges), published_.both_ways, nodes_, *spool);
+    for (const Source& source : options_.more_edges) {
+      const LargestNode own = read_edges(work_, work_.open(source, "edges"), published_.both_ways, nodes_, *spool);
+      if (own.node > largest.node) largest = own;
+    }
     if (const int64_t rows = spool->count() / (published_.both_ways ? 2 : 1);
         rows != published_.num_edges.value_or(rows))
       fail<ValueError>("{} has {} edges, but its folder says {}", options_.edges.path.string(), rows,

@@ -40,6 +40,8 @@ struct ImportOptions {
   /// A published dataset. It supplies the inputs that are not given.
   std::filesystem::path from;
   Source edges;
+  /// Further files of edges, which follow those in order.
+  std::vector<Source> more_edges;
   Source features;
   Source labels;
   /// By the names in kSplitNames.

@@ -41,6 +41,7 @@ bool TextStream::read_more(std::string& bytes, size_t count) {
                   : code == Z_BUF_ERROR ? "its gzip data is cut short"
                                         : "its gzip data is damaged");
   }
+  file_.require_unchanged();
   bytes.resize(before + received);
   return received > 0;
 }

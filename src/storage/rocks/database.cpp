@@ -2,14 +2,18 @@
 
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
+#include <rocksdb/version.h>
+#include <unistd.h>
 
 #include "base/completion.h"
 #include "base/fail.h"
 #include "base/process.h"
 #include "base/thread_pool.h"
+#include "base/unheard.h"
 #include "runtime/arrays.h"
 #include "storage/rocks/gapless_replay.h"
 #include "storage/rocks/settings.h"
+#include "storage/rocks/update_entries.h"
 
 namespace featcache::rocks {
 namespace {
@@ -18,7 +22,8 @@ namespace {
 std::atomic<int> writers = 0;
 std::atomic<uint64_t> generation = 0;
 
-rocksdb::Slice slice_of(const void* data, size_t bytes) { return {static_cast<const char*>(data), bytes}; }
+/// The table file of a large update, until the database has taken it. A crash may leave one behind.
+constexpr const char* kIncomingName = "incoming";
 
 std::span<const std::byte> bytes_of(const rocksdb::Slice& slice) {
   return {reinterpret_cast<const std::byte*>(slice.data()), slice.size()};
@@ -48,6 +53,7 @@ Database::Database(const DatabaseOptions& options)
     : name_(options.folder.string()),
       writer_mark_(options.read_only ? nullptr : std::make_unique<WriterMark>(name_)),
       environment_(make_environment(options.files)) {
+  if (!options.read_only) require_safe_rocksdb(rocksdb::GetRocksVersionAsString());
   std::optional<Folder::Creation> creation;
   if (options.if_new && !options.read_only)
     creation = {*options.if_new, [this](const auto& path) { static_cast<void>(open(path, Access::kCreate)); }};
@@ -69,18 +75,84 @@ Database::Database(const DatabaseOptions& options)
   }
   progress_ = {.written = found, .synced = progress_.synced};
   if (options.read_only) return;
+  unlink((folder_->database_path() / kIncomingName).c_str());
   require_writer();
   write_buffer_.emplace([this] { return try_flush(); });
 }
 
 Database::~Database() {
-  error_of([this] { close(); });
+  // A folder that was deleted after its last update, as a temporary one is, has lost nothing that anybody wanted.
+  bool is_wanted = true;
+  error_of([&] { is_wanted = folder_ && !folder_->is_gone(); });
+  const std::exception_ptr error = error_of([this] { close(); });
+  if (is_wanted) print_unheard("a table was dropped whose last updates may not survive a power cut", error);
 }
 
 void Database::check(const rocksdb::Status& status, const char* doing) const {
   if (status.ok()) return;
-  if (status.IsCorruption()) fail<IoError>("{} is damaged: {}", name_, status.ToString());
-  fail<IoError>("cannot {} {}: {}", doing, name_, status.ToString());
+  std::string cause = status.ToString();
+  // RocksDB knows the folder by a path that would mean nothing to the user.
+  const std::string held = folder_ ? folder_->database_path().string() + "/" : "";
+  if (const size_t at = cause.find(held); folder_ && at != std::string::npos)
+    cause.replace(at, held.size(), "rocksdb/");
+  if (status.IsCorruption()) fail<IoError>("{} is damaged: {}", name_, cause);
+  if (status.IsNoSpace() && folder_) {
+    uintmax_t bytes = 0;
+    for (const std::filesystem::path& log : logs()) {
+      uint64_t size = 0;
+      if (environment_->GetFileSize(log, &size).ok()) bytes += size;
+    }
+    cause += fmt::format(
+        "; it needs about {} MB free to rewrite its log as a table, besides room for new updates; earlier updates can "
+        "be read and flushed meanwhile",
+        bytes / 1'000'000 + bytes / 10'000'000 + 1);
+  }
+  fail<IoError>("cannot {} {}: {}", doing, name_, cause);
+}
+
+std::vector<std::filesystem::path> Database::logs() const {
+  std::vector<std::filesystem::path> found;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_->database_path(), unreadable)) {
+    if (entry.path().extension() == ".log") found.push_back(entry.path());
+  }
+  return found;
+}
+
+void Database::require_folder() const {
+  if (!folder_) fail<IoError>("{} was closed", name_);
+  if (folder_->is_gone())
+    fail<IoError>("{} was deleted while it was open, and its updates with it; close the table, and open it anew",
+                  name_);
+}
+
+std::filesystem::path Database::find_folder() const {
+  require_folder();
+  return folder_->location();
+}
+
+void Database::require_every_file() const {
+  require_folder();
+  const auto require = [this](bool is_there, const std::string& what) {
+    if (!is_there) fail<IoError>("{} is damaged: {} was deleted or moved while it was open", name_, what);
+  };
+  require(folder_->has_own_files(), "a part of it");
+  if (state_ != State::kWriting) return;
+  std::unique_ptr<rocksdb::LogFile> log;
+  require(db_->GetCurrentWalFile(&log).ok(), "its log");
+  // A compaction may end meanwhile, and its inputs must stay until they have been looked for.
+  check(db_->DisableFileDeletions(), "write to");
+  std::vector<std::string> names;
+  uint64_t manifest_bytes = 0;
+  const std::exception_ptr error = error_of([&] {
+    check(db_->GetLiveFiles(names, &manifest_bytes, /*flush_memtable=*/false), "read");
+    for (const std::string& name : names) {
+      const bool is_needed = !name.starts_with("/OPTIONS");
+      require(!is_needed || environment_->FileExists(folder_->database_path().string() + name).ok(), "rocksdb" + name);
+    }
+  });
+  db_->EnableFileDeletions().PermitUncheckedError();
+  if (error) std::rethrow_exception(error);
 }
 
 Database::Handle Database::open(const std::filesystem::path& path, Access access) const {
@@ -139,38 +211,50 @@ void Database::require_writer() {
   replace(open(folder_->database_path(), Access::kWrite));
   if (std::exchange(after_restart_, false)) progress_.save(folder_->progress_file());
   state_ = State::kWriting;
+  distrusts_logs_ = false;
 }
 
-void Database::write(const Update& update, std::span<const int64_t> new_ids) try {
-  constexpr int64_t kBytesPerEntry = 16;
-  constexpr uint64_t kOne = 1;
-  rocksdb::WriteBatch batch((update.size() + 4) * (row_bytes_ + kBytesPerEntry) + new_ids.size_bytes());
-  check(GaplessReplay::add_number(batch, progress_.written + 1), "write to");
-  check(batch.Merge(Key(Key::kCount, 0).slice(), slice_of(&kOne, sizeof kOne)), "write to");
-  if (!new_ids.empty())
-    check(batch.Put(Key(Key::kNewIds, new_ids[0]).slice(), slice_of(new_ids.data(), new_ids.size_bytes())), "write to");
-  const auto* ids = elements<int64_t>(update.ids);
-  const auto* positions = elements<int64_t>(update.positions);
-  const RowMap rows = rows_of(update.values);
-  for (int64_t i = 0, count = update.size(); i < count; ++i)
-    check(batch.Put(Key(Key::kRow, ids[i]).slice(), slice_of(rows[positions[i]], row_bytes_)), "write to");
-
-  const uint64_t buffered_bytes = commit(batch);
-  // The update stands whatever happens here.
-  if (write_buffer_) run_unattended([&] { write_buffer_->resize(static_cast<int64_t>(buffered_bytes)); });
+void Database::write(const Update& update, const IsNewId& is_new) try {
+  require_folder();
+  is_too_large_for_the_log(update, row_bytes_) ? write_as_table(update, is_new) : write_through_log(update, is_new);
 } catch (const std::bad_alloc&) {
   fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", update.size(), name_);
 }
 
-uint64_t Database::commit(rocksdb::WriteBatch& batch) {
-  const Lock lock(write_mutex_);
-  // RocksDB also refuses a write for an earlier failure of its background work, whose cause may be gone.
-  const std::exception_ptr error = error_of([&] { write_once(batch); });
-  if (error && (state_ == State::kFailed || error_of([&] { write_once(batch); }))) std::rethrow_exception(error);
-  note_written();
+void Database::write_through_log(const Update& update, const IsNewId& is_new) {
+  constexpr int64_t kBytesPerEntry = 24;
+  rocksdb::WriteBatch batch((update.size() + 4) * (row_bytes_ + kBytesPerEntry));
+  check(fill_batch(update, is_new, progress_.written + 1, batch), "write to");
+  commit([&](rocksdb::DB& db) { return db.Write({}, &batch); });
+}
+
+// Every update changes the count, so RocksDB flushes the earlier ones before it takes the file. They stay in order.
+void Database::write_as_table(const Update& update, const IsNewId& is_new) {
+  const std::string path = folder_->database_path() / kIncomingName;
+  rocksdb::IngestExternalFileOptions by_link;
+  by_link.move_files = true;
+  by_link.write_global_seqno = false;
+  unlink(path.c_str());  // It may be a link to one of the database's tables.
+  const std::exception_ptr error = error_of([&] {
+    check(write_table_file(update, is_new, database_options(*environment_), path), "write to");
+    commit([&](rocksdb::DB& db) { return db.IngestExternalFile({path}, by_link); });
+  });
+  unlink(path.c_str());
+  if (error) std::rethrow_exception(error);
+}
+
+void Database::commit(const Write& write) {
   uint64_t buffered_bytes = 0;
-  db_->GetIntProperty(rocksdb::DB::Properties::kCurSizeActiveMemTable, &buffered_bytes);
-  return buffered_bytes;
+  {
+    const Lock lock(write_mutex_);
+    // RocksDB also refuses a write for an earlier failure of its background work, whose cause may be gone.
+    const std::exception_ptr error = error_of([&] { write_once(write); });
+    if (error && (state_ == State::kFailed || error_of([&] { write_once(write); }))) std::rethrow_exception(error);
+    note_written();
+    db_->GetIntProperty(rocksdb::DB::Properties::kCurSizeActiveMemTable, &buffered_bytes);
+  }
+  // The update stands whatever happens here.
+  if (write_buffer_) run_unattended([&] { write_buffer_->resize(static_cast<int64_t>(buffered_bytes)); });
 }
 
 bool Database::try_flush() {
@@ -183,9 +267,9 @@ bool Database::try_flush() {
   return state_ == State::kWriting && db_->Flush(at_once).ok();
 }
 
-void Database::write_once(rocksdb::WriteBatch& batch) {
+void Database::write_once(const Write& write) {
   require_writer();
-  const std::exception_ptr error = error_of([&] { check(db_->Write({}, &batch), "write to"); });
+  const std::exception_ptr error = error_of([&] { check(write(*db_), "write to"); });
   if (!error) return;
   // The log may have got the whole record all the same. The update has then happened.
   uint64_t found = 0;
@@ -205,13 +289,29 @@ void Database::note_written() {
   });
 }
 
+rocksdb::Status Database::sync_logs_as_files() const {
+  for (const std::filesystem::path& path : logs()) {
+    std::unique_ptr<rocksdb::WritableFile> log;
+    rocksdb::Status status = environment_->ReopenWritableFile(path, &log, {});
+    if (status.ok()) status = log->Sync();
+    if (!status.ok()) return status;
+  }
+  sync_folder(folder_->database_path());
+  return {};
+}
+
 void Database::sync() {
   const Lock lock(write_mutex_);
-  if (!writer_mark_ || progress_.synced == progress_.written) return;
-  require_writer();
-  const rocksdb::Status status = db_->SyncWAL();
-  // After a failure the system may have dropped the pages, so a second sync of that log would prove nothing.
-  if (!status.ok()) state_ = State::kFailed;
+  if (!writer_mark_) return;
+  require_every_file();
+  if (progress_.synced == progress_.written) return;
+  if (distrusts_logs_) require_writer();
+  // Becoming a writer again would rewrite the logs, for which a full disk has no room.
+  const rocksdb::Status status = state_ == State::kWriting ? db_->SyncWAL() : sync_logs_as_files();
+  if (!status.ok()) {
+    distrusts_logs_ = true;
+    state_ = State::kFailed;
+  }
   check(status, "write to");
   progress_.synced = progress_.written;
   error_of([this] {
@@ -223,7 +323,9 @@ void Database::sync() {
 void Database::close() {
   if (!db_) return;
   write_buffer_.reset();
-  const std::exception_ptr error = error_of([this] { sync(); });
+  const std::exception_ptr error = error_of([this] {
+    if (progress_.synced != progress_.written) sync();
+  });
   // So that the next opening has no log to replay.
   if (state_ == State::kWriting) error_of([this] { check(db_->Flush({}), "write to"); });
   replace(nullptr);

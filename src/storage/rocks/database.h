@@ -5,6 +5,7 @@
 #include <mutex>
 #include <shared_mutex>
 #include <span>
+#include <vector>
 
 #include "base/mutex.h"
 #include "storage/rocks/folder.h"
@@ -17,7 +18,6 @@ class DB;
 class Env;
 class FileSystem;
 class Status;
-class WriteBatch;
 }  // namespace rocksdb
 
 namespace featcache::rocks {
@@ -48,6 +48,8 @@ class Database {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Description& description() const { return description_; }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
+  /// Where the folder is now. Throws if it is gone. Not beside `close`.
+  [[nodiscard]] std::filesystem::path find_folder() const;
   /// Not beside a write.
   [[nodiscard]] uint64_t num_updates() const { return progress_.written; }
 
@@ -55,11 +57,12 @@ class Database {
   void look_up(std::span<const uint64_t> keys, const Visit& visit) const;
   /// Visits all rows, in order.
   void scan(const Visit& visit) const;
-  /// Visits each list of `new_ids` that was written.
+  /// Visits each list of new ids that was written.
   void scan_new_ids(const std::function<void(std::span<const int64_t>)>& visit) const;
 
-  /// One atomic write, which survives a crash of the process.
-  void write(const Update& update, std::span<const int64_t> new_ids);
+  /// One atomic write, which survives a crash of the process. `is_new` picks the ids for `scan_new_ids`, if it is set.
+  void write(const Update& update, const std::function<bool(int64_t id)>& is_new);
+  /// It needs no room on the disk. It throws if any file that the updates depend on has been deleted.
   void sync();
   /// Syncs, and frees the folder even if that throws.
   void close();
@@ -67,6 +70,8 @@ class Database {
  private:
   class WriterMark;
   using Handle = std::shared_ptr<rocksdb::DB>;
+  /// Applies one update to the database, or fails.
+  using Write = std::function<rocksdb::Status(rocksdb::DB& db)>;
   enum class Access { kRead, kWrite, kCreate };
 
   [[nodiscard]] Handle open(const std::filesystem::path& path, Access access) const;
@@ -74,9 +79,16 @@ class Database {
   /// Replaces a writer that has failed with a reader of what its files hold. Returns the number of updates in those.
   uint64_t fall_back_to_reading(uint64_t most_updates);
   void require_writer();
-  void write_once(rocksdb::WriteBatch& batch);
-  /// Returns the size of the memtable afterwards.
-  uint64_t commit(rocksdb::WriteBatch& batch) EXCLUDES(write_mutex_);
+  void require_folder() const;
+  void require_every_file() const;
+  void write_through_log(const Update& update, const std::function<bool(int64_t)>& is_new);
+  void write_as_table(const Update& update, const std::function<bool(int64_t)>& is_new);
+  void write_once(const Write& write);
+  void commit(const Write& write) EXCLUDES(write_mutex_);
+  /// In the database's folder.
+  [[nodiscard]] std::vector<std::filesystem::path> logs() const;
+  /// For a database that is no writer at the moment.
+  [[nodiscard]] rocksdb::Status sync_logs_as_files() const;
   /// For another database's writer. See WriteBuffer.
   bool try_flush();
   void note_written();
@@ -97,6 +109,8 @@ class Database {
   /// Until a writer has opened them, the logs may be as a power cut left them.
   bool after_restart_ = false;
   std::optional<uint64_t> updates_in_tables_;
+  /// After a failed sync the system may have dropped the pages, so a second sync of those logs would prove nothing.
+  bool distrusts_logs_ = false;
   /// kFailed is a writer that takes no more writes. It still serves reads.
   enum class State { kReading, kWriting, kFailed } state_ = State::kReading;
 

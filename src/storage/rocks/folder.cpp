@@ -23,6 +23,7 @@ void require_unused(const fs::path& folder) {
 }
 
 File open_progress(const fs::path& folder, bool read_only, bool may_create) {
+  require_no_nul(folder);
   if (fs::exists(folder) && !fs::is_directory(folder)) fail<IoError>("{} is not a folder", folder.string());
   const bool creating = !Folder::exists(folder);
   if (creating && !may_create) {
@@ -46,7 +47,11 @@ File open_progress(const fs::path& folder, bool read_only, bool may_create) {
 }  // namespace
 
 Folder::Folder(const fs::path& path, bool read_only, const std::optional<Creation>& creation) try
-    : path_(fs::absolute(path)), progress_(open_progress(path_, read_only, creation.has_value())) {
+    : path_(fs::absolute(path)),
+      progress_(open_progress(path_, read_only, creation.has_value())),
+      folder_(File::open_folder(path_)),
+      database_(open_database_folder(creation)),
+      database_path_(held_path(database_)) {
   if (creation && !exists(path_)) set_up(*creation);
   description_ = Description::read(path_ / kDescriptionName);
 } catch (const fs::filesystem_error& error) {
@@ -58,11 +63,29 @@ bool Folder::exists(const fs::path& path) {
   return fs::exists(path / kDescriptionName, unreadable);
 }
 
-fs::path Folder::database_path() const { return path_ / kDatabaseName; }
+fs::path Folder::location() const {
+  std::error_code gone;
+  const fs::path found = fs::canonical(held_path(folder_), gone);
+  return gone ? path_ : found;
+}
+
+bool Folder::has_own_files() const {
+  const fs::path folder = held_path(folder_);
+  std::error_code missing;
+  return exists(folder) && fs::equivalent(folder / kProgressName, held_path(progress_), missing) &&
+         fs::equivalent(folder / kDatabaseName, database_path_, missing);
+}
+
+File Folder::open_database_folder(const std::optional<Creation>& creation) const {
+  if (creation && !exists(path_)) {
+    if (Progress::load(progress_).written > 0)
+      fail<IoError>("{} is damaged: it holds updates, but has no {}", path_.string(), kDescriptionName);
+    fs::create_directory(path_ / kDatabaseName);
+  }
+  return File::open_folder(path_ / kDatabaseName);
+}
 
 void Folder::set_up(const Creation& creation) const {
-  if (Progress::load(progress_).written > 0)
-    fail<IoError>("{} is damaged: it holds updates, but has no {}", path_.string(), kDescriptionName);
   // Nothing is deleted: an interrupted creation is finished, and any rows that are there already stay.
   creation.create_database(database_path());
   Progress().save(progress_);

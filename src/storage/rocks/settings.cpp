@@ -8,6 +8,7 @@
 
 #include <utility>
 
+#include "base/fail.h"
 #include "storage/rocks/log_guard.h"
 #include "storage/rocks/shared_jobs.h"
 
@@ -51,6 +52,11 @@ class AddCounts final : public rocksdb::AssociativeMergeOperator {
 };
 
 }  // namespace
+
+void require_safe_rocksdb(const std::string& version) {
+  if (version == "11.1.0" || version == "11.1.1")
+    fail<IoError>("RocksDB {} can delete files that hold updates; install 11.1.2 or later to write any", version);
+}
 
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files) {
   return with_shared_threads(rocksdb::NewCompositeEnv(guard_logs(files ? files : rocksdb::FileSystem::Default())));

@@ -42,6 +42,10 @@ class Key {
   std::array<char, 9> bytes_ = {};
 };
 
+/// Throws for a version of RocksDB in which closing a read-only handle can delete the new files of a writer. A database
+/// has both while it opens or recovers.
+void require_safe_rocksdb(const std::string& version);
+
 /// For one database. `files`, if set, stands between RocksDB and the system.
 std::unique_ptr<rocksdb::Env> make_environment(const std::shared_ptr<rocksdb::FileSystem>& files);
 

@@ -2,7 +2,7 @@ import weakref
 
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch_geometric import nn, utils
 
@@ -134,8 +134,10 @@ def test_changing_what_the_backward_pass_reads_is_an_error_and_anything_else_is_
 @pytest.mark.filterwarnings("ignore")
 def test_other_derivatives_and_traces_are_errors_and_not_constants(small, doubles):
     x = doubles(6, 3)
-    with pytest.raises(RuntimeError, match="only once"):
-        torch.autograd.grad(fct.spmm(small, x).sum(), x, create_graph=True)
+    for result in (fct.spmm(small, x, "max"), fct.gcn_norm(small, x.flatten()[:9].exp())):
+        (grad,) = torch.autograd.grad(result.square().sum(), x, create_graph=True)
+        with pytest.raises(RuntimeError, match="only once"):
+            grad.sum().backward()
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward mode"):
         fct.spmm(small, forward_ad.make_dual(x.detach(), x.detach()))
     with pytest.raises(RuntimeError, match="traced"):
@@ -163,3 +165,91 @@ def test_operations_work_under_checkpointing_and_autocast(small, device):
         mixed = layer(x)
     assert mixed.dtype == torch.bfloat16
     assert_close(mixed.float(), layer(x), rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean"])
+def test_linear_operations_and_the_softmax_have_second_derivatives(reduce, small, doubles, device):
+    groups = fc.Segments.from_ids(torch.tensor([0, 0, 2, 2, 2, 3], device=device), 5)
+    indices = torch.tensor([[2, 1, 1, 2, 2], [0, 1, 1, 1, 0], [3, 0, 0, 2, 1]], device=device)
+    assert gradgradcheck(lambda x: fct.spmm(small, x, reduce), doubles(6, 3))
+    assert gradgradcheck(lambda x, w: fct.spmm(small, x, reduce, w), (doubles(6, 2, 3), doubles(9, 2)))
+    assert gradgradcheck(lambda x, w: fct.spmm(small, x, reduce, w, per_edge=True), (doubles(9, 3), doubles(9)))
+    assert gradgradcheck(lambda x: fct.readout(groups, x, reduce), doubles(6, 3))
+    assert gradgradcheck(lambda u, v: fct.sddmm(small, u, v), (doubles(6, 2, 3), doubles(5, 2, 3)))
+    assert gradgradcheck(lambda x: fct.edge_softmax(small, x), doubles(9, 2))
+    assert gradgradcheck(lambda x: fct.edge_softmax(small, x), doubles(9))
+    assert gradgradcheck(lambda v, x: fct.sparse_bmm(indices, v, (3, 2, 4), x), (doubles(5), doubles(3, 4, 2)))
+
+
+@pytest.mark.parametrize("dtypes", ["float32 bfloat16", "float16 bfloat16", "float32 float64", "float64 float16"])
+def test_sddmm_promotes_its_operands_under_autocast(dtypes, small, device):
+    u, v = (
+        torch.randint(9, (count, 3), device=device).to(getattr(torch, name)).requires_grad_()
+        for count, name in zip((6, 5), dtypes.split(), strict=True)
+    )
+    sources, destinations = fct.edge_index(small)
+    with torch.autocast(u.device.type, torch.bfloat16):
+        ours = fct.sddmm(small, u, v)
+    assert_same_with_gradients(ours, (u[sources] * v[destinations]).sum(1), [u, v], rtol=0.03, atol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_one_compiled_graph_serves_batch_after_batch(backend, graph, table, cached, device):
+    scale = torch.randn(12, device=device, requires_grad=True)
+
+    def model(blocks, lease, groups):
+        hidden = fct.spmm(blocks[0], lease, "mean", fct.gcn_norm(blocks[0])) * scale
+        attention = fct.edge_softmax(blocks[1], fct.sddmm(blocks[1], hidden, hidden[: blocks[1].num_nodes]))
+        return fct.readout(groups, fct.spmm(blocks[1], hidden, "max", attention), "mean")
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
+    groups = fc.Segments.from_ids(torch.arange(10, device=device) // 4)
+    # More batches than torch would compile anew for. Inductor takes seconds for each compilation.
+    seeds = torch.arange(150 if backend == "aot_eager" else 10)
+    for batch in fc.Loader(graph, cached(fc.MemoryFeature(table)), seeds, [3, 3], 10):
+        inputs = batch.blocks, batch.features, groups
+        assert_same_with_gradients(compiled(*inputs), model(*inputs), [scale], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_backward_pass_outlives_its_graph(doubles, device):
+    def model(graph, x, values):
+        indices = torch.cat([torch.zeros_like(values, dtype=torch.int64)[None], fct.edge_index(graph)])
+        return fct.sparse_bmm(indices, values, (1, 6, 5), fct.spmm(graph, x, "sum", fct.gcn_norm(graph, values))[None])
+
+    inputs = doubles(6, 3), doubles(9).detach().abs().requires_grad_()
+    results = [
+        function(fc.Graph.from_pairs(torch.tensor(SMALL, device=device), 5, 6), *inputs)
+        for function in (torch.compile(model, fullgraph=True, backend="aot_eager"), model)
+    ]
+    assert_same_with_gradients(*results, inputs)
+
+
+def test_the_profiler_names_each_operation(small, doubles):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        fct.spmm(small, doubles(6, 3), weights=fct.edge_softmax(small, doubles(9))).sum().backward()
+    names = sorted(event.name.removeprefix("featcache::") for event in profile.events() if "featcache::" in event.name)
+    assert names == ["edge_softmax", "edge_softmax_grad", "spmm", "spmm_rows_grad", "spmm_weights_grad"]
+
+
+def test_writing_into_a_tensor_that_a_backward_pass_needs_is_torchs_error(table, small):
+    rows, buffer, layer = fc.MemoryFeature(table), torch.empty(5, 12), torch.nn.Linear(12, 1)
+    for write in (
+        lambda: rows.read(range(5), out=buffer),
+        lambda: rows.read(range(5), out=fc.asarray(buffer)),
+        lambda: fc.spmm(small.to("cpu"), table[:6], out=buffer),
+        lambda: fc.HostCache(fc.MemoryFeature(buffer), 1000).update([0], table[:1]),
+        lambda: fc.MemoryFeature(buffer).update_async([0], table[:1]).wait(),
+    ):
+        loss = layer(buffer).sum()
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with pytest.raises(ValueError, match="requires a gradient"):
+        rows.read([0], out=layer.weight)
+    with torch.no_grad():
+        assert torch.equal(rows.read([0], out=layer.weight), torch.from_numpy(table[:1]))
+    with torch.inference_mode():
+        assert torch.equal(rows.read([0], out=torch.empty(1, 12)), layer.weight)

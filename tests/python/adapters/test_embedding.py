@@ -198,3 +198,74 @@ def test_a_checkpoint_of_version_one_still_knows_its_table(tmp_path):
     embedding.load_state_dict({"_extra_state": torch.tensor(stored)})
     with pytest.raises(ValueError, match="version 2"):
         embedding.load_state_dict({"_extra_state": torch.tensor([2, *stored[1:]])})
+
+
+@pytest.fixture
+def model():
+    inner = torch.nn.Sequential(fct.Embedding(fc.MemoryFeature(torch.ones(4, 2))))
+    return torch.nn.Sequential(inner, torch.nn.Linear(2, 1))
+
+
+def test_a_parent_freezes_thaws_and_clears_an_embedding(model):
+    embedding = model[0][0]
+    optimizer = fct.SparseSGD(embedding, lr=1)
+    assert not model.requires_grad_(False)([0]).requires_grad
+    model.requires_grad_()([1]).sum().backward()
+    model.zero_grad()
+    embedding([2]).sum().backward()
+    optimizer.step()
+    assert embedding(range(4))[:, 0].tolist() == [1, 1, 0, 1]
+    assert len(list(model.parameters())) == 2
+
+
+def test_an_embedding_that_only_torchs_optimiser_was_given_is_an_error(model):
+    dense = torch.optim.Adam(model.parameters())
+    model([0]).sum().backward()
+    with pytest.raises(fc.Error, match="SparseSGD or SparseAdagrad, or freeze"):
+        dense.step()
+    sparse = fct.SparseSGD(model[0][0], lr=1)
+    model([0]).sum().backward()
+    dense.step()
+    dense.zero_grad()
+    sparse.step()
+    assert model[0]([0]).tolist() != [[1, 1]]
+
+
+@pytest.mark.parametrize("unscales_first", [False, True])
+def test_a_gradient_scaler_unscales_steps_and_skips_those_that_overflow(unscales_first):
+    embedding = fct.Embedding(fc.MemoryFeature(torch.ones(3, 1)))
+    optimizer, scaler = fct.SparseSGD(embedding, lr=0.5), torch.amp.GradScaler("cpu")
+    for row, factor in enumerate([1, float("inf"), 3]):
+        scaler.scale(embedding([row]).sum() * factor).backward()
+        if unscales_first:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+    assert embedding(range(3)).flatten().tolist() == [0.5, 1, -0.5]
+    assert scaler.get_scale() == 32768
+
+
+def test_loading_a_checkpoint_warns_whichever_rows_have_changed(file, tmp_path):
+    embedding = fct.Embedding(fc.DiskFeature(file, tmp_path / "u"))
+    optimizer = fct.SparseSGD(embedding, lr=1)
+    for row in (1, 400):
+        state = embedding.state_dict()
+        embedding([row]).sum().backward()
+        optimizer.step()
+    with pytest.warns(UserWarning, match="undoes no later step"):
+        embedding.load_state_dict(state)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_checkpoint_of_version_three_still_knows_its_table(tmp_path):
+    np.save(tmp_path / "t.npy", np.arange(24, dtype=np.float32).reshape(6, 4))
+    embedding, stored = fct.Embedding(fc.DiskFeature(tmp_path / "t.npy")), [3, -3097887684998813371, 0, *range(6)]
+    embedding.load_state_dict({"_extra_state": torch.tensor(stored)})
+    assert embedding.state_dict()["_extra_state"].tolist() == stored
+
+
+def test_adagrads_sums_go_into_the_tables_folder_wherever_it_is_now(file, tmp_path):
+    embedding = fct.Embedding(fc.DiskFeature(file, tmp_path / "u"))
+    (tmp_path / "u").rename(tmp_path / "moved")
+    fct.SparseAdagrad(embedding)
+    assert (tmp_path / "moved/adagrad").exists() and not (tmp_path / "u").exists()

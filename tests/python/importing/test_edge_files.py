@@ -1,10 +1,13 @@
 import gzip
 import io
 import struct
+import subprocess
 import zipfile
 
 import numpy as np
 import pytest
+
+import featcache as fc
 
 EDGES = [[0, 1], [3, 1], [1, 0], [2, 2], [3, 1]]
 CLEAN = "0,1\n3,1\n1,0\n2,2\n3,1\n"
@@ -152,3 +155,28 @@ def test_sizes_that_an_archive_only_claims_are_refused(imported):
         changed = whole[: entry + offset] + struct.pack("<I", 2**32 - 2) + whole[entry + offset + 4 :]
         imported.refuses("bad.npz", cause, edges=("bad.npz", changed))
     imported.refuses("bad.npz", "cut short", edges=("bad.npz", whole[:-30]))
+
+
+def test_several_files_of_edges_are_all_read_in_order(imported):
+    imported.write("day2.csv", "from|to\n4|0\n")
+    imported.write("day3.npy", np.array([[2], [3]]))
+    command = imported.command({"edges": ("day1.csv", "from|to\n0|1\n1|2\n"), "separator": "edges=bar"})
+    subprocess.run([*command, "--edges", "day2.csv", "--edges", "day3.npy"], check=True, capture_output=True)
+    assert imported.edges_of(fc.Dataset.open("out")) == [[0, 1], [1, 2], [4, 0], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--labels a.txt --labels b.txt", 'was given "a.txt" and "b.txt"'),
+        ("--num-nodes 5 --num-nodes 6", 'was given "5" and "6"'),
+        ("--header edges --no-header edges", "contradicts"),
+        ("--separator edges=tab --separator edges=comma", "contradicts"),
+        ("--edges absent.csv", "absent.csv"),
+        ("--num-nodes 5 --num-nodes 5 --no-header labels --no-header edges", None),
+    ],
+)
+def test_no_repeated_flag_drops_a_value(words, message, imported):
+    command = imported.command({"edges": ("e.csv", "0,1\n")}) + words.split()
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode == 0) if message is None else (result.returncode != 0 and message in result.stderr)

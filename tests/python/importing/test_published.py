@@ -123,6 +123,8 @@ def test_graphbolts_folder_is_imported(imported):
         (METADATA.replace("[{num: 5}]", "[{type: user, num: 5}, {type: item, num: 1}]"), ["user, item"]),
         (METADATA.replace("num: 5", "num: many"), ["metadata.yaml, line 4"]),
         ("[" * 100_000, ["metadata.yaml"]),
+        (f"a: &a {{name: {'x' * 100_000}}}\nfeature_data: [{'*a, ' * 50_000}]", ["metadata.yaml", "too many entries"]),
+        ("graph: &a [*a]", ["metadata.yaml", "too many entries"]),
         ("just text", ["metadata.yaml"]),
     ]:
         imported.write("gb/metadata.yaml", text)
