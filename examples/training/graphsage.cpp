@@ -71,12 +71,10 @@ double train_graphsage(const Experiment& experiment) {
   const int64_t classes = std::ranges::max(to_integers(data.labels.value_or(fc::Array()))) + 1;
   GraphSage model(rows->row_shape()[0], classes, experiment.seed);
 
-  fc::Loader loader(graph, rows, data.train,
-                    {.fanouts = {10, 10},
-                     .batch_size = 64,
-                     .labels = data.labels,
-                     .seed = experiment.seed,
-                     .packed = experiment.packed});
+  fc::LoaderOptions options{.fanouts = {10, 10}, .batch_size = 64, .seed = experiment.seed};
+  options.labels = data.labels;
+  options.packed = experiment.packed;
+  fc::Loader loader(graph, rows, data.train, options);
   for (int64_t epoch = 0; epoch < experiment.epochs; ++epoch) {
     for (const fc::Batch& batch : loader)
       model.learn(batch, score(model.forward(batch, 0.5F), to_integers(batch.labels)).grad);

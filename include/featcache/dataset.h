@@ -9,8 +9,8 @@
 
 namespace featcache {
 
-/// A folder made by `featcache import` or `featcache generate`. Rewriting one of its files while it is open
-/// is an IoError from the next use of that file.
+/// A folder made by `featcache import` or `featcache generate`. Do not rewrite its files while it is open: its
+/// features, its graph and a loader's labels then give an IoError, but nothing guards your own reads of its arrays.
 struct Dataset {
   /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
   static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});

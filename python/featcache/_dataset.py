@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from featcache import _native
 from featcache._arguments import path_text
 from featcache._array import Array
-from featcache._exchange import Kind
+from featcache._exchange import Kind, mapped_view
 from featcache._features import DiskFeature, DiskSettings, Path
 from featcache._graphs import Graph
 from featcache._summary import summary
@@ -27,7 +27,7 @@ class _ListedOnUse:
             raise AttributeError(self._name)  # To a dataclass, this says that the field has no default.
         stored = vars(dataset)
         if isinstance(stored[self._name], Array):
-            stored[self._name] = stored[self._name].numpy()
+            stored[self._name] = mapped_view(stored[self._name])
         ids: NDArray[Any] = stored[self._name]
         return ids
 
@@ -75,10 +75,10 @@ class Dataset:
             features._adopt(native.features, settings)
         ready = _native.Ready()
         labels, graph_ids, graph_labels = (
-            None if part is None else Array(part, ready).numpy()
+            None if part is None else mapped_view(Array(part, ready))
             for part in (native.labels, native.graph_ids, native.graph_labels)
         )
-        valid, test = (Array(ids, ready).numpy() for ids in (native.valid, native.test))
+        valid, test = (mapped_view(Array(ids, ready)) for ids in (native.valid, native.test))
         return Dataset(
             Graph(native.graph, Kind.NUMPY, ready),
             features,

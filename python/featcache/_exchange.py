@@ -1,5 +1,6 @@
 """Taking arrays in from any library, and handing results back in the caller's kind."""
 
+import weakref
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -96,6 +97,18 @@ def present(native: _native.Array, kind: Kind, ready: _native.Ready) -> ArrayLik
     return array.numpy() if kind == Kind.NUMPY and not is_cuda(array.device) and array.dtype != "bfloat16" else array
 
 
+#: By the id of a NumPy array from `mapped_view`.
+_MAPPED: dict[int, _native.Array] = {}
+
+
+def mapped_view(array: Array) -> ArrayLike:
+    """NumPy's view of a mapped file. A call takes the array itself for it, which knows if the file changes."""
+    view = array.numpy()
+    _MAPPED[id(view)] = array._native
+    weakref.finalize(view, _MAPPED.pop, id(view))
+    return view
+
+
 def _cuda_device_among(operands: tuple[Any, ...]) -> str | None:
     for operand in operands:
         if isinstance(operand, (Array, Held)):
@@ -136,6 +149,9 @@ class Call:
             return value._on(self.stream)
         if is_tensor(value):
             return self._tensor(value, ask_cuda)
+        if (mapped := _MAPPED.get(id(value))) is not None and mapped.shape == list(value.shape):
+            mapped.require_unchanged()
+            return mapped
         if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
             if isinstance(getattr(value, "_native", None), _native.Feature):
                 raise errors.ValueError("an array is needed here, not a feature; read or acquire its rows first")

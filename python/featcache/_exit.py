@@ -18,10 +18,10 @@ def _flush() -> None:
 def prepare_for_updates() -> bool:
     """Returns whether that flush has happened already. The worker's other threads may run on after it."""
     global _prepared_process
-    if (process := os.getpid()) != _prepared_process:
-        _prepared_process = process
-        if (workers := sys.modules.get("multiprocessing")) and workers.parent_process() is not None:
-            from multiprocessing.util import Finalize
+    process, workers = os.getpid(), sys.modules.get("multiprocessing")
+    if process != _prepared_process and workers and workers.parent_process() is not None:
+        from multiprocessing.util import Finalize
 
-            Finalize(None, _flush, exitpriority=-1000)
+        Finalize(None, _flush, exitpriority=-1000)
+        _prepared_process = process
     return process == _ending_process

@@ -1,6 +1,7 @@
 """The tiers."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -351,7 +352,7 @@ class DiskSettings:
 class DiskFeature(Feature):
     """The rows of a .npy file, which is never written. It is read-only unless `updates` names a folder for new rows.
 
-    A pickled one, as in a spawned worker, opens the same paths again.
+    A pickled one, as in a spawned worker, opens the same paths again, and warns if the file is another by then.
     """
 
     def __init__(
@@ -373,12 +374,20 @@ class DiskFeature(Feature):
             "file": self._table.file,
             "updates": self._table.folder,
         }
+        status = os.stat(str(self._table.file))
+        self._contents = status.st_size, status.st_mtime_ns
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._arguments
+        return self._arguments | {"contents": self._contents}
 
     def __setstate__(self, arguments: dict[str, Any]) -> None:
-        DiskFeature.__init__(self, **arguments)
+        DiskFeature.__init__(self, **{name: value for name, value in arguments.items() if name != "contents"})
+        if arguments.get("contents", self._contents) != self._contents:
+            warnings.warn(
+                f"{self._table.file} has been written or replaced since the feature that was pickled opened it, so "
+                "this copy may serve other rows",
+                stacklevel=2,
+            )
 
 
 class KvFeature(Feature):

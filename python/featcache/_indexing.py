@@ -19,7 +19,9 @@ def _flat_ids(index: Any, num_rows: int | None) -> tuple[Any, tuple[int, ...]]:
             raise errors.ValueError("a KvFeature has no row count; give keys")
         index = np.arange(*(index if isinstance(index, slice) else slice(None)).indices(num_rows))
     ids = chosen_ids(index, num_rows)
-    if not is_tensor(ids):
+    if is_tensor(ids):
+        ids = ids if ids.is_floating_point() or ids.element_size() == 8 else ids.long()
+    else:
         ids = np.asarray(ids)
         if ids.size > 0 and ids.dtype.kind not in "iu":
             raise errors.IndexError(f"rows are chosen by integers, a slice or a mask, not by {ids.dtype}")

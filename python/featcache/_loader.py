@@ -13,7 +13,7 @@ from featcache._graphs import Graph
 from featcache._loans import require_standing
 from featcache._masks import chosen_ids
 from featcache._position import CountedEpoch, Position, RestartableEpoch, TrainersEpoch
-from featcache._sampling import Sample, Sampling, native_sampling, sample_parts
+from featcache._sampling import Sample, Sampling, assignable, native_sampling, sample_parts
 from featcache._store import FeatureStore, Key
 
 ABANDONED = "this iterator's epoch was abandoned, as the loader has gone on to another"
@@ -22,7 +22,8 @@ Rows: TypeAlias = RowLease | ArrayLike
 _Finished = TypeVar("_Finished")
 
 
-@dataclass(eq=False, repr=False)
+@assignable
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch(Sample):
     """A sample with its rows. It stays valid as long as it is held."""
 
@@ -110,7 +111,7 @@ class Loader:
         self._stream = stream  # A torch or CuPy stream must outlive its handle.
         self._gather, self._labelled, self._epoch = gather, labels is not None, 0
         self._seed, self._position = random_seed(seed), Position()
-        self.sampler = TrainersEpoch()
+        self.sampler = self._trainers_epoch = TrainersEpoch()
         options = _native.LoaderOptions(
             fanouts,
             batch_size,
@@ -158,10 +159,10 @@ class Loader:
 
     def _follow_trainer(self, start: Position) -> bool:
         """Whether the trainer has named another epoch than that, which is then the next to start."""
-        told = self.sampler.take()
+        told = self._trainers_epoch.take()
         if told is None or told == start.epoch or start.is_loaded:
             return False
-        self.resume(told)
+        self._resume(Position(told), self._seed)
         return True
 
     def _start_epoch(self) -> Iterator[Batch]:
@@ -178,6 +179,7 @@ class Loader:
     def resume(self, epoch: int, batch: int = 0) -> None:
         """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
         self._resume(Position(epoch, batch), self._seed)
+        self._trainers_epoch = TrainersEpoch()  # A program that numbers the epochs itself overrules its trainer.
 
     def _resume(self, position: Position, seed: int) -> None:
         self._native.resume(position.epoch, position.batch, seed)

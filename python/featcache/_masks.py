@@ -16,7 +16,7 @@ def refuse_mask_of_bytes(ids: Any, count: int | None) -> None:
     """Published splits store masks as bytes of 0 and 1. Taken for ids, they would name the first two rows."""
     if getattr(getattr(ids, "dtype", None), "itemsize", 0) != 1 or _dtype_of(ids) not in ("uint8", "int8"):
         return
-    if tuple(ids.shape) == (count,) and count and ids.min() >= 0 and ids.max() <= 1:
+    if tuple(ids.shape) in ((count,), (count, 1), (1, count)) and count and ids.min() >= 0 and ids.max() <= 1:
         raise errors.ValueError(
             f"these {count} bytes of 0 and 1 may be a mask or a list of ids; for a mask give the places of its ones, "
             "as nonzero() does, and for ids convert them to int64"

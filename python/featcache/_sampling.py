@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from featcache import _native
 from featcache._arguments import StreamLike, choice, random_seed
@@ -10,6 +10,8 @@ from featcache._exchange import ArrayLike, Call, present
 from featcache._graphs import Graph
 from featcache._masks import chosen_ids
 from featcache._summary import summary
+
+_Type = TypeVar("_Type", bound=type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,14 @@ def native_sampling(call: Call, sampling: Sampling | None) -> _native.Sampling:
     )
 
 
-# Not frozen, as trainers such as Lightning convert a batch by assigning to the fields of a copy.
-@dataclass(eq=False, repr=False)
+def assignable(batch_type: _Type) -> _Type:
+    """Lightning converts a batch by assigning to the fields of a copy. Frozen subclasses still need a frozen base."""
+    batch_type.__setattr__ = object.__setattr__  # type: ignore[method-assign, assignment]
+    return batch_type
+
+
+@assignable
+@dataclass(frozen=True, eq=False, repr=False)
 class Sample:
     """A sampled neighbourhood."""
 

@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "bridge.h"
+#include "io/mapped_file.h"
 #include "runtime/arrays.h"
 #include "runtime/cuda.h"
 
@@ -158,6 +159,7 @@ void bind_arrays(nb::module_& module) {
              if (dtype.bytes != array.dtype().bytes) fail<ValueError>("{} has another size", name);
              return relaid(array, 0, dtype, array.shape(), array.strides());
            })
+      .def("require_unchanged", [](const Array& array) { require_unchanged(array); })
       .def("read_only",
            [](const Array& array) {
              return Array::borrow(static_cast<const ArrayView&>(array), std::make_shared<Array>(array));

@@ -49,7 +49,10 @@ class UpdateOverlay final : public HostSource {
   void require_intact() const override { original_->require_intact(); }
   [[nodiscard]] std::filesystem::path find_folder() const override { return folder_->database().find_folder(); }
   [[nodiscard]] uint64_t stored_updates() const override { return folder_->database().num_updates(); }
-  void release_files() override { folder_->database().close(); }
+  void release_files() override {
+    folder_->database().close();
+    if (info().schema.updatable() && folder_->num_rows() > 0) require_intact();
+  }
 
   [[nodiscard]] int64_t merge_gap_bytes() const override { return original_->merge_gap_bytes(); }
   [[nodiscard]] bool is_best_read_alone(int64_t id) const override {

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -147,3 +148,30 @@ def test_a_path_with_a_nul_is_refused(file):
     for call in (fc.DiskFeature, fc.KvFeature, fc.Dataset.open, lambda path: fc.DiskFeature(file, path)):
         with pytest.raises(fc.errors.ValueError, match="has a NUL"):
             call(f"{file}\0.bak")
+
+
+def test_rewriting_a_datasets_labels_is_an_error_and_no_crash(generated):
+    folder = generated(2000)
+    data = fc.Dataset.open(folder)
+    loader = fc.Loader(data.graph, None, range(2000), [1], labels=data.labels, lookahead=0)
+    list(loader)
+    np.save(folder / "labels.npy", np.zeros(1, np.int64))
+    for use in (lambda: list(loader), lambda: fc.Loader(data.graph, None, [1999], [1], labels=data.labels)):
+        with pytest.raises(fc.IoError, match=r"labels\.npy has changed"):
+            use()
+
+
+def test_closing_says_that_the_updates_file_was_rewritten(file, table, tmp_path):
+    rows = fc.DiskFeature(file, tmp_path / "u")
+    rows.update([0], rows_of(1, 1))
+    np.save(file, -table)
+    with pytest.raises(fc.IoError, match="has changed"):
+        rows.close()
+
+
+def test_a_pickled_feature_warns_if_its_file_was_replaced(file, table, tmp_path):
+    rows = fc.DiskFeature(file)
+    np.save(tmp_path / "new.npy", -table)
+    (tmp_path / "new.npy").rename(file)
+    with pytest.warns(UserWarning, match="may serve other rows"):
+        pickle.loads(pickle.dumps(rows))

@@ -1,6 +1,7 @@
 """What people expect of a table, a batch and a loader, because arrays and other loaders have it."""
 
 import ctypes
+import dataclasses
 import pickle
 
 import numpy as np
@@ -119,3 +120,24 @@ def test_a_state_that_does_not_fit_is_refused(ring, file, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             fc.Loader(ring, fc.DiskFeature(file), range(50), [3], 10, **options).load_state_dict(other)
+
+
+def test_a_trainer_names_the_epoch_unless_the_program_has(ring):
+    loader = fc.Loader(ring, None, range(50), [3], 10)
+    epoch = iter(loader)
+    loader.sampler.set_epoch(4)
+    next(epoch)
+    assert loader.state_dict()["epoch"] == 4
+    loader.resume(7, 2)
+    loader.sampler.set_epoch(0)
+    assert len(list(loader)) == 3
+
+
+def test_a_batch_can_be_assigned_to_and_can_have_frozen_subclasses(ring):
+    @dataclasses.dataclass(frozen=True)
+    class Tagged(fc.Batch):
+        tag: str = ""
+
+    (batch,) = fc.Loader(ring, None, [1], [3])
+    batch.labels = 7
+    assert Tagged(**vars(batch)).labels == 7

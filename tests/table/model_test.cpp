@@ -332,6 +332,7 @@ class Model {
     write_file(stack_.file(), read_file(packs_.save(make_table({kRows, kWords}, kInt64))));
     RC_ASSERT(raises<IoError>({"has changed"}, [&] { return tier.read(Ids{0}); }));
     RC_ASSERT(raises<IoError>({"has changed"}, [&] { tier.update(Ids{0}, rows_at({0}, {1})); }));
+    static_cast<void>(error_of([&] { tier.close(); }));  // It throws if any row was updated.
     write_file(stack_.file(), original);
     reopen();
   }

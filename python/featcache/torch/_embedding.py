@@ -12,6 +12,8 @@ from featcache.torch._parents import connect_to_torch, untrained
 from featcache.torch._tensors import id_tensor, uncompiled
 
 _WITNESSES = 1024
+#: The gradient of an embedding's anchor. It is so small that no clipping of that alone changes it.
+_ANCHOR_GRADIENT = 2.0**-40
 
 
 class _CollectGradient(torch.autograd.Function):
@@ -45,8 +47,8 @@ class Embedding(torch.nn.Module):
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
         self.feature = feature
         connect_to_torch(Embedding)
-        #: What an optimiser has in place of a parameter. Its gradient is 1, or NaN if any row's is not finite. So a
-        #: GradScaler finds an overflow there, and leaves there the factor by which the rows' gradients are unscaled.
+        #: What an optimiser has in place of a parameter. Its gradient is a constant, or NaN if any row's is not
+        #: finite. So a GradScaler finds an overflow there, and leaves there the factor by which it unscales.
         self._anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=self._takes_updates())
         self._has_optimizer = False
         #: Some of the last step's ids, by whose rows a checkpoint knows its table.
@@ -56,7 +58,7 @@ class Embedding(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         connect_to_torch(Embedding)
-        super().__setstate__({"_has_optimizer": False} | state)  # type: ignore[no-untyped-call]
+        super().__setstate__(state | {"_has_optimizer": False})  # type: ignore[no-untyped-call]
         self._anchor.data = self._anchor.new_zeros((), dtype=torch.float32)  # In older pickles it is empty.
 
     def _takes_updates(self) -> bool:
@@ -78,10 +80,15 @@ class Embedding(torch.nn.Module):
 
     def _add_gradient(self, ids: Tensor, grad: Tensor) -> None:
         self._gradients.append((ids, grad.clone()))
-        one = grad.sum(dtype=torch.promote_types(grad.dtype, torch.float32)).mul_(0).add_(1).float()
-        self._anchor.grad = one if self._anchor.grad is None else self._anchor.grad * one
+        zero_or_nan = grad.sum(dtype=torch.promote_types(grad.dtype, torch.float32)).mul_(0).float()
+        self._anchor.grad = zero_or_nan + (_ANCHOR_GRADIENT if self._anchor.grad is None else self._anchor.grad)
         if not self._has_optimizer:
             untrained.add(self)
+
+    def _unscaled(self, grad: Tensor) -> Tensor:
+        """Multiplied in place by whatever the anchor's gradient has been."""
+        marked = self._anchor.grad
+        return grad if marked is None else grad.mul_((marked / _ANCHOR_GRADIENT).nan_to_num(1.0))
 
     def requires_grad_(self, requires_grad: bool = True) -> "Embedding":
         """Freezes or thaws the table. One that takes no updates stays frozen."""

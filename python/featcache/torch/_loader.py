@@ -44,7 +44,8 @@ def _gathered(rows_by_name: dict[str, Any]) -> dict[str, Tensor]:
     return {name: rows.gather() if isinstance(rows, RowLease) else rows for name, rows in rows_by_name.items()}
 
 
-@dataclass(eq=False, repr=False)
+@_sampling.assignable
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch(_sampling.Sample):
     """A sample as tensors, with int64 ids. It holds no cache slots."""
 

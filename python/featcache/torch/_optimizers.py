@@ -49,6 +49,10 @@ class _RowOptimizer(torch.optim.Optimizer):
         own = ("_embedding", "_rows", "_precision", "sums")
         return super().__getstate__() | {name: value for name, value in vars(self).items() if name in own}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._embedding._has_optimizer = True
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._embedding.zero_grad()
 
@@ -67,8 +71,7 @@ class _RowOptimizer(torch.optim.Optimizer):
     def _unscaled(self, grad: Tensor) -> Tensor:
         if (scale := getattr(self, "grad_scale", None)) is not None:
             return grad.div_(scale.to(grad.device))
-        factor = self._embedding._anchor.grad
-        return grad if factor is None else grad.mul_(factor.nan_to_num(1.0))
+        return self._embedding._unscaled(grad)
 
     def _summed(self, gradients: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
         """The distinct ids, and the gradient of each."""

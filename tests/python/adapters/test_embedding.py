@@ -269,3 +269,23 @@ def test_adagrads_sums_go_into_the_tables_folder_wherever_it_is_now(file, tmp_pa
     (tmp_path / "u").rename(tmp_path / "moved")
     fct.SparseAdagrad(embedding)
     assert (tmp_path / "moved/adagrad").exists() and not (tmp_path / "u").exists()
+
+
+def test_clipping_an_optimisers_parameters_leaves_the_step_as_it_is():
+    embedding = fct.Embedding(fc.MemoryFeature(torch.zeros(1, 1)))
+    optimizer = fct.SparseSGD(embedding, lr=1)
+    embedding([0]).sum().div(1024).backward()
+    torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 0.01)
+    torch.nn.utils.clip_grad_value_(optimizer.param_groups[0]["params"], 0.01)
+    optimizer.step()
+    assert embedding([0]).item() == -1 / 1024
+
+
+def test_a_copy_of_a_model_needs_an_optimiser_of_its_own(model):
+    trained, _ = copy.deepcopy((model, fct.SparseSGD(model[0][0], lr=1)))
+    trained([0]).sum().backward()
+    torch.optim.Adam(trained.parameters()).step()
+    alone = copy.deepcopy(model)
+    alone([0]).sum().backward()
+    with pytest.raises(fc.Error, match="SparseSGD"):
+        torch.optim.Adam(alone.parameters()).step()
