@@ -119,7 +119,7 @@ struct CacheLayout {
   /// The same during a scan. That needs less memory for each id, and short rows let very many batches share a round.
   [[nodiscard]] int64_t scan_window_ids() const {
     const int64_t most = slots() * kMaxUsesPerSlot * 3 / 4;
-    return 5 * window_ids() / 2 < most ? 5 * window_ids() / 2 : most;
+    return 7 * window_ids() / 3 < most ? 7 * window_ids() / 3 : most;
   }
 
   /// Each run of `sets` consecutive keys is spread over all sets, from a random start. So a table that has room for all

@@ -17,6 +17,9 @@ constexpr int64_t kMaxIdleHostBytes = int64_t{1} << 30;
 constexpr int64_t kMaxIdleDeviceBytes = int64_t{4} << 30;
 /// Blocks that wait for a stream which is never seen again would slow every search.
 constexpr size_t kMaxIdleBlocks = 512;
+/// A pageable block that so many requests in a row had no use for is freed. It is left from a peak, such as the start
+/// of a scan, and would otherwise count against a loader's memory for good. Freeing other kinds waits for the device.
+constexpr int64_t kMaxIdleTakes = 512;
 /// A device's pool grows beyond the most that was ever in use at once by no more than this. Blocks of sizes, or of
 /// streams, that have gone out of use make way first. It is more than on the host, as freeing waits for the device.
 constexpr int64_t kSpareDeviceBytes = int64_t{1} << 30;
@@ -70,6 +73,9 @@ Pool::Block Pool::take(int64_t bytes, std::optional<uint64_t> stream_id) {
   Discarded stale;
   {
     const Lock lock(mutex_);
+    ++takes_;
+    while (where_ == Placement::cpu() && !idle_.empty() && idle_.back().takes + kMaxIdleTakes < takes_)
+      discard_oldest(stale);
     if (const auto found = find_free(bytes, stream_id); found != idle_.end()) {
       Block block = std::move(found->block);
       idle_.erase(found);
@@ -96,7 +102,7 @@ void Pool::give_back(Block block) {
   used_bytes_ -= block.bytes;
   const int64_t limit = where_.on_device() ? kMaxIdleDeviceBytes : kMaxIdleHostBytes;
   const auto place = block.bytes > limit ? idle_.end() : idle_.begin();
-  idle_bytes_ += idle_.emplace(place, std::move(block), where_, shortages_)->block.bytes;
+  idle_bytes_ += idle_.emplace(place, std::move(block), where_, shortages_, takes_)->block.bytes;
   while (idle_bytes_ > limit || idle_.size() > kMaxIdleBlocks) discard_oldest(excess);
 }
 

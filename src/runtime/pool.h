@@ -32,16 +32,20 @@ class Pool {
 
  private:
   struct Idle {
-    Idle(Block idle_block, Placement where, int64_t shortages_so_far)
-        : block(std::move(idle_block)), charge(MemoryUse::kIdle, where, block.bytes), shortages(shortages_so_far) {}
+    Idle(Block idle_block, Placement where, int64_t shortages_so_far, int64_t takes_so_far)
+        : block(std::move(idle_block)),
+          charge(MemoryUse::kIdle, where, block.bytes),
+          shortages(shortages_so_far),
+          takes(takes_so_far) {}
     Idle(const Idle&) = delete;
     Idle& operator=(const Idle&) = delete;
     ~Idle();
 
     Block block;
     MemoryCharge charge;
-    /// `shortages_` when it was dropped.
+    /// `shortages_` and `takes_` when it was dropped.
     int64_t shortages;
+    int64_t takes;
   };
   /// Declared before a lock, so that the slow freeing happens after that is released.
   using Discarded = std::list<Idle>;
@@ -58,7 +62,8 @@ class Pool {
   int64_t idle_bytes_ GUARDED_BY(mutex_) = 0;
   int64_t used_bytes_ GUARDED_BY(mutex_) = 0;
   int64_t peak_bytes_ GUARDED_BY(mutex_) = 0;
-  /// How often `take` found no free block.
+  /// How often `take` was called, and found no free block.
+  int64_t takes_ GUARDED_BY(mutex_) = 0;
   int64_t shortages_ GUARDED_BY(mutex_) = 0;
 };
 

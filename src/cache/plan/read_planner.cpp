@@ -174,10 +174,8 @@ double Demand::scan_budget_rows(const CacheLayout& cache, int32_t hot_ways, doub
       static_cast<double>(in_flight + 1) * ids - (leases ? complete * cold : complete * ids + 2 * cold);
   const double bytes =
       (lent + unused) * row_bytes + static_cast<double>(set_aside - kWordBytes * cache.scan_window_ids());
-  // The lists are all of different lengths, and their blocks of the pool may be twice as long.
-  constexpr int64_t kListBytesPerHeldRow = 2 * (2 * kWordBytes);
   return (bytes - std::clamp<double>((bytes - kSmallScanBytes) / 8, 0, allowance::kLeftUnusedByAScan)) /
-         (row_bytes + kListBytesPerHeldRow);
+         (row_bytes + 2 * kWordBytes);
 }
 
 ReadPlanner::ReadPlanner(const PlannedTable& table)
