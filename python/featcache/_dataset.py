@@ -7,32 +7,10 @@ from numpy.typing import NDArray
 from featcache import _native
 from featcache._arguments import path_text
 from featcache._array import Array
-from featcache._exchange import Kind, mapped_view
+from featcache._exchange import ArrayLike, Kind, mapped_view
 from featcache._features import DiskFeature, DiskSettings, Path
 from featcache._graphs import Graph
 from featcache._summary import summary
-
-
-class _ListedOnUse:
-    """A field that may be given an `Array`, and hands that to NumPy only once it is read.
-
-    A missing training split takes memory from then on.
-    """
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, dataset: object, owner: type | None = None) -> NDArray[Any]:
-        if dataset is None:
-            raise AttributeError(self._name)  # To a dataclass, this says that the field has no default.
-        stored = vars(dataset)
-        if isinstance(stored[self._name], Array):
-            stored[self._name] = mapped_view(stored[self._name])
-        ids: NDArray[Any] = stored[self._name]
-        return ids
-
-    def __set__(self, dataset: object, ids: NDArray[Any] | Array) -> None:
-        vars(dataset)[self._name] = ids
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +22,7 @@ class Dataset:
     features_path: pathlib.Path | None
     labels: NDArray[Any] | None
     #: Node ids. A missing training split holds every node; a missing other one is empty.
-    train: _ListedOnUse = _ListedOnUse()  # noqa: RUF009, RUF100
+    train: NDArray[Any]
     valid: NDArray[Any]
     test: NDArray[Any]
     #: For a collection of graphs, which `graph` holds side by side: each node's graph, and a row for each graph.
@@ -84,9 +62,20 @@ class Dataset:
             features,
             None if features is None else native.features_path,
             labels,
-            Array(native.train, ready),
+            Array(native.train, ready),  # type: ignore[arg-type]
             valid,
             test,
             graph_ids,
             graph_labels,
         )
+
+
+def _train(dataset: Dataset) -> ArrayLike:
+    stored = vars(dataset)
+    if isinstance(stored["train"], Array):
+        stored["train"] = mapped_view(stored["train"])
+    return stored["train"]
+
+
+# A missing training split takes memory once NumPy is given it, so that waits until the field is read.
+Dataset.train = property(_train, lambda dataset, ids: vars(dataset).update(train=ids))  # type: ignore[assignment, misc]

@@ -25,7 +25,7 @@ def refuse_mask_of_bytes(ids: Any, count: int | None) -> None:
 
 def chosen_ids(ids_or_mask: Any, count: int | None) -> Any:
     """The ids as they are, or those that a mask of booleans chooses among `count`."""
-    values = np.asarray(ids_or_mask) if isinstance(ids_or_mask, list | tuple) else ids_or_mask
+    values: Any = np.asarray(ids_or_mask) if isinstance(ids_or_mask, list | tuple) else ids_or_mask
     refuse_mask_of_bytes(values, count)
     if _dtype_of(values) != "bool":
         return ids_or_mask

@@ -69,7 +69,7 @@ std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity ca
   int64_t left = capacity.bytes(static_cast<int64_t>(std::min(table_bytes, 0x1p62L)));
   std::vector<int64_t> shares(stacks.size());
   // A tiny table is wanted by nearly every batch, and its share would be a row or two.
-  std::ranges::stable_sort(claimants, std::greater(), &Claimant::most);
+  std::ranges::sort(claimants, std::greater(), &Claimant::most);
   for (int64_t room = left / kBudgetPerByteOfTinyTables;
        !claimants.empty() && claimants.back().most <= std::min(room, kTinyTableBytes); claimants.pop_back()) {
     const int64_t bytes = shares[claimants.back().index] = claimants.back().most;

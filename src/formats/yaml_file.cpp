@@ -42,7 +42,8 @@ class ExpandedSize final : public YAML::EventHandler {
   static constexpr size_t kMostBytes = size_t{16} << 20;
 
   void add(const YAML::Mark& mark, size_t bytes) {
-    if ((bytes_ += bytes) > kMostBytes)
+    bytes_ += bytes;
+    if (bytes_ > kMostBytes)
       throw YAML::Exception(mark, "it has too many entries: with its aliases written out, it takes more than 16 MiB");
   }
 
