@@ -78,4 +78,4 @@ def _train(dataset: Dataset) -> ArrayLike:
 
 
 # A missing training split takes memory once NumPy is given it, so that waits until the field is read.
-Dataset.train = property(_train, lambda dataset, ids: vars(dataset).update(train=ids))  # type: ignore[assignment, misc]
+Dataset.train = property(_train, lambda dataset, ids: vars(dataset).update(train=ids))  # type: ignore[assignment]

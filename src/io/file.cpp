@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -14,12 +15,14 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/portable.h"
 #include "runtime/pages.h"
 
 namespace featcache {
 namespace {
 
 constexpr mode_t kNewFileMode = 0666;
+constexpr int64_t kLargestUsefulAlignment = int64_t{32} << 10;
 constexpr const char* kOwnDescriptors = "/proc/self/fd";
 
 std::filesystem::path folder_of(const std::filesystem::path& path) {
@@ -32,6 +35,14 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
 }
 
 int64_t nanoseconds_of(const timespec& time) { return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec; }
+
+/// Whether a write now could leave a file with that same time of modification.
+bool is_this_tick(int64_t nanoseconds) {
+  constexpr int64_t kLongestTickNanoseconds = 10'000'000;
+  timespec now = {};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return in_range(nanoseconds - nanoseconds_of(now), kLongestTickNanoseconds);
+}
 
 /// Zero if the file system has no direct I/O, and nothing if it does not say.
 std::optional<int64_t> reported_alignment([[maybe_unused]] int descriptor) {
@@ -147,8 +158,16 @@ void File::require_unchanged() const {
   if (!as_opened_) return;
   struct stat status = {};
   if (fstat(descriptor_, &status) != 0) fail_with_errno("read", path_);
-  if (status.st_size == as_opened_->bytes && nanoseconds_of(status.st_mtim) == as_opened_->written_at_nanoseconds)
-    return;
+  if (status.st_size == as_opened_->bytes) {
+    const std::atomic_ref known_time(as_opened_->written_at_nanoseconds);
+    const int64_t written_at = nanoseconds_of(status.st_mtim);
+    if (written_at == known_time) return;
+    const bool is_settled = !is_this_tick(written_at);
+    if (as_opened_->hash && hash_of(as_opened_->bytes) == as_opened_->hash) {
+      if (is_settled) known_time = written_at;
+      return;
+    }
+  }
   const std::string how = status.st_size < as_opened_->bytes
                               ? fmt::format("it is cut short, from {} bytes to {}", as_opened_->bytes, status.st_size)
                               : "it was written to, or touched";
@@ -158,13 +177,24 @@ void File::require_unchanged() const {
       path_.string(), how);
 }
 
-void File::wait_until_writes_show() const {
-  constexpr int64_t kLongestTickNanoseconds = 10'000'000;
-  for (timespec now = {}; as_opened_ && clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0;) {
-    const int64_t ahead = as_opened_->written_at_nanoseconds - nanoseconds_of(now);
-    if (ahead < 0 || ahead > kLongestTickNanoseconds) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+void File::watch_closely() {
+  constexpr int64_t kMostHashedBytes = int64_t{1} << 20;
+  if (!as_opened_) return;
+  while (is_this_tick(as_opened_->written_at_nanoseconds)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  if (as_opened_->bytes > kMostHashedBytes) return;
+  const std::optional<size_t> hash = hash_of(as_opened_->bytes);
+  require_unchanged();
+  as_opened_->hash = hash;
+}
+
+std::optional<size_t> File::hash_of(int64_t bytes) const {
+  // The file may be set to direct I/O.
+  const int64_t room = round_up(bytes + 1, kLargestUsefulAlignment);
+  const std::shared_ptr<std::byte> pages = map_pages(room + kLargestUsefulAlignment, InChild::kAbsent);
+  char* buffer =
+      reinterpret_cast<char*>(pages.get()) + -reinterpret_cast<uintptr_t>(pages.get()) % kLargestUsefulAlignment;
+  if (pread(descriptor_, buffer, room, 0) != bytes) return std::nullopt;
+  return std::hash<std::string_view>()({buffer, static_cast<size_t>(bytes)});
 }
 
 bool File::is_deleted() const {
@@ -245,7 +275,6 @@ void File::drop_cached_pages() const { posix_fadvise(descriptor_, 0, 0, POSIX_FA
 std::optional<int64_t> File::try_direct_io() {
   // A smaller guess could be served, silently, through the page cache.
   constexpr int64_t kSafeAlignment = 4096;
-  constexpr int64_t kLargestUsefulAlignment = int64_t{32} << 10;
   const int64_t alignment = reported_alignment(descriptor_).value_or(kSafeAlignment);
   if (alignment == 0 || alignment > kLargestUsefulAlignment || fcntl(descriptor_, F_SETFL, O_DIRECT) != 0)
     return std::nullopt;

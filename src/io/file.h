@@ -45,8 +45,10 @@ class File {
   /// For a file from `open`: throws if it has been written since. Deleting it, or renaming it or another over it, is no
   /// change. Asked after a read, it vouches for that read, as the system notes the time of a write before its data.
   void require_unchanged() const;
-  /// The system's clock for files is coarse. This waits, for milliseconds at most, until any write would be noticed.
-  void wait_until_writes_show() const;
+  /// For a file that will stay open for long. The system's clock for files is coarse, so this waits, for milliseconds
+  /// at most, until any write would be noticed. A small file is also hashed, and is unchanged whenever it has the same
+  /// bytes.
+  void watch_closely();
   /// Whether it is in no folder any more.
   [[nodiscard]] bool is_deleted() const;
   /// Throws, with both sizes, if the file is shorter.
@@ -83,8 +85,13 @@ class File {
   /// What tells one state of a file's contents from the next.
   struct Contents {
     int64_t bytes;
-    int64_t written_at_nanoseconds;
+    /// It moves on when the hash shows that a write has changed nothing, which any thread may find.
+    mutable int64_t written_at_nanoseconds;
+    std::optional<size_t> hash = std::nullopt;
   };
+
+  /// Of that many bytes from the start. Nothing if they cannot all be read.
+  [[nodiscard]] std::optional<size_t> hash_of(int64_t bytes) const;
 
   File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
   static File open_regular(const std::filesystem::path& path, int flags);

@@ -20,10 +20,10 @@ class FileSource final : public RowFile {
         options_(options),
         find_disk_(std::move(find_disk)),
         counters_(original_counters ? original_counters : std::make_shared<DiskCounters>()) {
-    file_->wait_until_writes_show();
     const std::optional<int64_t> alignment = options.direct_io ? file_->try_direct_io() : std::nullopt;
     direct_io_ = alignment.has_value();
     if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
+    file_->watch_closely();
     const std::shared_ptr<Disk> disk = choose_disk(options.io_backend);
 
     geometry_ = {.data_offset = layout.data_offset,

@@ -96,6 +96,16 @@ def test_a_file_that_is_deleted_or_renamed_over_goes_on_serving_its_rows(file, t
     assert np.array_equal(rows.read(), table)
 
 
+def test_a_small_file_that_gets_its_bytes_back_is_served_again(file, table):
+    rows = fc.DiskFeature(file)
+    for _ in range(20):
+        np.save(file, -table)
+        with pytest.raises(fc.IoError, match="has changed"):
+            rows.read([0])
+        np.save(file, table)
+        assert np.array_equal(rows.read(), table)
+
+
 def test_rewriting_a_datasets_graph_is_an_error_and_no_crash(generated):
     folder = generated(2000)
     data = fc.Dataset.open(folder)
