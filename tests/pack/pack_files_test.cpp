@@ -186,6 +186,7 @@ TEST_F(PackFiles, AFullDiskIsAnErrorThatLeavesNothing) {
       deny_system_call(call, ENOSPC);
       EXPECT_RAISES(IoError, Loader(graph_, DiskFeature::open(file_), seeds_, options_), "No space left");
     }));
+    if (IsSkipped()) return;
     EXPECT_EQ(files_left(), 0);
   }
 }
