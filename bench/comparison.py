@@ -15,6 +15,7 @@ class Comparison:
     theirs: str
     #: Our speed over the peer's, in each round.
     ratios: Sequence[float]
+    #: 0 if there is none.
     target: float
 
     @property
@@ -59,7 +60,7 @@ def table_of(comparisons: Iterable[Comparison]) -> str:
             one.peer,
             one.theirs,
             ratio,
-            f"{one.target:g}{'' if one.ratio >= one.target else ', missed'}",
+            f"{one.target:g}{'' if one.ratio >= one.target else ', missed'}" if one.target else "",
         ]
 
     return markdown(["Work", "featcache", "Against", "Its figure", "Ratio (range)", "Target"], map(row, comparisons))

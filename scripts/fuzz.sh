@@ -5,19 +5,19 @@ root=$(dirname "$(dirname "$(realpath "$0")")")
 # shellcheck source=scripts/setup.sh
 source "$root/scripts/setup.sh"
 
-[[ ${1:-600} =~ ^[1-9][0-9]*$ ]] || die "usage: ./dev fuzz [SECONDS [npy|table|manifest|pickle ...]]"
+[[ ${1:-600} =~ ^[1-9][0-9]*$ ]] || die "usage: ./dev fuzz [SECONDS [npy|table|manifest|pickle|safetensors ...]]"
 seconds=${1:-600}
 parsers=("${@:2}")
-[[ ${#parsers[@]} != 0 ]] || parsers=(npy table manifest pickle)
+[[ ${#parsers[@]} != 0 ]] || parsers=(npy table manifest pickle safetensors)
 need_packages clang-19 libclang-rt-19-dev
 configure "$root/build"
 out=$root/build-fuzz
-mkdir -p "$out"/{objects,npy,table,manifest,pickle}
+mkdir -p "$out"/{objects,npy,table,manifest,pickle,safetensors}
 
 cd "$root"
 sources=(tests/fuzz/*.cpp src/base/*.cpp src/io/file.cpp src/dataset/manifest.cpp src/formats/text/*.cpp
-  src/formats/{json_file,npy_data,npy_header,pickle,python_literal,stored_array}.cpp
-  src/runtime/{array,buffer,copy,cuda_absent,device,dtype,ids,layout,memory_account,pages,pool,rows_cpu}.cpp)
+  src/formats/{json_file,npy_data,npy_header,pickle,python_literal,safetensors,stored_array,table_files,tensor_names}.cpp
+  src/runtime/{array,buffer,copy,cuda_absent,decode_cpu,device,dtype,ids,layout,memory_account,pages,pool,row_format,rows_cpu}.cpp)
 flags=(-std=c++20 -O1 -g1 "-fsanitize=fuzzer,address,undefined" -fno-sanitize-recover=all)
 mkdir -p "$out/include"
 sed 's/FEATCACHE_HAVE_CUDA 1/FEATCACHE_HAVE_CUDA 0/' build/src/build_config.h >"$out/include/build_config.h"
@@ -31,6 +31,8 @@ printf "\x93NUMPY\2\0\x40\0\0\0%-64s0123456789ab" "{'descr': '>i2', 'fortran_ord
 printf '0Title\r\n# note\nid;"a ""b""";c\n1;0,5;NA\n2.0;1E+12;"x\ny"\n3;4;5\n' >table/seed
 echo '{"format": "featcache-dataset", "version": 1, "num_nodes": 1, "num_edges": 0, "files": {"indptr": "a", "indices": "b"}}' >manifest/seed
 printf '\x80\2}q\0(X\1\0\0\0acm\nf\nK\1\x85Rq\1(K\1h\0tbu.' >pickle/seed
+printf '\x60\0\0\0\0\0\0\0%-96s0123' '{"a":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]},"__metadata__":{"b":"c"}}' >safetensors/seed
+echo '{"weight_map": {"a": "b"}}' >safetensors/index
 runs=()
 for parser in "${parsers[@]}"; do
   FEATCACHE_FUZZ=$parser ./fuzzer "$parser" "-max_total_time=$seconds" -timeout=10 -malloc_limit_mb=256 \

@@ -5,22 +5,24 @@ host_sources = {
     'trace.cpp',
   ],
   'runtime': [
-    'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'float_arrays.cpp', 'ids.cpp', 'layout.cpp',
-    'lease.cpp', 'mapped_rows.cpp', 'memory_account.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp', 'sorted_ids.cpp',
+    'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'encode.cpp', 'float_arrays.cpp', 'ids.cpp',
+    'layout.cpp', 'lease.cpp', 'mapped_rows.cpp', 'memory_account.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp',
+    'row_format.cpp', 'sorted_ids.cpp',
   ],
   'io': [
     'disk.cpp', 'disk_queue.cpp', 'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'mapped_file.cpp', 'pread_reader.cpp',
-    'row_reader.cpp', 'staging.cpp', 'uring_reader.cpp',
+    'row_reader.cpp', 'spilled_runs.cpp', 'staging.cpp', 'uring_reader.cpp',
   ],
   'formats': [
     'archived_array.cpp', 'json_file.cpp', 'npy_data.cpp', 'npy_header.cpp', 'pickle.cpp', 'python_literal.cpp',
-    'stored_array.cpp', 'yaml_file.cpp', 'zip_archive.cpp',
+    'safetensors.cpp', 'stored_array.cpp', 'table_files.cpp', 'tensor_names.cpp', 'yaml_file.cpp', 'zip_archive.cpp',
   ],
   'formats/text': [
     'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
   ],
   'storage': [
-    'compact.cpp', 'file_source.cpp', 'key_source.cpp', 'memory_source.cpp', 'update_folder.cpp', 'update_overlay.cpp',
+    'compact.cpp', 'file_source.cpp', 'joined_files.cpp', 'key_source.cpp', 'memory_source.cpp', 'new_table_file.cpp',
+    'quantized_writer.cpp', 'row_writer.cpp', 'update_folder.cpp', 'update_overlay.cpp',
   ],
   'storage/rocks': [
     'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
@@ -55,6 +57,9 @@ host_sources = {
     'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',
     'sddmm.cpp', 'sorted_entries.cpp', 'sparse_bmm.cpp', 'spmm.cpp',
   ],
+  'passes': [
+    'edges_by_source.cpp', 'propagate.cpp', 'quantize.cpp', 'table_pass.cpp',
+  ],
   'loader': [
     'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'loader.cpp', 'packed_requests.cpp', 'pipeline.cpp',
     'schedule.cpp',
@@ -63,15 +68,15 @@ host_sources = {
     'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'manifest.cpp', 'shard.cpp',
   ],
   'dataset/import': [
-    'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'graphbolt.cpp', 'import.cpp',
-    'name_table.cpp', 'node_columns.cpp', 'node_table.cpp', 'node_values.cpp', 'nodes.cpp', 'ogb.cpp', 'splits.cpp',
-    'tu.cpp', 'workspace.cpp',
+    'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'features.cpp', 'graphbolt.cpp',
+    'import.cpp', 'name_table.cpp', 'node_columns.cpp', 'node_table.cpp', 'node_values.cpp', 'nodes.cpp', 'ogb.cpp',
+    'splits.cpp', 'tu.cpp', 'workspace.cpp',
   ],
 }
 cuda_sources = {
   'runtime': [
-    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'cuda_streams.cpp', 'cuda_thread.cpp', 'rows_cuda.cu',
-    'scan_sort.cu',
+    'cuda.cpp', 'cuda_error.cpp', 'cuda_probe.cu', 'cuda_streams.cpp', 'cuda_thread.cpp', 'decode_cuda.cu',
+    'rows_cuda.cu', 'scan_sort.cu',
   ],
   'cache/gpu': [
     'device_slot_table.cpp', 'gpu_cache.cpp', 'gpu_cache_reads.cu', 'gpu_cache_upkeep.cu',
@@ -89,8 +94,8 @@ cuda_sources = {
 sources_without_cuda = {'runtime': ['cuda_absent.cpp'], 'cache/gpu': ['gpu_cache_absent.cpp']}
 # These include themselves once for each instruction set, so a unity build cannot join them.
 highway_sources = files(
-  'runtime/rows_cpu.cpp', 'cache/host/slot_search.cpp', 'ops/edge_softmax_cpu.cpp', 'ops/knn_pairs_cpu.cpp',
-  'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
+  'runtime/decode_cpu.cpp', 'runtime/rows_cpu.cpp', 'cache/host/slot_search.cpp', 'ops/edge_softmax_cpu.cpp',
+  'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
 )
 
 configure_file(output: 'build_config.h', configuration: {

@@ -15,6 +15,10 @@ std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Ca
   return GpuCache::create(fallback, capacity, {.policy = policy});
 }
 
+std::vector<std::string> stacks_over_other_files() {
+  return {"gpu:30%/safetensors", "gpu:10%/host:30%/int8", "gpu:30%/int4", "gpu:30%/float8"};
+}
+
 std::vector<std::string> stacks_under_test() {
   return {"pinned",
           "device",

@@ -10,6 +10,10 @@ std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Ca
   return HostCache::create(fallback, capacity, {policy});
 }
 
+std::vector<std::string> stacks_over_other_files() {
+  return {"files", "host:30%/raw", "host:30%/safetensors", "int8", "host:30%/int4", "host:10%/host:30%/float8"};
+}
+
 std::vector<std::string> stacks_under_test() {
   return {"pageable",
           "disk",

@@ -8,16 +8,17 @@ test_settings = {'protocol': 'gtest', 'timeout': 900}
 
 test_support = static_library('test_support',
   'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp',
-  'support/reference.cpp', 'support/tables.cpp', 'support/traces.cpp',
+  'support/reference.cpp', 'support/table_kinds.cpp', 'support/tables.cpp', 'support/traces.cpp',
   include_directories: test_headers, dependencies: [test_deps, rocksdb], override_options: ['optimization=1'])
 
 # Linked into both programs below, which differ in what support/target.h gives them.
 on_every_device = static_library('on_every_device',
-  'support/stacks.cpp', 'storage/kv_feature_test.cpp',
+  'support/stacks.cpp', 'storage/kv_feature_test.cpp', 'storage/row_writer_test.cpp',
   'table/coherence_test.cpp', 'table/conformance_test.cpp', 'table/model_test.cpp', 'table/soak_test.cpp',
   'table/update_test.cpp', 'cache/cache_test.cpp', 'cache/drift_test.cpp', 'cache/feature_store_test.cpp', 'cache/plan/lookahead_test.cpp',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'sampling/sample_test.cpp', 'sampling/sampling_methods_test.cpp',
   'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
+  'ops/quantized_test.cpp', 'passes/propagate_test.cpp', 'table/table_kinds_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp',
   'loader/loader_test.cpp', 'loader/packed_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
@@ -25,9 +26,9 @@ on_every_device = static_library('on_every_device',
 host_tests = executable('host_tests',
   'host_main.cpp', 'base/limits_test.cpp', 'base/serial_queue_test.cpp', 'base/threads_test.cpp',
   'runtime/array_test.cpp', 'runtime/floats_test.cpp', 'io/disk_test.cpp', 'io/elevator_test.cpp',
-  'formats/npy_test.cpp', 'formats/parsers_test.cpp', 'fuzz/parsers.cpp',
+  'formats/npy_test.cpp', 'formats/parsers_test.cpp', 'formats/safetensors_test.cpp', 'fuzz/parsers.cpp',
   'storage/disk_feature_test.cpp', 'storage/durability_test.cpp', 'storage/log_guard_test.cpp',
-  'storage/update_folder_test.cpp', 'table/fork_test.cpp', 'table/update_queue_test.cpp',
+  'storage/joined_files_test.cpp', 'storage/update_folder_test.cpp', 'table/fork_test.cpp', 'table/update_queue_test.cpp',
   'cache/capacity_test.cpp', 'cache/host/slot_table_test.cpp', 'cache/plan/lap_test.cpp',
   'cache/plan/read_planner_test.cpp', 'cache/host/scan_test.cpp', 'cache/plan/window_test.cpp', 'loader/pipeline_test.cpp', 'pack/pack_files_test.cpp',
   'sampling/graph_paging_test.cpp',
@@ -43,7 +44,7 @@ forks_under_asan = not get_option('b_sanitize').contains('address') ? {} : {
 test('host', host_tests, args: '--gtest_filter=-ReadPlanner.*', env: forks_under_asan, kwargs: test_settings)
 # These take six minutes under ThreadSanitizer, so they have a time limit of their own.
 test('host_planner', host_tests, args: '--gtest_filter=ReadPlanner.*', kwargs: test_settings)
-test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Sddmm.*:Spmm.*',
+test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Quantized.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
 test('host_whole_bunny', host_tests, kwargs: whole_bunny)
@@ -133,6 +134,9 @@ if python.found()
   folder = meson.current_source_dir() / 'python'
   test('python', python, args: [pytest, 'python.junit.xml', folder], env: python_env, depends: python_needs,
     kwargs: python_settings)
+  test('python_accuracy', python,
+    args: [pytest, 'python_accuracy.junit.xml', folder / 'adapters/test_quantized.py', '-k', 'pubmed'], suite: 'full',
+    env: python_env + {'FEATCACHE_TEST_ACCURACY': '1'}, depends: python_needs, kwargs: python_settings)
   if simulator_path != ''
     driver_stub = shared_library('cuda', 'python/driver_stub.cpp', soversion: '1', override_options: ['b_lundef=false'])
     test('python_simulated', python,

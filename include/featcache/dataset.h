@@ -12,13 +12,15 @@ namespace featcache {
 /// A folder made by `featcache import` or `featcache generate`. Do not rewrite its files while it is open: its
 /// features, its graph and a loader's labels then give an IoError, but nothing guards your own reads of its arrays.
 struct Dataset {
-  /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature.
+  /// Maps the graph, the labels and the splits, and opens the features as a DiskFeature. The dataset says what their
+  /// files hold, so the options must not.
   static Dataset open(const std::filesystem::path& folder, const DiskOptions& options = {});
 
   /// Its edges are numbered as in the imported file, unless the import added or dropped any.
   Graph graph;
-  /// Null, with an empty path, if the dataset has no features.
+  /// Null if the dataset has no features.
   std::shared_ptr<Feature> features;
+  /// Empty unless they are one .npy file.
   std::filesystem::path features_path;
   std::optional<Array> labels;
   /// Node ids. A missing training split holds every node, and takes no memory until it is read. A missing other one is

@@ -24,6 +24,8 @@ inline constexpr DType kUInt8{DType::Kind::kUInt, 1};
 inline constexpr DType kInt32{DType::Kind::kInt, 4};
 inline constexpr DType kInt64{DType::Kind::kInt, 8};
 inline constexpr DType kUInt64{DType::Kind::kUInt, 8};
+/// e4m3. It only describes a raw file, whose rows are read as float32.
+inline constexpr DType kFloat8{DType::Kind::kFloat, 1};
 inline constexpr DType kFloat16{DType::Kind::kFloat, 2};
 inline constexpr DType kBFloat16{DType::Kind::kBFloat, 2};
 inline constexpr DType kFloat32{DType::Kind::kFloat, 4};

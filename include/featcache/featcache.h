@@ -3,6 +3,7 @@
 
 #include "featcache/array.h"
 #include "featcache/batching.h"
+#include "featcache/codec.h"
 #include "featcache/dataset.h"
 #include "featcache/device.h"
 #include "featcache/dtype.h"
@@ -15,6 +16,7 @@
 #include "featcache/knn.h"
 #include "featcache/lease.h"
 #include "featcache/loader.h"
+#include "featcache/out_of_core.h"
 #include "featcache/sample.h"
 #include "featcache/sparse_bmm.h"
 #include "featcache/spmm.h"

@@ -154,6 +154,8 @@ class Feature {
   [[nodiscard]] virtual int64_t num_rows() const = 0;
   [[nodiscard]] virtual const Shape& row_shape() const = 0;
   [[nodiscard]] virtual DType dtype() const = 0;
+  /// How the rows are stored. A quantised table's are read and updated as float32.
+  [[nodiscard]] virtual Codec codec() const = 0;
   [[nodiscard]] virtual Placement placement() const = 0;
   [[nodiscard]] virtual Stats stats() const = 0;
 

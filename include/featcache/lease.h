@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "featcache/array.h"
+#include "featcache/codec.h"
 
 namespace featcache {
 
@@ -19,8 +20,11 @@ class RowLease {
   RowLease();
 
   [[nodiscard]] int64_t num_rows() const;
+  /// Of the rows as `gather` and the operations see them.
   [[nodiscard]] const Shape& row_shape() const;
   [[nodiscard]] DType dtype() const;
+  /// What the addresses point at. Unless it is kNone, that is quantised rows and not elements of `dtype`.
+  [[nodiscard]] Codec codec() const;
   /// Where the rows and the table of addresses lie.
   [[nodiscard]] Placement placement() const;
 
@@ -32,7 +36,7 @@ class RowLease {
   /// even if the lease is dropped first. featcache's operations do so themselves.
   void record(Stream stream) const;
 
-  /// A packed copy of the rows, where they lie, ready in the order of `stream`.
+  /// A packed and decoded copy of the rows, where they lie, ready in the order of `stream`.
   [[nodiscard]] Array gather(Stream stream = {}) const;
 
  private:

@@ -4,10 +4,12 @@
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "featcache/feature.h"
 
@@ -57,6 +59,14 @@ struct DiskOptions {
   std::filesystem::path updates = {};
   /// Serve the folder's updates, but accept none. A folder has one writer or any number of such readers.
   bool read_only = false;
+
+  /// For safetensors: the tensor's name, which may be left out if there is only one. A * in it stands for a number, and
+  /// chooses the tensors that are so numbered, in turn.
+  std::string key = {};
+  /// With these two the files are raw: packed little-endian rows, from byte `offset` to the end.
+  std::optional<DType> dtype = std::nullopt;
+  std::optional<Shape> row_shape = std::nullopt;
+  int64_t offset = 0;
 };
 
 enum class MissingKeys {
@@ -104,10 +114,18 @@ struct MemoryFeature {
   static std::shared_ptr<Feature> create(Array table);
 };
 
-/// The rows of a little-endian, C-ordered .npy file, which is never written.
+/// The rows of files, which are used as they lie and never written. A file is a little-endian, C-ordered .npy, one from
+/// `quantize`, a safetensors file or the .json index of its shards, or raw. See docs/files.md.
 struct DiskFeature {
   DiskFeature() = delete;
   static std::shared_ptr<Feature> open(const std::filesystem::path& file, const DiskOptions& options = {});
+  /// The rows of each file in turn. Files on different disks are read side by side.
+  static std::shared_ptr<Feature> open(const std::vector<std::filesystem::path>& files,
+                                       const DiskOptions& options = {});
+  static std::shared_ptr<Feature> open(std::initializer_list<std::filesystem::path> files,
+                                       const DiskOptions& options = {}) {
+    return open(std::vector(files), options);
+  }
 };
 
 /// Rows under sparse keys, in a folder that is created if it is missing or empty. Keys are int32, int64 or uint64, and

@@ -38,6 +38,7 @@ from featcache._operations import (
     spmm_rows_grad,
     spmm_weights_grad,
 )
+from featcache._out_of_core import QuantizeReport, RowWriter, propagate, quantize
 from featcache._sampling import Sample, Sampling, sample
 from featcache._stats import MemoryStats, Stats, TierStats
 from featcache._store import FeatureStore
@@ -66,7 +67,9 @@ __all__ = [
     "MemoryFeature",
     "MemoryStats",
     "PlacementError",
+    "QuantizeReport",
     "RowLease",
+    "RowWriter",
     "Sample",
     "Sampling",
     "Segments",
@@ -86,6 +89,8 @@ __all__ = [
     "nodes_by_degree",
     "num_gpus",
     "num_threads",
+    "propagate",
+    "quantize",
     "readout",
     "readout_grad",
     "release_idle_memory",

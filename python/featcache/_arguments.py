@@ -51,6 +51,19 @@ def dtype_name(dtype: DTypeLike) -> str | None:
     return name if name == "bfloat16" else np.dtype(name if type(dtype).__module__ == "torch" else dtype).name
 
 
+def raw_dtype_name(dtype: DTypeLike) -> str | None:
+    """As `dtype_name`, for the elements of a file. Those may also be float8, and must be little-endian."""
+    if getattr(dtype, "__name__", str(dtype)).removeprefix("torch.") in ("float8", "float8_e4m3fn"):
+        return "float8"
+    if isinstance(dtype, np.dtype | str) and str(dtype).startswith(">"):
+        raise errors.ValueError(f"{dtype} is big-endian, so such rows cannot be served as they lie")
+    return dtype_name(dtype)
+
+
+def shape_list(shape: int | Sequence[int]) -> list[int]:
+    return [operator.index(extent) for extent in (np.atleast_1d(shape))]
+
+
 def capacity_text(capacity: int | float | str) -> str:
     if isinstance(capacity, str):
         return capacity
@@ -66,11 +79,11 @@ def path_text(path: str | bytes | os.PathLike[str]) -> str:
     return text
 
 
-def folder_list(folders: Folders) -> list[str]:
-    if folders is None:
+def path_list(paths: Folders) -> list[str]:
+    if paths is None:
         return []
-    several = isinstance(folders, Sequence) and not isinstance(folders, str | bytes)
-    names: Any = folders if several else [folders]
+    several = isinstance(paths, Sequence) and not isinstance(paths, str | bytes)
+    names: Any = paths if several else [paths]
     return [path_text(name) for name in names]
 
 

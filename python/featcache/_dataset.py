@@ -8,7 +8,7 @@ from featcache import _native
 from featcache._arguments import path_text
 from featcache._array import Array
 from featcache._exchange import ArrayLike, Kind, mapped_view
-from featcache._features import DiskFeature, DiskSettings, Path
+from featcache._features import DiskFeature, DiskSettings, FileContents, Path
 from featcache._graphs import Graph
 from featcache._summary import summary
 
@@ -19,6 +19,7 @@ class Dataset:
 
     graph: Graph
     features: DiskFeature | None
+    #: None unless the features are one .npy file.
     features_path: pathlib.Path | None
     labels: NDArray[Any] | None
     #: Node ids. A missing training split holds every node; a missing other one is empty.
@@ -49,8 +50,9 @@ class Dataset:
         native = _native.Dataset.open(path_text(folder), settings.native())
         features = None
         if native.features is not None:
-            features = DiskFeature.__new__(DiskFeature)
-            features._adopt(native.features, settings)
+            files, key, dtype, row_shape, offset = _native.features_of_dataset(path_text(folder))
+            held = FileContents(key, dtype, row_shape, offset)
+            features = DiskFeature._opened(native.features, settings, files, held)
         ready = _native.Ready()
         labels, graph_ids, graph_labels = (
             None if part is None else mapped_view(Array(part, ready))
@@ -60,7 +62,7 @@ class Dataset:
         return Dataset(
             Graph(native.graph, Kind.NUMPY, ready),
             features,
-            None if features is None else native.features_path,
+            native.features_path if native.features_path.name else None,
             labels,
             Array(native.train, ready),  # type: ignore[arg-type]
             valid,

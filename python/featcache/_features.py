@@ -1,6 +1,7 @@
 """The tiers."""
 
 import os
+import pathlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,10 @@ from featcache._arguments import (
     choice,
     device_number,
     dtype_name,
+    path_list,
     path_text,
+    raw_dtype_name,
+    shape_list,
     stream_handle,
 )
 from featcache._array import Array, is_cuda
@@ -55,6 +59,11 @@ class RowLease(Held[_native.RowLease]):
     def dtype(self) -> str:
         return self._dtype
 
+    @property
+    def codec(self) -> str | None:
+        """If it is "int8", "int4" or "float8", `addresses` point at quantised rows and not at elements of `dtype`."""
+        return self._native.codec
+
     def addresses(self, *, stream: StreamLike = None) -> int:
         """For a kernel of your own: a pointer to one pointer per row. Call `record` once that kernel is queued."""
         return self._on(stream_handle(stream)).addresses
@@ -64,7 +73,7 @@ class RowLease(Held[_native.RowLease]):
         self._native.record(stream_handle(stream))
 
     def gather(self, *, stream: StreamLike = None) -> ArrayLike:
-        """A packed copy of the rows."""
+        """A packed and decoded copy of the rows."""
         return self._gather_first(len(self), stream)
 
     def _gather_first(self, count: int, stream: StreamLike = None) -> ArrayLike:
@@ -156,6 +165,11 @@ class Feature:
     @property
     def dtype(self) -> str:
         return self._native.dtype
+
+    @property
+    def codec(self) -> str | None:
+        """How a quantised table stores its rows: "int8", "int4" or "float8". They are read and updated as float32."""
+        return self._native.codec
 
     @property
     def device(self) -> str:
@@ -292,9 +306,8 @@ class Feature:
         self.close()
 
     def __repr__(self) -> str:
-        return (
-            f"featcache.{type(self).__name__}(num_rows={self.num_rows}, row_shape={self.row_shape}, dtype={self.dtype})"
-        )
+        rows = f"num_rows={self.num_rows}, row_shape={self.row_shape}, dtype={self.dtype}"
+        return f"featcache.{type(self).__name__}({rows}{f', codec={self.codec}' if self.codec else ''})"
 
 
 def is_in_memory(feature: Feature) -> bool:
@@ -337,11 +350,11 @@ class MemoryFeature(Feature):
 
 @dataclass(frozen=True)
 class DiskSettings:
-    updates: Path | None
-    read_only: bool
-    io_backend: str
-    direct_io: bool
-    merge_gap_bytes: int | None
+    updates: Path | None = None
+    read_only: bool = False
+    io_backend: str = "auto"
+    direct_io: bool = True
+    merge_gap_bytes: int | None = None
 
     def native(self) -> _native.DiskOptions:
         backend = choice(_native.IoBackend, self.io_backend, "io_backend")
@@ -349,33 +362,67 @@ class DiskSettings:
         return _native.DiskOptions(backend, self.direct_io, self.merge_gap_bytes, updates, self.read_only)
 
 
-class DiskFeature(Feature):
-    """The rows of a .npy file, which is never written. It is read-only unless `updates` names a folder for new rows.
+@dataclass(frozen=True)
+class FileContents:
+    """What must be said of files that do not say it all themselves."""
 
-    A pickled one, as in a spawned worker, opens the same paths again, and warns if the file is another by then.
+    key: str | None = None
+    dtype: str | None = None
+    row_shape: Sequence[int] | None = None
+    offset: int = 0
+
+
+class DiskFeature(Feature):
+    """The rows of a file, or of several in turn, which are used as they lie and never written.
+
+    A file is a .npy, one from `quantize`, or one of safetensors or the .json index of its shards. There `key` names the
+    tensor, and a * in it stands for the numbers of several. With `dtype` and `row_shape`, it is raw rows from `offset`
+    on. The table is read-only unless `updates` names a folder for new rows.
+
+    A pickled one, as in a spawned worker, opens the same paths again, and warns if a file is another by then.
     """
 
     def __init__(
         self,
-        file: Path,
+        file: Path | Sequence[Path],
         updates: Path | None = None,
         *,
         read_only: bool = False,
         io_backend: str = "auto",
         direct_io: bool = True,
         merge_gap_bytes: int | None = None,
+        key: str | None = None,
+        dtype: DTypeLike = None,
+        row_shape: Sequence[int] | None = None,
+        offset: int = 0,
     ) -> None:
         settings = DiskSettings(updates, read_only, io_backend, direct_io, merge_gap_bytes)
-        self._adopt(_native.disk_feature(path_text(file), settings.native()), settings)
+        held = FileContents(key, raw_dtype_name(dtype), None if row_shape is None else shape_list(row_shape), offset)
+        files = path_list(file if isinstance(file, Sequence) else [file])
+        native = _native.disk_feature(files, settings.native(), key or "", held.dtype, held.row_shape, offset)
+        self._adopt(native, settings, files, held)
 
-    def _adopt(self, native: _native.Feature, settings: DiskSettings) -> None:
+    @staticmethod
+    def _opened(
+        native: _native.Feature,
+        settings: DiskSettings,
+        files: Sequence[Path] | None = None,
+        held: FileContents | None = None,
+    ) -> "DiskFeature":
+        feature = DiskFeature.__new__(DiskFeature)
+        feature._adopt(native, settings, files or native.table.files, held or FileContents())
+        return feature
+
+    def _adopt(
+        self, native: _native.Feature, settings: DiskSettings, files: Sequence[Path], held: FileContents
+    ) -> None:
         Feature.__init__(self, native)
-        self._arguments = vars(settings) | {
-            "file": self._table.file,
-            "updates": self._table.folder,
-        }
-        status = os.stat(str(self._table.file))
-        self._contents = status.st_size, status.st_mtime_ns
+        paths = [pathlib.Path(file).absolute() for file in files]
+        self._arguments = vars(settings) | vars(held) | {"file": paths, "updates": self._table.folder}
+        #: Each file's size and time, one after the other.
+        self._contents = tuple(
+            fact for status in map(os.stat, self._table.files) for fact in (status.st_size, status.st_mtime_ns)
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments | {"contents": self._contents}
@@ -383,9 +430,10 @@ class DiskFeature(Feature):
     def __setstate__(self, arguments: dict[str, Any]) -> None:
         DiskFeature.__init__(self, **{name: value for name, value in arguments.items() if name != "contents"})
         if arguments.get("contents", self._contents) != self._contents:
+            first, *others = self._table.files
             warnings.warn(
-                f"{self._table.file} has been written or replaced since the feature that was pickled opened it, so "
-                "this copy may serve other rows",
+                f"{first}{' or a file after it' if others else ''} has been written or replaced since the feature that "
+                "was pickled opened it, so this copy may serve other rows",
                 stacklevel=2,
             )
 

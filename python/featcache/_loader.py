@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from featcache import _native, errors
-from featcache._arguments import Folders, StreamLike, folder_list, random_seed
+from featcache._arguments import Folders, StreamLike, path_list, random_seed
 from featcache._array import is_cuda
 from featcache._exchange import ArrayLike, Call, Kind, present
 from featcache._features import Feature, RowLease, native_feature
@@ -127,7 +127,7 @@ class Loader:
             rank,
             world_size,
             *names,
-            folder_list(packed),
+            path_list(packed),
             distinct_epochs,
         )
         kept = call.loans  # The seeds are copied.

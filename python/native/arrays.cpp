@@ -6,6 +6,7 @@
 #include "io/mapped_file.h"
 #include "runtime/arrays.h"
 #include "runtime/cuda.h"
+#include "runtime/row_format.h"
 
 namespace featcache::python {
 namespace {
@@ -126,11 +127,7 @@ void mark_copied(const nb::capsule& capsule) {
 }  // namespace
 
 DType dtype_named(const std::string& name) {
-  for (const auto& kind : kKinds) {
-    for (const int64_t bytes : {1, 2, 4, 8, 16}) {
-      if (const DType dtype{kind.first, bytes}; dtype.name() == name) return dtype;
-    }
-  }
+  if (const std::optional<DType> dtype = find_dtype(name); dtype && *dtype != kFloat8) return *dtype;
   fail<ValueError>("{:?} is not a dtype of numbers, such as float32", name);
 }
 

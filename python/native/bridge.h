@@ -86,6 +86,7 @@ void bind_features(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_loaders(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_out_of_core(nb::module_& module);
 void bind_torch_memory(nb::module_& module);
 
 }  // namespace featcache::python

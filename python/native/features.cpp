@@ -1,4 +1,5 @@
 #include "bridge.h"
+#include "dataset/manifest.h"
 #include "runtime/lease_state.h"
 #include "table/at_exit.h"
 #include "table/tier.h"
@@ -10,6 +11,10 @@ using KeyParts = std::tuple<bool, std::string, std::string>;
 
 FeatureKey key_of(const KeyParts& parts) {
   return {std::get<0>(parts) ? Domain::kEdge : Domain::kNode, std::get<1>(parts), std::get<2>(parts)};
+}
+
+std::optional<std::string> name_if_any(Codec codec) {
+  return codec == Codec::kNone ? std::nullopt : std::optional<std::string>(codec_name(codec));
 }
 
 template <class T>
@@ -71,7 +76,7 @@ void bind_table(nb::module_& module) {
       .def("is_same", [](Self self, Self other) { return &self.table() == &other.table(); })
       .def_prop_ro("read_only_reason", [](Self self) { return self.table().schema().read_only_reason; })
       .def_prop_ro("device", [](Self self) { return self.table().source_info().placement.name(); })
-      .def_prop_ro("file", [if_any](Self self) { return if_any(self.table().source_info().file); })
+      .def_prop_ro("files", [](Self self) { return self.table().source_info().files; })
       .def_prop_ro("folder", [if_any](Self self) { return if_any(self.table().source_info().folder); })
       .def(
           "find_folder", [](Self self) { return self.table().find_folder(); }, Working())
@@ -150,6 +155,7 @@ void bind_feature(nb::module_& module) {
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
+      .def_prop_ro("codec", [](Self self) { return name_if_any(self.feature->codec()); })
       .def_prop_ro("device", [](Self self) { return self.feature->placement().name(); });
 }
 
@@ -171,7 +177,21 @@ void bind_factories(nb::module_& module) {
       "memory_feature", [](const Array& table) { return FeatureHandle{MemoryFeature::create(table)}; }, Working());
   module.def(
       "disk_feature",
-      [](Path file, const DiskOptions& options) { return FeatureHandle{DiskFeature::open(file, options)}; }, Working());
+      [](const std::vector<std::filesystem::path>& files, DiskOptions options, Text key,
+         const std::optional<std::string>& dtype, const std::optional<Shape>& row_shape, int64_t offset) {
+        options.key = key;
+        options.dtype = dtype == kFloat8.name() ? kFloat8 : dtype_named(dtype);
+        options.row_shape = row_shape;
+        options.offset = offset;
+        return FeatureHandle{DiskFeature::open(files, options)};
+      },
+      Working());
+  module.def("features_of_dataset", [](Path folder) {
+    const TableLocation location = features_of(folder);
+    return std::tuple(location.files, location.key,
+                      location.dtype ? std::optional(location.dtype->name()) : std::nullopt, location.row_shape,
+                      location.offset);
+  });
   module.def(
       "kv_feature",
       [](Path folder, const std::optional<Shape>& row_shape, const std::optional<std::string>& dtype,
@@ -220,6 +240,7 @@ void bind_features(nb::module_& module) {
       .def_prop_ro("num_rows", &RowLease::num_rows)
       .def_prop_ro("row_shape", [](const RowLease& lease) { return lease.row_shape(); })
       .def_prop_ro("dtype", [](const RowLease& lease) { return lease.dtype().name(); })
+      .def_prop_ro("codec", [](const RowLease& lease) { return name_if_any(lease.codec()); })
       .def_prop_ro("device", [](const RowLease& lease) { return lease.placement().name(); })
       .def_prop_ro("addresses", [](const RowLease& lease) { return reinterpret_cast<uintptr_t>(lease.addresses()); })
       .def("record", &RowLease::record, Working())

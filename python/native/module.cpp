@@ -14,6 +14,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_graphs(module);
   bind_loaders(module);
   bind_operations(module);
+  bind_out_of_core(module);
   bind_torch_memory(module);
 
   module.def("num_gpus", num_gpus, Working());

@@ -68,7 +68,7 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int3
 }
 
 CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead) {
-  const Schema& stored = table.source_info().schema;
+  const Schema& stored = table.schema();
   return CacheLayout::plan(capacity.bytes(stored.bytes()),
                            {stored.num_rows, stored.row_bytes(), stored.updatable(), lookahead}, max_ways, policy);
 }

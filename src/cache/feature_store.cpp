@@ -38,7 +38,7 @@ Stack stack_of(const FeatureStore::Entry& entry, bool caching) {
   if (rows == Feature::kNoRowCount) {
     rows = entry.expected_rows.value_or(caching && entry.weight > 0 ? -1 : 0);
     if (rows < 0) fail<ValueError>("{} has no row count, so it needs expected_rows to get a share of the caches", name);
-    static_cast<void>(byte_size(with_rows(rows, table.schema().row_shape), table.schema().dtype));
+    static_cast<void>(byte_size(with_rows(rows, table.format().row_shape), table.format().dtype));
   }
   return {&entry, {rows, table.stored_row_bytes(), table.schema().updatable()}, entry.feature};
 }

@@ -7,6 +7,7 @@
 #include "formats/npy.h"
 #include "graph/graph_access.h"
 #include "runtime/arrays.h"
+#include "table/stored_features.h"
 
 namespace featcache {
 namespace {
@@ -48,6 +49,9 @@ Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest
   data.features_path = path_of("features");
   if (!data.features_path.empty()) {
     require_row_per_node(read_npy_header(File::open(data.features_path)).shape, manifest.num_nodes, data.features_path);
+  } else if (const std::optional<TableLocation> location = manifest.features_in(folder)) {
+    const TableFiles table(*location);
+    require_row_per_node(with_rows(table.num_rows(), table.format().row_shape), manifest.num_nodes, table.name());
   }
   if (const std::filesystem::path path = path_of("labels"); !path.empty()) {
     require_row_per_node(data.labels.emplace(load_npy(path)).shape(), manifest.num_nodes, path);
@@ -73,6 +77,8 @@ Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest
 }  // namespace
 
 Dataset Dataset::open(const std::filesystem::path& folder, const DiskOptions& options) {
+  if (!location_of({folder}, options).is_one_path())
+    fail<ValueError>("a dataset says what its features' files hold; leave out the key, dtype, row shape and offset");
   const Manifest manifest = Manifest::read(folder);
   Dataset data;
   try {
@@ -80,7 +86,8 @@ Dataset Dataset::open(const std::filesystem::path& folder, const DiskOptions& op
   } catch (const ValueError& error) {
     fail<IoError>("the dataset {} is damaged: {}", folder.string(), error.what());
   }
-  if (!data.features_path.empty()) data.features = DiskFeature::open(data.features_path, options);
+  if (const std::optional<TableLocation> location = manifest.features_in(folder))
+    data.features = open_disk_feature(*location, options, Disk::of, nullptr);
   return data;
 }
 

@@ -79,8 +79,19 @@ fs::path DatasetWriter::add_file(const std::string& role, const char* extension)
   return staging_ / (manifest_.files[role] = role + extension);
 }
 
-void DatasetWriter::add_reference(const std::string& role, const fs::path& file) {
-  manifest_.files[role] = fs::canonical(file);
+void DatasetWriter::refer_to_features(TableLocation location, bool is_one_npy) {
+  if (is_one_npy) {
+    manifest_.files["features"] = fs::canonical(location.files[0]);
+    return;
+  }
+  // The last link is kept: a model hub's cache has links to files without names, and an index finds its shards by its
+  // own folder.
+  for (fs::path& file : location.files) file = fs::canonical(fs::absolute(file).parent_path()) / file.filename();
+  manifest_.features = std::move(location);
+}
+
+std::optional<fs::path> DatasetWriter::find_file(const std::string& role) const {
+  return manifest_.files.contains(role) ? std::optional(staging_ / manifest_.files.at(role)) : std::nullopt;
 }
 
 void DatasetWriter::commit() {

@@ -31,8 +31,10 @@ class DatasetWriter {
   void add_array(const std::string& role, const ArrayView& array);
   /// Where the caller is to create, and sync, the file for this role.
   std::filesystem::path add_file(const std::string& role, const char* extension = ".npy");
-  /// Refers to a file where it lies.
-  void add_reference(const std::string& role, const std::filesystem::path& file);
+  /// Refers to the features where they lie.
+  void refer_to_features(TableLocation location, bool is_one_npy);
+  /// Where the file for this role is, if it has been added.
+  [[nodiscard]] std::optional<std::filesystem::path> find_file(const std::string& role) const;
 
   void commit();
 

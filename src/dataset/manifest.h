@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "io/file.h"
+#include "formats/table_files.h"
 
 namespace featcache {
 
@@ -19,6 +19,11 @@ struct Manifest {
   /// By role: "indptr" and "indices", and perhaps "features", "labels", the splits and more. A relative path starts at
   /// the dataset's folder.
   std::map<std::string, std::filesystem::path> files;
+  /// Features that one path does not describe: several files, a tensor or raw rows. They need version 2 of the format.
+  std::optional<TableLocation> features = std::nullopt;
+
+  /// Of either kind, with paths that hold outside the folder.
+  [[nodiscard]] std::optional<TableLocation> features_in(const std::filesystem::path& folder) const;
 
   /// Throws an IoError if the folder is no dataset, or is one of a later format.
   static Manifest read(const std::filesystem::path& folder);
@@ -28,6 +33,6 @@ struct Manifest {
 };
 
 /// A dataset's features, if `source` is a folder, and otherwise `source` itself.
-std::filesystem::path feature_file_of(const std::filesystem::path& source);
+TableLocation features_of(const TableLocation& source);
 
 }  // namespace featcache

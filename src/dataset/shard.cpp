@@ -37,19 +37,48 @@ int64_t rows_of_rank(int64_t rows, int64_t rank, int64_t world_size) {
   return rows / world_size + (rank < rows % world_size ? 1 : 0);
 }
 
-void write_shards(const StoredArray& table, std::span<const int64_t> ranks,
-                  std::span<const std::filesystem::path> paths, const ShardOptions& options) {
-  const int64_t rows = table.shape()[0];
+/// A table's rows as they are stored, which one .npy file may have in any order of axes and of bytes.
+class StoredRows {
+ public:
+  explicit StoredRows(const TableLocation& location) : array_(open(location)) {
+    require_rows(array_.shape(), array_.name());
+    format_ = array_.table() != nullptr ? array_.table()->format() : array_.header().row_format();
+  }
+
+  [[nodiscard]] const StoredArray& array() const { return array_; }
+  [[nodiscard]] const RowFormat& format() const { return format_; }
+  [[nodiscard]] int64_t num_rows() const { return array_.shape()[0]; }
+
+  [[nodiscard]] Array read(int64_t begin, int64_t end) const {
+    if (array_.table() == nullptr) return array_.read(begin, end);
+    Array rows = format_.stored_rows(end - begin);
+    array_.table()->read(begin, end - begin, elements<void>(rows));
+    return rows;
+  }
+
+ private:
+  static StoredArray open(const TableLocation& location) {
+    if (File file = File::open(location.files.at(0)); location.is_one_path() && starts_as_npy(file))
+      return StoredArray::from_npy(std::move(file));
+    return StoredArray(std::make_shared<TableFiles>(location));
+  }
+
+  StoredArray array_;
+  RowFormat format_;
+};
+
+void write_shards(const StoredRows& table, std::span<const int64_t> ranks, std::span<const std::filesystem::path> paths,
+                  const ShardOptions& options) {
+  const int64_t rows = table.num_rows();
   const int64_t world = options.world_size;
-  const Shape row_shape = row_shape_of(table.shape());
-  const int64_t row_bytes = byte_size(row_shape, table.dtype());
+  const int64_t row_bytes = table.format().row_bytes();
   std::vector<File> files;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const std::string header = npy_header_for(with_rows(rows_of_rank(rows, ranks[i], world), row_shape), table.dtype());
+    const std::string header = npy_header_for(rows_of_rank(rows, ranks[i], world), table.format());
     files.emplace_back(File::create_unpublished(paths[i])).append(header.data(), std::ssize(header));
   }
   for (int64_t begin = 0; begin < rows && row_bytes > 0;) {
-    const int64_t end = begin + std::min(table.piece_length(), rows - begin);
+    const int64_t end = begin + std::min(table.array().piece_length(), rows - begin);
     const Array piece = table.read(begin, end);
     const Array own = Array::empty({ceil_div(end - begin, world), row_bytes}, kUInt8);
     for (size_t i = 0; i < ranks.size(); ++i) {
@@ -69,13 +98,12 @@ void write_shards(const StoredArray& table, std::span<const int64_t> ranks,
 
 }  // namespace
 
-std::vector<std::filesystem::path> shard_file(const std::filesystem::path& file, const std::filesystem::path& folder,
+std::vector<std::filesystem::path> shard_file(const TableLocation& location, const std::filesystem::path& folder,
                                               const ShardOptions& options) {
   const std::vector<int64_t> ranks = chosen_ranks(options);
-  const StoredArray table = StoredArray::from_npy(File::open(file));
-  require_rows(table.shape(), table.name());
-  if (table.dtype().kind == DType::Kind::kOpaque)
-    fail<ValueError>("{} holds text, dates or records, but a sharded table holds numbers", table.name());
+  const StoredRows table(location);
+  if (table.format().dtype.kind == DType::Kind::kOpaque)
+    fail<ValueError>("{} holds text, dates or records, but a sharded table holds numbers", table.array().name());
 
   std::error_code error;
   std::vector<std::filesystem::path> paths;
@@ -84,11 +112,11 @@ std::vector<std::filesystem::path> shard_file(const std::filesystem::path& file,
     paths.push_back(folder / fmt::format("shard-{}-of-{}.npy", rank, options.world_size));
     if (std::filesystem::exists(std::filesystem::symlink_status(paths.back(), error)))
       fail<IoError>("{} exists already; remove it, or choose another folder", paths.back().string());
-    rows += rows_of_rank(table.shape()[0], rank, options.world_size);
+    rows += rows_of_rank(table.num_rows(), rank, options.world_size);
   }
   std::filesystem::create_directories(folder, error);
   if (error) fail<IoError>("cannot make the folder {}: {}", folder.string(), error.message());
-  require_space(folder, byte_size(with_rows(rows, row_shape_of(table.shape())), table.dtype()), folder);
+  require_space(folder, rows * table.format().row_bytes(), folder);
 
   for (size_t first = 0; first < ranks.size(); first += kMaxOpenShards) {
     const size_t count = std::min(kMaxOpenShards, ranks.size() - first);

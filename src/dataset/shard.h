@@ -5,6 +5,8 @@
 #include <functional>
 #include <vector>
 
+#include "formats/table_files.h"
+
 namespace featcache {
 
 struct ShardOptions {
@@ -15,9 +17,9 @@ struct ShardOptions {
   std::function<void(int64_t, int64_t)> progress;
 };
 
-/// Splits a .npy file: row i goes to position i / world_size of `folder`/shard-R-of-N.npy, where R is i % world_size.
+/// Splits a table: row i goes to position i / world_size of `folder`/shard-R-of-N.npy, where R is i % world_size.
 /// None of those files may exist, and each appears only once it is whole. Returns their paths.
-std::vector<std::filesystem::path> shard_file(const std::filesystem::path& file, const std::filesystem::path& folder,
+std::vector<std::filesystem::path> shard_file(const TableLocation& location, const std::filesystem::path& folder,
                                               const ShardOptions& options);
 
 }  // namespace featcache

@@ -7,8 +7,11 @@
 
 #include "featcache/array.h"
 #include "io/file.h"
+#include "runtime/row_format.h"
 
 namespace featcache {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 struct NpyHeader {
   DType dtype;
@@ -21,9 +24,14 @@ struct NpyHeader {
   int64_t data_end = 0;
   /// Of NumPy's strings, which are 1 for bytes and 4 for Unicode. Otherwise 0.
   int64_t character_bytes = 0;
+  /// Set if each element is a quantised row. It is a record whose first field has no bytes, and says what the row is:
+  /// ('featcache_int8_v1', '|u1', (0, 128)) has the codec, the version of its layout, and after a 0 the row's shape.
+  std::optional<RowFormat> quantized = std::nullopt;
 
   /// Whether the bytes are a packed array as this machine lays it out.
   [[nodiscard]] bool is_native() const { return !fortran_order && !big_endian; }
+  /// Only if there is a first dimension.
+  [[nodiscard]] RowFormat row_format() const;
 };
 
 /// Throws an IoError if the header is damaged or the file is too short for it.
@@ -43,6 +51,7 @@ void swap_bytes(const Array& packed, const NpyHeader& header, const std::string&
 inline constexpr int64_t kNpyDataOffset = 4096;
 /// NumPy has no bfloat16, so that is a record with one uint16 field of this name.
 std::string npy_header_for(const Shape& shape, DType dtype);
+std::string npy_header_for(int64_t num_rows, const RowFormat& format);
 /// Creates a file with that header, for the caller to append the elements to.
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype);
 

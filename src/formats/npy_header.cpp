@@ -7,6 +7,7 @@
 #include "formats/npy.h"
 #include "formats/python_literal.h"
 #include "runtime/arrays.h"
+#include "runtime/codes.h"
 
 namespace featcache {
 namespace {
@@ -15,7 +16,8 @@ static_assert(std::endian::native == std::endian::little);
 
 using Kind = PythonLiteral::Kind;
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kCodecFieldPrefix = "featcache_";
+constexpr std::string_view kCodecFieldVersion = "_v1";
 constexpr int64_t kMaxHeaderBytes = int64_t{1} << 20;
 constexpr size_t kMaxDimensions = 64;
 constexpr std::pair<char, DType::Kind> kTypeCodes[] = {{'b', DType::Kind::kBool},    {'i', DType::Kind::kInt},
@@ -97,6 +99,22 @@ ElementType parse_type(const PythonLiteral& descr) {
   return record;
 }
 
+/// For a type that has passed `parse_type`. See `NpyHeader::quantized`.
+std::optional<RowFormat> parse_codec(const PythonLiteral& descr) {
+  if (descr.kind != Kind::kList || descr.items.empty() || descr.items[0].items.size() != 3) return std::nullopt;
+  const std::vector<PythonLiteral>& field = descr.items[0].items;
+  std::string_view name = field[0].text;
+  if (!name.starts_with(kCodecFieldPrefix)) return std::nullopt;
+  const Shape shape = parse_shape(field[2]);
+  if (shape.empty() || shape[0] != 0) return std::nullopt;
+  if (!name.ends_with(kCodecFieldVersion))
+    fail<ValueError>("its rows are stored as {:?}, but this featcache reads only version 1; use a newer one",
+                     name.substr(0, 40));
+  name = name.substr(0, name.size() - kCodecFieldVersion.size());
+  return RowFormat{row_shape_of(shape), kFloat32,
+                   codec_named(name.substr(std::min(name.size(), kCodecFieldPrefix.size()), 40))};
+}
+
 const PythonLiteral& entry(const PythonLiteral& dict, std::string_view key) {
   // As in Python, the last of repeated keys counts.
   for (size_t i = dict.items.size(); i >= 2; i -= 2) {
@@ -119,6 +137,13 @@ NpyHeader parse_header(std::string_view text, int64_t data_offset) {
   header.fortran_order = order.number != 0 && long_axes > 1 && bytes > 0;
   header.character_bytes = type.character_bytes;
   header.big_endian = type.big_endian && bytes > 0;
+  header.quantized = parse_codec(entry(dict, "descr"));
+  if (const std::optional<RowFormat>& format = header.quantized) {
+    if (header.shape.size() != 1 || type.big_endian || type.dtype.bytes != format->row_bytes()) {
+      fail<ValueError>("rows of {} are little-endian records of {} bytes in one dimension, but it has {} of {} bytes",
+                       format->text(), format->row_bytes(), shape_text(header.shape), type.dtype.bytes);
+    }
+  }
   return header;
 }
 
@@ -129,13 +154,26 @@ std::string type_literal(DType dtype) {
   return fmt::format("'{}{}{}'", dtype.bytes == 1 || code == 'V' ? '|' : '<', code, dtype.bytes);
 }
 
+std::string tuple_literal(const Shape& shape) {
+  std::string extents;
+  for (const int64_t extent : shape) extents += fmt::format("{}, ", extent);
+  return "(" + extents + ")";
+}
+
+std::string quantized_type_literal(const RowFormat& format) {
+  return fmt::format("[('{}{}{}', '|u1', {}), {}('codes', '|u1', ({},))]", kCodecFieldPrefix, codec_name(format.codec),
+                     kCodecFieldVersion, tuple_literal(with_rows(0, format.row_shape)),
+                     has_scale(format.codec) ? "('scale', '<f4'), ('offset', '<f4'), " : "",
+                     format.row_bytes() - codes_offset(format.codec));
+}
+
 /// The dict with what goes before and after it, in at least that version of the format.
 std::string framed(const std::string& dict, char version) {
   const int64_t bytes = round_up(std::ssize(dict) + 13, kNpyDataOffset);
   if (version == 1 && bytes > UINT16_MAX) version = 2;
   const int64_t length_bytes = version == 1 ? 2 : 4;
-  const int64_t length = bytes - std::ssize(kMagic) - 2 - length_bytes;
-  std::string header(kMagic);
+  const int64_t length = bytes - std::ssize(kNpyMagic) - 2 - length_bytes;
+  std::string header(kNpyMagic);
   header += {version, 0};
   header.append(reinterpret_cast<const char*>(&length), length_bytes);
   header += dict;
@@ -143,20 +181,26 @@ std::string framed(const std::string& dict, char version) {
   return header + '\n';
 }
 
+std::string header_of_type(const std::string& type, const Shape& shape) {
+  return framed(fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': {}}}", type, tuple_literal(shape)), 1);
+}
+
 }  // namespace
+
+RowFormat NpyHeader::row_format() const { return quantized.value_or(RowFormat{row_shape_of(shape), dtype}); }
 
 NpyHeader read_npy_header(const File& file) {
   const std::string path = file.path().string();
-  const std::string start = file.read_text(std::min<int64_t>(file.size(), std::ssize(kMagic)), 0);
+  const std::string start = file.read_text(std::min<int64_t>(file.size(), std::ssize(kNpyMagic)), 0);
   if (start.starts_with("PK")) fail<IoError>("{} is a zip archive such as .npz, not a .npy file; unzip it first", path);
-  if (start.empty() || !kMagic.starts_with(start)) fail<IoError>("{} is not a .npy file", path);
+  if (start.empty() || !kNpyMagic.starts_with(start)) fail<IoError>("{} is not a .npy file", path);
 
-  const std::string version = file.read_text(2, std::ssize(kMagic));
+  const std::string version = file.read_text(2, std::ssize(kNpyMagic));
   if (version[0] < 1 || version[0] > 3 || version[1] != 0) {
     fail<IoError>("{} has .npy version {}.{}, but only 1.0 to 3.0 can be read", path, static_cast<uint8_t>(version[0]),
                   static_cast<uint8_t>(version[1]));
   }
-  const int64_t length_offset = std::ssize(kMagic) + 2;
+  const int64_t length_offset = std::ssize(kNpyMagic) + 2;
   const int64_t length_bytes = version[0] == 1 ? 2 : 4;
   int64_t length = 0;
   file.read(&length, length_bytes, length_offset);
@@ -182,10 +226,11 @@ NpyHeader read_table_header(const File& file) {
   return header;
 }
 
-std::string npy_header_for(const Shape& shape, DType dtype) {
-  std::string extents;
-  for (const int64_t extent : shape) extents += fmt::format("{}, ", extent);
-  return framed(fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': ({})}}", type_literal(dtype), extents), 1);
+std::string npy_header_for(const Shape& shape, DType dtype) { return header_of_type(type_literal(dtype), shape); }
+
+std::string npy_header_for(int64_t num_rows, const RowFormat& format) {
+  if (format.is_quantized()) return header_of_type(quantized_type_literal(format), {num_rows});
+  return npy_header_for(with_rows(num_rows, format.row_shape), format.dtype);
 }
 
 File create_npy(const std::filesystem::path& path, const Shape& shape, DType dtype) {
@@ -198,8 +243,8 @@ File create_npy(const std::filesystem::path& path, const Shape& shape, DType dty
 std::string header_for_copy(const File& file, const NpyHeader& header, uint64_t salt) {
   constexpr uint64_t kSpacings = 3800;  // They fit one block beside any but a record's type.
   const std::string original = file.read_text(header.data_offset, 0);
-  const char version = original[kMagic.size()];
-  const size_t start = kMagic.size() + (version == 1 ? 4 : 6);
+  const char version = original[kNpyMagic.size()];
+  const size_t start = kNpyMagic.size() + (version == 1 ? 4 : 6);
   const size_t brace = original.rfind('}');
   const size_t end = original.find_last_not_of(' ', brace - 1) + 1;
   const uint64_t step = 1 + mix(checksum(salt, original.data(), header.data_offset)) % (kSpacings - 1);

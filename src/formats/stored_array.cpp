@@ -1,9 +1,11 @@
 #include "formats/stored_array.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "base/fail.h"
 #include "runtime/arrays.h"
+#include "runtime/coding.h"
 #include "runtime/ids.h"
 
 namespace featcache {
@@ -16,6 +18,11 @@ StoredArray::StoredArray(File file, NpyHeader header)
 StoredArray::StoredArray(std::string name, const Array& elements)
     : name_(std::move(name)), header_{elements.dtype(), elements.shape()}, elements_(elements) {}
 
+StoredArray::StoredArray(std::shared_ptr<const TableFiles> table)
+    : name_(table->name()),
+      header_{table->format().dtype, with_rows(table->num_rows(), table->format().row_shape)},
+      table_(std::move(table)) {}
+
 StoredArray StoredArray::from_npy(File file) {
   NpyHeader header = read_npy_header(file);
   return {std::move(file), std::move(header)};
@@ -27,6 +34,16 @@ Array StoredArray::read(int64_t begin, int64_t end, size_t axis) const {
   if (byte_size(part, dtype()) == 0) return Array::empty(part, dtype());
   if (elements_)
     return Array::copy_of(relaid(*elements_, begin * elements_->strides()[axis], dtype(), part, elements_->strides()));
+  if (table_) {
+    assert(axis == 0);
+    const RowFormat& format = table_->format();
+    Array rows = format.stored_rows(part[0]);
+    table_->read(begin, part[0], elements<void>(rows));
+    if (!format.is_quantized()) return rows;
+    Array decoded = Array::empty(part, dtype());
+    decode_rows({rows_of(rows), rows_of(decoded), part[0], format.width(), format.codec});
+    return decoded;
+  }
 
   const bool fortran = header_.fortran_order;
   Array stored = Array::empty(fortran ? Shape(part.rbegin(), part.rend()) : part, dtype());
@@ -49,18 +66,18 @@ int64_t StoredArray::piece_length(size_t axis) const {
   return bytes == 0 ? std::max<int64_t>(shape()[axis], 1) : ceil_div(kPieceBytes, bytes);
 }
 
-RowWriter::RowWriter(const std::filesystem::path& path, DType dtype, Shape row_shape)
+GrowingNpy::GrowingNpy(const std::filesystem::path& path, DType dtype, Shape row_shape)
     : file_(File::create(path)),
       dtype_(dtype),
       row_shape_(std::move(row_shape)),
       row_bytes_(byte_size(row_shape_, dtype)) {}
 
-void RowWriter::write(int64_t first_row, const void* rows, int64_t count) {
+void GrowingNpy::write(int64_t first_row, const void* rows, int64_t count) {
   file_.write(rows, count * row_bytes_, kNpyDataOffset + first_row * row_bytes_);
   rows_ = std::max(rows_, first_row + count);
 }
 
-void RowWriter::append(const void* rows, int64_t count) {
+void GrowingNpy::append(const void* rows, int64_t count) {
   constexpr int64_t kWritebackBytes = int64_t{8} << 20;
   write(rows_, rows, count);
   const int64_t end = rows_ * row_bytes_ / kWritebackBytes * kWritebackBytes;
@@ -68,7 +85,7 @@ void RowWriter::append(const void* rows, int64_t count) {
   written_back_ = end;
 }
 
-void RowWriter::finish() const {
+void GrowingNpy::finish() const {
   file_.write(npy_header_for(with_rows(rows_, row_shape_), dtype_).data(), kNpyDataOffset, 0);
   file_.sync();
 }

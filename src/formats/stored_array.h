@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "formats/npy.h"
+#include "formats/table_files.h"
 #include "runtime/row_map.h"
 
 namespace featcache {
@@ -15,12 +15,16 @@ class StoredArray {
   StoredArray(File file, NpyHeader header);
   /// For elements on the host. `name` is for messages.
   StoredArray(std::string name, const Array& elements);
+  /// Quantised rows are decoded. It can be read only along its first axis.
+  explicit StoredArray(std::shared_ptr<const TableFiles> table);
   static StoredArray from_npy(File file);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const NpyHeader& header() const { return header_; }
   [[nodiscard]] const Shape& shape() const { return header_.shape; }
   [[nodiscard]] DType dtype() const { return header_.dtype; }
+  /// Null unless it was made from one.
+  [[nodiscard]] const TableFiles* table() const { return table_.get(); }
 
   /// The part from `begin` to `end` along an axis, packed and in this machine's byte order.
   [[nodiscard]] Array read(int64_t begin, int64_t end, size_t axis = 0) const;
@@ -32,12 +36,13 @@ class StoredArray {
   NpyHeader header_;
   std::shared_ptr<const File> file_;
   std::optional<Array> elements_;
+  std::shared_ptr<const TableFiles> table_;
 };
 
 /// Writes a new .npy file whose number of rows need not be known. Its elements start as `create_npy`'s do.
-class RowWriter {
+class GrowingNpy {
  public:
-  RowWriter(const std::filesystem::path& path, DType dtype, Shape row_shape);
+  GrowingNpy(const std::filesystem::path& path, DType dtype, Shape row_shape);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
@@ -76,7 +81,7 @@ class IdWriter {
 
   void flush();
 
-  RowWriter rows_;
+  GrowingNpy rows_;
   Array buffer_;
   IdSink sink_;
   int64_t buffered_ = 0;

@@ -29,6 +29,10 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+std::filesystem::path hidden_path_in(const std::filesystem::path& folder) {
+  return folder / fmt::format(".featcache-partial-{:08x}", std::random_device()());
+}
+
 [[noreturn]] void fail_with_errno(const char* doing, const std::filesystem::path& path) {
   const int code = errno;
   fail<IoError>("cannot {} {}: {}", doing, path.string(), errno_text(code));
@@ -92,11 +96,11 @@ File File::create_unpublished(const std::filesystem::path& path) {
   const std::filesystem::path folder = folder_of(path);
   // Such a file gets its name through /proc.
   if (access(kOwnDescriptors, X_OK) == 0) {
-    const int descriptor = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, kNewFileMode);
+    const int descriptor = ::open(folder.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, kNewFileMode);
     if (descriptor >= 0) return {path, descriptor};
   }
-  const std::filesystem::path hidden = folder / fmt::format(".featcache-partial-{:08x}", std::random_device()());
-  const int descriptor = ::open(hidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
+  const std::filesystem::path hidden = hidden_path_in(folder);
+  const int descriptor = ::open(hidden.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
   if (descriptor < 0) fail_with_errno("create", path);
   File file(path, descriptor);
   file.hidden_ = hidden;
@@ -120,6 +124,23 @@ void File::publish() {
     fail_with_errno("create", path_);
   }
   if (!hidden_.empty()) unlink(std::exchange(hidden_, {}).c_str());
+  sync_folder(folder_of(path_));
+}
+
+void File::publish_replacing() {
+  sync();
+  // Only a file that has a name can be renamed over another.
+  if (hidden_.empty()) {
+    const std::string source = fmt::format("{}/{}", kOwnDescriptors, descriptor_);
+    if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path_.c_str(), AT_SYMLINK_FOLLOW) == 0)
+      return sync_folder(folder_of(path_));
+    const std::filesystem::path hidden = hidden_path_in(folder_of(path_));
+    if (errno != EEXIST || linkat(AT_FDCWD, source.c_str(), AT_FDCWD, hidden.c_str(), AT_SYMLINK_FOLLOW) != 0)
+      fail_with_errno("create", path_);
+    hidden_ = hidden;
+  }
+  if (std::rename(hidden_.c_str(), path_.c_str()) != 0) fail_with_errno("create", path_);
+  hidden_.clear();
   sync_folder(folder_of(path_));
 }
 

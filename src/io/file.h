@@ -63,9 +63,11 @@ class File {
   void resize(int64_t bytes) const;
   /// Syncs an unpublished file and gives it its path, which must not exist.
   void publish();
+  /// The same, but a file at that path is replaced, in one step.
+  void publish_replacing();
   /// Frees the range, where the file system can. It must not be read again.
   void discard(int64_t offset, int64_t bytes) const;
-  /// Starts to write that range to the disk, so that `sync` has less to wait for.
+  /// Starts to write that range to the disk, so that `sync` has less to wait for. With 0 bytes it is all the rest.
   void start_writeback(int64_t offset, int64_t bytes) const;
   /// Returns once the contents would survive a power cut.
   void sync() const;

@@ -288,9 +288,8 @@ int64_t Pipeline::affordable_in_flight(const std::vector<Array>& id_lists, int64
   double row_bytes = 0;
   auto other_bytes = static_cast<double>(1 + sample_bytes);
   for (const PlannedRead& request : requests_) {
-    const Feature& feature = request.feature.feature();
     const auto count = static_cast<double>(id_lists[request.id_list].size());
-    row_bytes += count * static_cast<double>(byte_size(feature.row_shape(), feature.dtype()));
+    row_bytes += count * static_cast<double>(request.feature.row_bytes(request.gather));
     other_bytes += count * allowance::kBookkeepingPerRow;
   }
   const auto wanted = static_cast<double>(limits_.batches_in_flight);

@@ -48,6 +48,7 @@ void Aggregation::forward(const FloatRows& rows, const ArrayView& out) const {
               {.graph = graph,
                .rows = rows.map,
                .type = rows.type,
+               .codec = rows.codec,
                .width = rows.width,
                .reduce = reduce,
                .out = rows_of(out),
@@ -61,6 +62,7 @@ Array Aggregation::winners(const FloatRows& rows) const {
               {.graph = graph,
                .rows = rows.map,
                .type = rows.type,
+               .codec = rows.codec,
                .width = rows.width,
                .reduce = reduce,
                .winners = elements<void>(result)});
@@ -82,6 +84,18 @@ void Aggregation::backward(const Adjacency& transposed, const ArrayView& grad, c
                                     .mean_offsets = reduce == Reduce::kMean ? graph.nodes.offsets : nullptr,
                                     .destinations = transposed.indices});
   run_spmm(op, problem);
+}
+
+EdgeWeights checked_weights(const Operation& op, const Adjacency& graph, const ArrayView& weights,
+                            const Shape& row_shape) {
+  use_floats(op, weights, "the weights", graph.edges(), "edges");
+  Shape heads = row_shape_of(weights.shape());
+  while (!heads.empty() && heads.back() == 1) heads.pop_back();
+  if (heads.size() > row_shape.size() || !std::equal(heads.begin(), heads.end(), row_shape.begin())) {
+    fail<ValueError>("weights of shape {} do not fit rows of shape {}; give (E), or (E, H) for rows of (H, ...)",
+                     shape_text(weights.shape()), shape_text(row_shape));
+  }
+  return {by_position(weights, graph), byte_size(heads, kUInt8)};
 }
 
 Reduce checked_reduce(Reduce reduce) {

@@ -15,6 +15,10 @@ struct EdgeWeights {
   int64_t heads = 1;
 };
 
+/// Throws unless the weights fit the graph, and rows of that shape.
+EdgeWeights checked_weights(const Operation& op, const Adjacency& graph, const ArrayView& weights,
+                            const Shape& row_shape);
+
 struct Aggregation {
   const Operation& op;
   Adjacency graph;

@@ -10,7 +10,7 @@
 
 #include <type_traits>
 
-#include "runtime/floats.h"
+#include "runtime/codes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace featcache::HWY_NAMESPACE {
@@ -28,6 +28,12 @@ void with_element(FloatType type, const Visit& visit) {
     case FloatType::kFloat32: return visit(float{});
     case FloatType::kFloat64: return visit(double{});
   }
+}
+
+/// The same, or with the Code of quantised rows.
+template <class Visit>
+void with_element(FloatType type, Codec codec, const Visit& visit) {
+  codec == Codec::kNone ? with_element(type, visit) : with_code(codec, visit);
 }
 
 /// Where the CPU has no instruction for them, Highway's conversions of float16 know no infinity or NaN.
@@ -67,6 +73,42 @@ HWY_INLINE void store(Tag tag, hn::Vec<Tag> sum, Element* to) {
     }
     const hn::Rebind<Element, Tag> narrow;
     hn::StoreU(hn::DemoteTo(narrow, sum), narrow, to);
+  }
+}
+
+/// One row of floats, with the interface of CodeLanes.
+template <class Element, class Tag>
+class FloatLanes {
+ public:
+  HWY_INLINE FloatLanes(const std::byte* row, int64_t first) : elements_(address(row, first)) {}
+
+  static HWY_INLINE const Element* address(const std::byte* row, int64_t position) {
+    return reinterpret_cast<const Element*>(row) + position;
+  }
+  HWY_INLINE hn::Vec<Tag> operator[](int64_t at) const { return load(Tag(), elements_ + at); }
+
+ private:
+  const Element* elements_;
+};
+
+template <class Element, class Tag>
+using RowLanes = std::conditional_t<IsCode<Element>, CodeLanes<Element, Tag>, FloatLanes<Element, Tag>>;
+
+/// Prefetches what RowLanes reads for kCount elements from `first` on.
+template <class Element, int64_t kCount>
+HWY_INLINE void prefetch_elements(const std::byte* row, int64_t first) {
+  constexpr int64_t kLine = 64;
+  const auto* start = reinterpret_cast<const char*>(RowLanes<Element, hn::ScalableTag<float>>::address(row, first));
+  if constexpr (IsCode<Element>) {
+    // Such rows start anywhere in a cache line, so their first and last bytes may each lie in one more.
+    constexpr int64_t kBytes = ceil_div(kCount * code_bits(Element::kCodec), 8);
+    if constexpr (has_scale(Element::kCodec)) __builtin_prefetch(row);
+    HWY_UNROLL(4)
+    for (int64_t at = 0; at < kBytes; at += kLine) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + kBytes - 1);
+  } else {
+    HWY_UNROLL(8)
+    for (int64_t at = 0; at < kCount * int64_t{sizeof(Element)}; at += kLine) __builtin_prefetch(start + at);
   }
 }
 

@@ -34,11 +34,18 @@ FloatRows::FloatRows(const Operation& op, const Rows& rows, std::string_view wha
     require_count(lease_->num_rows(), what, count, units);
     op.require_here(lease_->placement(), what, "are");
     map = rows_of(*lease_);
+    codec = lease_->codec();
     row_shape = lease_->row_shape();
   } else {
     fail<ValueError>("{} are needed here; only the gradient by the rows of a sum or a mean does without them", what);
   }
   width = byte_size(row_shape, kUInt8);
+}
+
+Array FloatRows::decoded(const Operation& op) const {
+  Array rows = op.scratch({lease_->num_rows(), width}, dtype_of(type));
+  detail::LeaseState::gather_into(*lease_, lease_->num_rows(), rows_of(rows), op.stream());
+  return rows;
 }
 
 void FloatRows::protect(const Operation& op) const {

@@ -22,6 +22,9 @@ class FloatRows {
   /// The dtype of a reduction of the rows. Throws if it cannot be the one that is wanted.
   [[nodiscard]] DType result_dtype(std::optional<DType> wanted) const;
 
+  /// For a lease: its rows as scratch of the operation.
+  [[nodiscard]] Array decoded(const Operation& op) const;
+
   /// Call it as soon as a kernel that reads the rows is queued.
   void protect(const Operation& op) const;
 
@@ -30,6 +33,8 @@ class FloatRows {
   /// Elements per row.
   int64_t width = 0;
   FloatType type = FloatType::kFloat32;
+  /// Only a lease can have one. Its type is then float32.
+  Codec codec = Codec::kNone;
   /// Null for a lease.
   const ArrayView* array = nullptr;
 

@@ -20,10 +20,13 @@ Array edge_products(const Graph& graph, const Rows& sources, const Rows& destina
   const Shape heads(from.row_shape.begin(), from.row_shape.end() - 1);
   const Adjacency edges = adjacency_of(op, graph);
   Array result = result_array(op, out, with_rows(edges.edges(), heads), dtype_of(to.type), {from.array, to.array});
+  // A destination serves all of its edges, so it is decoded once and not for each.
+  const Array decoded = to.codec != Codec::kNone ? to.decoded(op) : Array();
   run_sddmm(op, {.graph = edges,
                  .sources = from.map,
                  .type = from.type,
-                 .destinations = to.map,
+                 .codec = from.codec,
+                 .destinations = to.codec != Codec::kNone ? rows_of(decoded) : to.map,
                  .wide_destinations = to.type != from.type,
                  .heads = byte_size(heads, kUInt8),
                  .head_width = from.row_shape.back(),

@@ -20,8 +20,9 @@ __global__ void FEATCACHE_KERNEL_BOUNDS sddmm_kernel(SddmmProblem problem, int g
     const int64_t edge = problem.heads == 1 ? item : item / problem.heads;
     const int64_t head = item - edge * problem.heads;
     const int64_t node = problem.owners.data != nullptr ? problem.owners[edge] : graph.owner(edge);
-    const auto* own_source =
-        reinterpret_cast<const Word<Element, kCount>*>(problem.sources[graph.source(edge)]) + head * words;
+    // A quantised row is needed from its start, where its scale is.
+    const std::byte* own_source = problem.sources[graph.source(edge)];
+    if constexpr (!IsCode<Element>) own_source += head * words * sizeof(Word<Element, kCount>);
     const auto* own_other = reinterpret_cast<const Word<Other, kCount>*>(problem.destinations[node]) + head * words;
     const auto* own_mask = static_cast<const Word<Winner<Sum>, kCount>*>(problem.mask);
     if (problem.mask != nullptr) own_mask += (node * problem.heads + head) * words;
@@ -30,6 +31,8 @@ __global__ void FEATCACHE_KERNEL_BOUNDS sddmm_kernel(SddmmProblem problem, int g
 #pragma unroll 1
     for (int lane = 0; lane < count; ++lane) {
       const auto* source = group.from_lane(own_source, lane);
+      const int64_t head_start =
+          IsCode<Element> && problem.heads > 1 ? __shfl_sync(group.mask, head, lane, group.size) * words : 0;
       const auto* other = group.from_lane(own_other, lane);
       const auto* mask = problem.mask != nullptr ? group.from_lane(own_mask, lane) : nullptr;
       const Winner<Sum> id =
@@ -37,14 +40,13 @@ __global__ void FEATCACHE_KERNEL_BOUNDS sddmm_kernel(SddmmProblem problem, int g
       Sum sum = 0;
 #pragma unroll 1
       for (int64_t word = group.lane; word < words; word += group.size) {
-        const auto a = source[word];
+        const auto a = RowWord<Element, kCount>::load(source, head_start + word);
         const auto b = other[word];
         Word<Winner<Sum>, kCount> winners = {};
         if (mask != nullptr) winners = mask[word];
 #pragma unroll
         for (int i = 0; i < kCount; ++i) {
-          if (winners.elements[i] == id)
-            sum = fma(static_cast<Sum>(a.elements[i]), static_cast<Sum>(b.elements[i]), sum);
+          if (winners.elements[i] == id) sum = fma(a[i], b[i], sum);
         }
       }
       sum = group.sum(sum);
@@ -57,7 +59,7 @@ __global__ void FEATCACHE_KERNEL_BOUNDS sddmm_kernel(SddmmProblem problem, int g
 
 template <class Element, class Other>
 void launch_products(const SddmmProblem& problem, Stream stream) {
-  constexpr int kCount = 16 / sizeof(Element);
+  constexpr int kCount = 16 / sizeof(ResultOf<Element>);
   const bool wide = problem.head_width % kCount == 0 && fits_words(problem.sources, sizeof(Element), kCount) &&
                     fits_words(problem.destinations, sizeof(Other), kCount);
   cuda::launch(wide ? sddmm_kernel<Element, Other, kCount> : sddmm_kernel<Element, Other, 1>,
@@ -68,6 +70,8 @@ void launch_products(const SddmmProblem& problem, Stream stream) {
 }  // namespace
 
 void sddmm_cuda(const SddmmProblem& problem, Stream stream) {
+  if (problem.codec != Codec::kNone)
+    return with_code(problem.codec, [&]<class Element>(Element) { launch_products<Element, float>(problem, stream); });
   with_device_element(problem.type, [&]<class Element>(Element*) {
     if (problem.wide_destinations) return launch_products<Element, SumOf<Element>>(problem, stream);
     launch_products<Element, Element>(problem, stream);

@@ -11,6 +11,8 @@ struct SddmmProblem {
   IdSpan owners = {};
   RowMap sources;
   FloatType type;
+  /// Of the sources, as for SpMM. The destinations are never quantised.
+  Codec codec = Codec::kNone;
   RowMap destinations;
   /// Whether the destinations hold sums, and not `type`.
   bool wide_destinations;

@@ -12,18 +12,6 @@ namespace {
 
 constexpr const char* kGraphIs = "the graph is";
 
-EdgeWeights checked_weights(const Operation& op, const Adjacency& graph, const ArrayView& weights,
-                            const Shape& row_shape) {
-  use_floats(op, weights, "the weights", graph.edges(), "edges");
-  Shape heads = row_shape_of(weights.shape());
-  while (!heads.empty() && heads.back() == 1) heads.pop_back();
-  if (heads.size() > row_shape.size() || !std::equal(heads.begin(), heads.end(), row_shape.begin())) {
-    fail<ValueError>("weights of shape {} do not fit rows of shape {}; give (E), or (E, H) for rows of (H, ...)",
-                     shape_text(weights.shape()), shape_text(row_shape));
-  }
-  return {by_position(weights, graph), byte_size(heads, kUInt8)};
-}
-
 Aggregation aggregation_of(const Operation& op, const Graph& graph, const SpmmOptions& options,
                            const Shape& row_shape) {
   Adjacency edges = adjacency_of(op, graph);
@@ -108,6 +96,7 @@ Array product_weights_grad(const Graph& graph, const Rows& rows, const ArrayView
   run_sddmm(op, {.graph = how.graph,
                  .sources = input.map,
                  .type = input.type,
+                 .codec = input.codec,
                  .destinations = rows_of(grad),
                  .wide_destinations = grads.type != input.type,
                  .heads = how.weights.heads,

@@ -21,13 +21,15 @@ namespace featcache::HWY_NAMESPACE {
 
 enum class Fold { kSum, kWeightedSum, kMaskedSum, kExtreme };
 
-/// Rows are prefetched this many edges ahead.
-constexpr int64_t kAhead = 8;
+/// Rows are prefetched this many edges ahead. Quantised ones have fewer cache lines each, so more are needed in flight.
+constexpr int64_t kMostAhead = 16;
+template <class Element>
+constexpr int64_t kAhead = IsCode<Element> ? kMostAhead : 8;
 
 /// Consecutive edges of one node, and where their result goes.
 template <class Sum>
 struct Piece {
-  /// The rows of kAhead more edges follow its own.
+  /// The rows of kMostAhead more edges follow its own.
   const std::byte* const* rows = nullptr;
   int64_t first = 0;
   int64_t count = 0;
@@ -62,11 +64,9 @@ HWY_INLINE void fold_tile(Tag tag, const SpmmProblem& problem, const Piece<Sum>&
   }
   const Sum* weights = static_cast<const Sum*>(problem.weights);
   for (int64_t i = 0; i < piece.count; ++i) {
-    const Element* ahead = reinterpret_cast<const Element*>(piece.rows[i + kAhead]) + column;
-    HWY_UNROLL(8)
-    for (int64_t at = 0; at < kVectors * kLanes; at += 64 / sizeof(Element)) __builtin_prefetch(ahead + at);
+    prefetch_elements<Element, kVectors * kLanes>(piece.rows[i + kAhead<Element>], column);
     const int64_t edge = piece.first + i;
-    const Element* row = reinterpret_cast<const Element*>(piece.rows[i]) + column;
+    const RowLanes<Element, Tag> row(piece.rows[i], column);
     const bool weighted = kFold == Fold::kWeightedSum || (kFold != Fold::kSum && weights != nullptr);
     const auto weight = hn::Set(tag, weighted ? sign * weights[edge * problem.heads + head] : sign);
     [[maybe_unused]] const Winner<Sum>* mask = nullptr;
@@ -77,7 +77,7 @@ HWY_INLINE void fold_tile(Tag tag, const SpmmProblem& problem, const Piece<Sum>&
     }
     HWY_UNROLL(8)
     for (int k = 0; k < kVectors; ++k) {
-      const auto value = load(tag, row + k * kLanes);
+      const auto value = row[k * kLanes];
       if constexpr (kFold == Fold::kSum) {
         sums[k] = hn::Add(sums[k], value);
       } else if constexpr (kFold == Fold::kWeightedSum) {
@@ -104,10 +104,11 @@ HWY_INLINE void fold_tile(Tag tag, const SpmmProblem& problem, const Piece<Sum>&
     } else if (divide) {
       sums[k] = hn::Div(sums[k], hn::Set(tag, static_cast<Sum>(piece.degree)));
     }
-    if (std::is_same_v<Element, Sum> || piece.wide_out) {
+    using Narrow = std::conditional_t<IsCode<Element>, Sum, Element>;
+    if (std::is_same_v<Narrow, Sum> || piece.wide_out) {
       hn::StoreU(sums[k], tag, reinterpret_cast<Sum*>(piece.out) + at);
     } else {
-      store(tag, sums[k], reinterpret_cast<Element*>(piece.out) + at);
+      store(tag, sums[k], reinterpret_cast<Narrow*>(piece.out) + at);
     }
   }
 }
@@ -123,8 +124,12 @@ HWY_INLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& piece) 
   const int64_t width = heads == 1 ? problem.width : problem.width / heads;
   for (int64_t head = 0; head < heads; ++head) {
     int64_t at = head * width;
-    const int64_t end = at + width;
-    if (width >= kLanes) {
+    int64_t end = at + width;
+    if constexpr (kComesInPairs<Element>) {
+      if (at % 2 != 0) fold_tile<Element, kFold, 1>(hn::CappedTag<Sum, 1>(), problem, piece, head, at++);
+      if (end % 2 != 0) fold_tile<Element, kFold, 1>(hn::CappedTag<Sum, 1>(), problem, piece, head, --end);
+    }
+    if (end - at >= kLanes) {
       if constexpr (kFold == Fold::kSum || kFold == Fold::kWeightedSum) {
         for (; at + 8 * kLanes <= end; at += 8 * kLanes) fold_tile<Element, kFold, 8>(tag, problem, piece, head, at);
       }
@@ -132,7 +137,7 @@ HWY_INLINE void fold_piece(const SpmmProblem& problem, const Piece<Sum>& piece) 
       for (; at + 2 * kLanes <= end; at += 2 * kLanes) fold_tile<Element, kFold, 2>(tag, problem, piece, head, at);
       for (; at < end; at += kLanes)
         fold_tile<Element, kFold, 1>(tag, problem, piece, head, std::min(at, end - kLanes));
-    } else if (kShort < kLanes && width >= kShort) {
+    } else if (kShort < kLanes && end - at >= kShort) {
       for (; at < end; at += kShort)
         fold_tile<Element, kFold, 1>(short_tag, problem, piece, head, std::min(at, end - kShort));
     } else {
@@ -230,7 +235,7 @@ class Folder {
   void find_rows(int64_t begin, int64_t end) {
     if (begin == end) return;
     const int64_t count = end - begin;
-    if (std::ssize(rows_) < count + kAhead) rows_.resize(count + kAhead);
+    if (std::ssize(rows_) < count + kMostAhead) rows_.resize(count + kMostAhead);
     const RowMap rows = work_.rows;
     const IdSpan indices = graph_.indices;
     const std::byte** found = rows_.data();
@@ -243,7 +248,7 @@ class Folder {
     } else {
       for (int64_t i = 0; i < count; ++i) found[i] = rows[indices.or_position(begin + i)];
     }
-    std::fill_n(rows_.begin() + count, kAhead, rows_[count - 1]);
+    std::fill_n(rows_.begin() + count, kMostAhead, rows_[count - 1]);
   }
 
   void fold_short_nodes(int64_t node, int64_t stop) {
@@ -315,9 +320,10 @@ class Folder {
 
 /// The items are the slots of the shared parts, or nodes.
 void fold_items(const SpmmWork& work, bool shared_parts, int64_t begin, int64_t end) {
-  with_element(work.type, [&]<class Element>(Element) HWY_ATTR {
+  with_element(work.type, work.codec, [&]<class Element>(Element) HWY_ATTR {
+    using Masked = std::conditional_t<IsCode<Element>, float, Element>;  // Spares a kernel that is never used.
     Folder<SumOf<Element>> folder(work, work.is_extreme()         ? fold_pieces<Element, Fold::kExtreme>
-                                        : work.mask != nullptr    ? fold_pieces<Element, Fold::kMaskedSum>
+                                        : work.mask != nullptr    ? fold_pieces<Masked, Fold::kMaskedSum>
                                         : work.weights != nullptr ? fold_pieces<Element, Fold::kWeightedSum>
                                                                   : fold_pieces<Element, Fold::kSum>);
     shared_parts ? folder.fold_shared_parts(begin, end) : folder.fold_nodes(begin, end);

@@ -239,7 +239,7 @@ class ShareReducer {
 #pragma unroll
         for (int k = 0; k < kRowsInFlight; ++k) {
           if (at + k >= edges) break;
-          values[k] = load_global(reinterpret_cast<const Packed*>(staging_.rows[entry + k]) + word_);
+          values[k] = Packed::load(staging_.rows[entry + k], word_);
           if constexpr (kMasked)
             masks[k] = load_global(reinterpret_cast<const Winners*>(staging_.masks[entry + k]) + word_);
         }
@@ -396,7 +396,7 @@ void launch_product(const Operation& op, const SpmmProblem& problem, SpmmKernel 
 template <class Element, int kCount, TileFold kFold>
 bool try_words_of(const Operation& op, const SpmmProblem& problem) {
   if (problem.width / problem.heads % kCount != 0 || !fits_words(problem.rows, sizeof(Element), kCount) ||
-      !fits_words(problem.out, problem.wide_out ? sizeof(SumOf<Element>) : sizeof(Element), kCount)) {
+      !fits_words(problem.out, problem.wide_out ? sizeof(SumOf<Element>) : sizeof(ResultOf<Element>), kCount)) {
     return false;
   }
   launch_product(op, problem, spmm_kernel<Element, kCount, kFold>, problem.width / kCount);
@@ -412,6 +412,13 @@ void launch_widest(const Operation& op, const SpmmProblem& problem) {
 }  // namespace
 
 void spmm_cuda(const Operation& op, const SpmmProblem& problem) {
+  if (problem.codec != Codec::kNone) {
+    // With 8 codes to a thread, a warp reads two rows of 128 at once, and their sums still fit the registers.
+    return with_code(problem.codec, [&]<class Element>(Element) {
+      problem.is_extreme() ? launch_widest<Element, TileFold::kExtreme, 4, 1>(op, problem)
+                           : launch_widest<Element, TileFold::kSum, 8, 4, 1>(op, problem);
+    });
+  }
   with_device_element(problem.type, [&]<class Element>(Element*) {
     // Winners take as many registers as sums do, so those folds have shorter words.
     constexpr int kWithWinners = 16 / sizeof(SumOf<Element>);

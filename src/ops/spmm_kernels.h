@@ -4,7 +4,7 @@
 
 #include "featcache/spmm.h"
 #include "ops/chunks.h"
-#include "runtime/floats.h"
+#include "runtime/codes.h"
 #include "runtime/operation.h"
 
 namespace featcache {
@@ -24,6 +24,8 @@ struct SpmmProblem {
   Adjacency graph;
   RowMap rows;
   FloatType type;
+  /// If the rows are quantised, they are a lease's, their `type` is float32, and there is no mask.
+  Codec codec = Codec::kNone;
   /// Elements per row.
   int64_t width;
   Reduce reduce = Reduce::kSum;

@@ -12,7 +12,8 @@ enum class TileFold { kSum, kMaskedSum, kExtreme };
 template <class Element, int kCount, TileFold kFold>
 struct Tile {
   using Sum = SumOf<Element>;
-  using Packed = Word<Element, kCount>;
+  using Packed = RowWord<Element, kCount>;
+  using Narrow = ResultOf<Element>;
   using Sums = Word<Sum, kCount>;
   using Winners = Word<Winner<Sum>, kCount>;
   static constexpr bool kExtreme = kFold == TileFold::kExtreme;
@@ -29,7 +30,7 @@ struct Tile {
   __device__ void take_edge(Sum weight, const Packed& value, Winner<Sum> id, const Winners& mask) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const auto element = static_cast<Sum>(value.elements[i]);
+      const Sum element = value[i];
       if constexpr (kExtreme) {
         compete(i, weight * element, id);
       } else if (kFold == TileFold::kSum || mask.elements[i] == id) {
@@ -66,18 +67,18 @@ struct Tile {
 #pragma unroll
       for (Sum& sum : sums.elements) sum /= static_cast<Sum>(degree);
     }
-    Packed narrow;
+    Word<Narrow, kCount> narrow;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       Sum& sum = sums.elements[i];
       if (kExtreme) sum = degree == 0 ? 0 : problem.reduce == Reduce::kMin ? -sum : sum;
-      narrow.elements[i] = Element(sum);
+      narrow.elements[i] = Narrow(sum);
     }
     std::byte* row = problem.out.base + node * problem.out.stride;
-    if (sizeof(Element) < sizeof(Sum) && problem.wide_out) {
+    if (sizeof(Narrow) < sizeof(Sum) && problem.wide_out) {
       reinterpret_cast<Sums*>(row)[word] = sums;
     } else {
-      reinterpret_cast<Packed*>(row)[word] = narrow;
+      reinterpret_cast<Word<Narrow, kCount>*>(row)[word] = narrow;
     }
   }
 

@@ -6,7 +6,7 @@
 
 #include <type_traits>
 
-#include "runtime/floats.h"
+#include "runtime/codes.cuh"
 
 namespace featcache {
 
@@ -24,18 +24,31 @@ void with_device_element(FloatType type, const Visit& visit) {
   }
 }
 
-/// What a thread moves with one instruction, or with two if that is more than 16 bytes.
-template <class Element, int kCount>
-struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Word {
-  Element elements[kCount];
-};
-
 /// For an address that the compiler cannot tell to be in global memory, whose loads are quicker than generic ones.
 template <class Value>
 __device__ Value load_global(const Value* address) {
   __builtin_assume(__isGlobal(address));
   return *address;
 }
+
+/// What a thread moves with one instruction, or with two if that is more than 16 bytes.
+template <class Element, int kCount>
+struct alignas(sizeof(Element) * kCount < 16 ? sizeof(Element) * kCount : 16) Word {
+  /// These two are as CodeWord's.
+  __device__ static Word load(const std::byte* row, int64_t word) {
+    return load_global(reinterpret_cast<const Word*>(row) + word);
+  }
+  __device__ SumOf<Element> operator[](int position) const { return static_cast<SumOf<Element>>(elements[position]); }
+
+  Element elements[kCount];
+};
+
+/// A word of a row that an operation reads, which may be quantised.
+template <class Element, int kCount>
+using RowWord = std::conditional_t<IsCode<Element>, CodeWord<Element, kCount>, Word<Element, kCount>>;
+/// The type of a result that is not asked to be wide.
+template <class Element>
+using ResultOf = std::conditional_t<IsCode<Element>, float, Element>;
 
 /// Loads a word from global memory past the multiprocessor's own cache, for what another block has just written.
 template <class Value>

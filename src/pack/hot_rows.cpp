@@ -99,7 +99,7 @@ std::vector<std::byte*> HotRows::hold(Tier& cache, std::vector<int64_t>& ids, in
     const int64_t room =
         std::min<int64_t>(std::ranges::count_if(found, has_no_slot), copied_bytes / std::max<int64_t>(row_bytes, 1));
     copied_bytes -= room * row_bytes;
-    const Array copies = Array::empty(with_rows(room, cache.row_shape()), cache.dtype(), cache.placement());
+    const Array copies = cache.table().format().stored_rows(room, cache.placement());
     for (int64_t i = 0, copied = 0; i < count; ++i) {
       std::byte* row = found[i];
       if (has_no_slot(row)) {

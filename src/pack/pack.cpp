@@ -50,7 +50,7 @@ class Pack final : public PackedBatches {
       : top_(std::move(top)), name_(std::move(name)), parts_(std::move(parts)), files_(std::move(files)) {
     std::ranges::sort(parts_, {}, &PackPart::key);
     const Placement where = top_->is_cache() ? top_->placement() : Placement::cpu();
-    PackDelivery delivery{top_->row_shape(), top_->dtype(), where, std::move(hot), std::nullopt};
+    PackDelivery delivery{top_->table().format(), where, std::move(hot), std::nullopt};
     if (where.on_device()) delivery.owned_stream.emplace(where.device);
     // A device may be given a pinned lease, so all of its rows must be pinned.
     const auto is_pageable = [](const Tier* cache) { return cache->placement() == Placement::cpu(); };

@@ -153,7 +153,7 @@ PackFileReader::PackFileReader(const PackName& name, const RowFile& table, PackI
   index = PackIndex::from_bytes(bytes);
 
   for (File& file : files) {
-    const Schema pages{file.size() / kPackPageBytes - 1, {kPackPageBytes}, kUInt8, "it is a pack"};
+    const Schema pages{file.size() / kPackPageBytes - 1, {{kPackPageBytes}, kUInt8}, "it is a pack"};
     files_.push_back(table.open_copy(std::move(file), {pages, kPackPageBytes}));
   }
 }

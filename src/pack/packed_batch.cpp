@@ -11,7 +11,7 @@
 namespace featcache {
 
 PackedBatch::PackedBatch(std::shared_ptr<const PackDelivery> delivery, const PackPart& part)
-    : delivery_(std::move(delivery)), part_(part), row_bytes_(byte_size(delivery_->row_shape, delivery_->dtype)) {
+    : delivery_(std::move(delivery)), part_(part), row_bytes_(delivery_->format.row_bytes()) {
   const bool uploads = delivery_->where.on_device();
   const int64_t uploaded_bytes = uploads ? (part.cold_rows + part.hot_rows[1]) * row_bytes_ : 0;
   buffer_ = Array::empty({std::max(bytes(), uploaded_bytes) + kPackPageBytes}, kUInt8,
@@ -30,7 +30,7 @@ std::span<const Place> PackedBatch::checked_places() const {
 
 RowLease PackedBatch::make_lease(Array addresses, Array cold_rows) const {
   return detail::LeaseState::make(
-      {delivery_->row_shape, delivery_->dtype, std::move(addresses), std::move(cold_rows)},
+      {delivery_->format, std::move(addresses), std::move(cold_rows)},
       [hot = delivery_->hot](const std::vector<cuda::Event>& events) { hot->keep_until(events); });
 }
 

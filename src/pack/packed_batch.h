@@ -6,13 +6,13 @@
 
 #include "pack/hot_rows.h"
 #include "runtime/promise.h"
+#include "runtime/row_format.h"
 
 namespace featcache {
 
 /// What all batches of a pack share. It may outlive the pack and the tiers.
 struct PackDelivery {
-  Shape row_shape;
-  DType dtype;
+  RowFormat format;
   /// Of the top tier's leases.
   Placement where;
   std::shared_ptr<const HotRows> hot;

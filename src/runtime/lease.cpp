@@ -1,6 +1,7 @@
 #include "base/fail.h"
 #include "base/thread_pool.h"
 #include "runtime/arrays.h"
+#include "runtime/coding.h"
 #include "runtime/lease_state.h"
 #include "runtime/rows.h"
 
@@ -24,17 +25,21 @@ Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stre
   std::optional<cuda::DeviceScope> scope;
   if (where.on_device()) scope.emplace(where.device, stream);
   Array out = Array::empty(with_rows(count, lease.row_shape()), lease.dtype(), where, stream);
-  const RowCopy copy{.from = featcache::rows_of(lease),
-                     .to = featcache::rows_of(out),
-                     .count = count,
-                     .row_bytes = byte_size(lease.row_shape(), lease.dtype())};
-  if (!where.on_device()) {
-    copy_rows(copy);
+  gather_into(lease, count, featcache::rows_of(out), stream);
+  return out;
+}
+
+void LeaseState::gather_into(const RowLease& lease, int64_t count, const RowMap& out, Stream stream) {
+  const RowFormat& format = rows_of(lease).format;
+  const RowMap from = featcache::rows_of(lease);
+  const RowCopy copy{.from = from, .to = out, .count = count, .row_bytes = format.row_bytes()};
+  const RowDecoding decoding{from, out, count, format.width(), format.codec};
+  if (!lease.placement().on_device()) {
+    format.is_quantized() ? decode_rows(decoding) : copy_rows(copy);
   } else if constexpr (cuda::kBuilt) {
-    copy_rows_cuda({copy}, stream);
+    format.is_quantized() ? decode_rows_cuda(decoding, stream) : copy_rows_cuda({copy}, stream);
     lease.record(stream);
   }
-  return out;
 }
 
 LeaseState::~LeaseState() {
@@ -49,9 +54,11 @@ RowLease::RowLease(std::shared_ptr<detail::LeaseState> state) : state_(std::move
 
 int64_t RowLease::num_rows() const { return state_->rows_.addresses.size(); }
 
-const Shape& RowLease::row_shape() const { return state_->rows_.row_shape; }
+const Shape& RowLease::row_shape() const { return state_->rows_.format.row_shape; }
 
-DType RowLease::dtype() const { return state_->rows_.dtype; }
+DType RowLease::dtype() const { return state_->rows_.format.dtype; }
+
+Codec RowLease::codec() const { return state_->rows_.format.codec; }
 
 Placement RowLease::placement() const { return state_->rows_.addresses.placement(); }
 

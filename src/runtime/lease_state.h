@@ -7,14 +7,14 @@
 #include "base/process.h"
 #include "featcache/lease.h"
 #include "runtime/cuda.h"
+#include "runtime/row_format.h"
 #include "runtime/row_map.h"
 #include "runtime/stream_ends.h"
 
 namespace featcache {
 
 struct LeasedRows {
-  Shape row_shape;
-  DType dtype;
+  RowFormat format;
   /// One pointer per row. Its placement is the lease's.
   Array addresses;
   /// The rows that are in no cache.
@@ -38,6 +38,9 @@ class LeaseState {
   static void keep_only_pins(const RowLease& lease) { lease.state_->rows_ = {}; }
   /// `RowLease::gather` of the first rows alone, such as a block's destinations.
   static Array gather_first(const RowLease& lease, int64_t count, Stream stream);
+  /// The same into the caller's rows, which are evenly spaced and lie where the result would. On a device, which must
+  /// be current, it is queued.
+  static void gather_into(const RowLease& lease, int64_t count, const RowMap& out, Stream stream);
 
   LeaseState(LeasedRows rows, Release release) : rows_(std::move(rows)), release_(std::move(release)) {}
   LeaseState(const LeaseState&) = delete;

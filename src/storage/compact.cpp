@@ -13,14 +13,12 @@ namespace {
 /// Copies a table from its first row to its last, a piece at a time, with some rows replaced on the way.
 class Merger {
  public:
-  Merger(const File& from, const NpyHeader& header, const File& to,
-         const std::function<void(int64_t, int64_t)>& progress)
+  Merger(const TableFiles& from, const File& to, const std::function<void(int64_t, int64_t)>& progress)
       : from_(from),
-        header_(header),
         to_(to),
         progress_(progress),
-        rows_(header.shape[0]),
-        row_bytes_(byte_size(row_shape_of(header.shape), header.dtype)),
+        rows_(from.num_rows()),
+        row_bytes_(from.format().row_bytes()),
         step_(row_bytes_ == 0 ? rows_ : std::min(rows_, ceil_div(kPieceBytes, row_bytes_))),
         piece_(Array::empty({step_, row_bytes_}, kUInt8)) {}
 
@@ -42,11 +40,10 @@ class Merger {
     if (progress_) progress_(end_, rows_);
     begin_ = end_;
     end_ = std::min(rows_, begin_ + step_);
-    from_.read(elements<void>(piece_), (end_ - begin_) * row_bytes_, header_.data_offset + begin_ * row_bytes_);
+    from_.read(begin_, end_ - begin_, elements<void>(piece_));
   }
 
-  const File& from_;
-  const NpyHeader& header_;
+  const TableFiles& from_;
   const File& to_;
   const std::function<void(int64_t, int64_t)>& progress_;
   int64_t rows_;
@@ -60,25 +57,27 @@ class Merger {
 
 }  // namespace
 
-CompactResult compact(const std::filesystem::path& file, const std::filesystem::path& updates,
+CompactResult compact(const TableLocation& table, const std::filesystem::path& updates,
                       const std::filesystem::path& out, const std::function<void(int64_t, int64_t)>& progress) {
   if (updates.empty() || out.empty())
     fail<ValueError>("the path of the {} is empty", out.empty() ? "output" : "updates");
   std::error_code unknown;
   if (std::filesystem::exists(std::filesystem::symlink_status(out, unknown)))
     fail<IoError>("{} exists; compacting writes a new file, so choose another path", out.string());
-  const File source = File::open(file);
-  const NpyHeader header = read_table_header(source);
-  UpdateFolder folder(source, header, updates, true);
+  const TableFiles source(table);
+  UpdateFolder folder(source, updates, true);
   File target = File::create_unpublished(out);
-  require_space(out.has_parent_path() ? out.parent_path() : ".", header.data_end, out);
+  require_space(out.has_parent_path() ? out.parent_path() : ".", source.num_rows() * source.format().row_bytes(), out);
 
   // A few updated rows would escape the sampled checksum, and the copy would pass for the original.
+  const TablePart& first = source.parts().front();
   const std::string new_header =
-      header_for_copy(source, header, mix(folder.database().num_updates()) + folder.num_rows());
+      source.parts().size() == 1 && first.npy
+          ? header_for_copy(first.file, *first.npy, mix(folder.database().num_updates()) + folder.num_rows())
+          : npy_header_for(source.num_rows(), source.format());
   target.append(new_header.data(), std::ssize(new_header));
-  Merger merger(source, header, target, progress);
-  CompactResult result{.rows = header.shape[0]};
+  Merger merger(source, target, progress);
+  CompactResult result{.rows = source.num_rows()};
   folder.database().scan([&](uint64_t key, const std::byte* row) {
     // A power cut can keep a row's later update and lose the one that listed it. Reads do not serve it either.
     const auto id = static_cast<int64_t>(key);
@@ -91,7 +90,6 @@ CompactResult compact(const std::filesystem::path& file, const std::filesystem::
                   result.updated_rows);
   }
   merger.finish();
-  source.require_unchanged();
   target.publish();
   return result;
 }

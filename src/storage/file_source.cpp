@@ -14,7 +14,7 @@ class FileSource final : public RowFile {
   /// A copy is given the counters of its original.
   FileSource(File file, const FileLayout& layout, const DiskOptions& options, DiskFinder find_disk,
              const std::shared_ptr<DiskCounters>& original_counters = nullptr)
-      : RowFile({layout.schema, Placement(Placement::Kind::kDisk), std::filesystem::absolute(file.path())}),
+      : RowFile({layout.schema, Placement(Placement::Kind::kDisk), {std::filesystem::absolute(file.path())}}),
         file_(std::make_shared<File>(std::move(file))),
         file_bytes_(layout.data_offset + layout.schema.bytes()),
         options_(options),
@@ -25,6 +25,7 @@ class FileSource final : public RowFile {
     if (options.direct_io && !direct_io_) note_fallback(kNoDirectIo);
     file_->watch_closely();
     const std::shared_ptr<Disk> disk = choose_disk(options.io_backend);
+    disk_ = disk.get();
 
     geometry_ = {.data_offset = layout.data_offset,
                  .row_bytes = layout.schema.row_bytes(),
@@ -54,7 +55,10 @@ class FileSource final : public RowFile {
   [[nodiscard]] int64_t merge_gap_bytes() const override { return direct_io_ ? geometry_.merge_gap_bytes : 0; }
 
   [[nodiscard]] RowFile* original_file() override { return this; }
-  [[nodiscard]] std::string stamp() const override { return file_->stamp(); }
+  [[nodiscard]] std::string stamp() const override {
+    return fmt::format("{} {}", file_->stamp(), geometry_.data_offset);
+  }
+  [[nodiscard]] const Disk* disk() const override { return disk_; }
   void count_served(int64_t rows) override { rows_read_ += rows; }
   [[nodiscard]] std::unique_ptr<HostSource> open_copy(File file, const FileLayout& layout) const override {
     return std::make_unique<FileSource>(std::move(file), layout, options_, find_disk_, counters_);
@@ -108,6 +112,7 @@ class FileSource final : public RowFile {
   int64_t file_bytes_;
   DiskOptions options_;
   DiskFinder find_disk_;
+  const Disk* disk_ = nullptr;
   ReadGeometry geometry_;
   bool direct_io_ = false;
   bool uring_ = false;
@@ -120,8 +125,8 @@ class FileSource final : public RowFile {
 
 }  // namespace
 
-std::unique_ptr<HostSource> open_file_source(File file, const FileLayout& layout, const DiskOptions& options,
-                                             DiskFinder find_disk) {
+std::unique_ptr<RowFile> open_file_source(File file, const FileLayout& layout, const DiskOptions& options,
+                                          DiskFinder find_disk) {
   return std::make_unique<FileSource>(std::move(file), layout, options, std::move(find_disk));
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 SourceInfo info_of(const rocks::Database& database, const KvOptions& options) {
   const rocks::Description& rows = database.description();
-  return {.schema = {Feature::kNoRowCount, rows.row_shape, rows.dtype, options.read_only ? kOpenedReadOnly : ""},
+  return {.schema = {Feature::kNoRowCount, {rows.row_shape, rows.dtype}, options.read_only ? kOpenedReadOnly : ""},
           .placement = Placement(Placement::Kind::kDisk),
           .folder = std::filesystem::absolute(database.name()),
           .bound_to_process = "KvFeature"};

@@ -11,7 +11,7 @@ namespace {
 
 SourceInfo info_of(const Array& table) {
   require_rows(table.shape(), "the array");
-  Schema schema{table.shape()[0], row_shape_of(table.shape()), table.dtype()};
+  Schema schema{table.shape()[0], {row_shape_of(table.shape()), table.dtype()}};
   if (!has_packed_rows(table)) {
     fail<ValueError>("the table has the strides {}, but each row must be packed; copy it with Array::copy_of",
                      shape_text(table.strides()));

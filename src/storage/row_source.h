@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/completion.h"
 #include "featcache/feature.h"
 #include "io/priority.h"
+#include "runtime/row_format.h"
 #include "storage/update.h"
 
 namespace featcache {
@@ -16,13 +18,13 @@ namespace featcache {
 struct Schema {
   /// May be Feature::kNoRowCount.
   int64_t num_rows = 0;
-  Shape row_shape;
-  DType dtype;
+  RowFormat format;
   /// Why the table accepts no updates. Empty if it does.
   std::string read_only_reason = {};
 
   [[nodiscard]] bool updatable() const { return read_only_reason.empty(); }
-  [[nodiscard]] int64_t row_bytes() const { return byte_size(row_shape, dtype); }
+  /// Both are as stored.
+  [[nodiscard]] int64_t row_bytes() const { return format.row_bytes(); }
   /// Negative if there is no row count.
   [[nodiscard]] int64_t bytes() const { return num_rows < 0 ? -1 : num_rows * row_bytes(); }
 };
@@ -30,11 +32,10 @@ struct Schema {
 inline constexpr const char* kOpenedReadOnly = "it was opened read-only";
 
 struct SourceInfo {
-  /// Of the rows as they are stored.
   Schema schema;
   Placement placement;
-  /// Absolute, and empty if there is none: the file of the original rows, and the folder that updates go to.
-  std::filesystem::path file = {};
+  /// Absolute, and empty if there are none: the files of the original rows, and the folder that updates go to.
+  std::vector<std::filesystem::path> files = {};
   std::filesystem::path folder = {};
   /// What messages call a source that a forked child can neither use nor destroy. Null if a child can do both.
   const char* bound_to_process = nullptr;
@@ -48,7 +49,7 @@ class RowSource : public UpdateTarget {
 
   [[nodiscard]] const SourceInfo& info() const { return info_; }
   [[nodiscard]] virtual TierStats stats() const = 0;
-  /// Throws if the file that holds the rows has been written since it was opened. It costs one system call at most.
+  /// Throws if a file that holds the rows has been written since it was opened. It costs a system call for each.
   virtual void require_intact() const {}
   /// Where the folder for updates is now, if there is one. Throws if it is gone.
   [[nodiscard]] virtual std::filesystem::path find_folder() const { return {}; }
@@ -90,10 +91,12 @@ class HostSource : public RowSource {
 
   /// Rows at most this far apart share a read. With 0, nothing is gained by reading many batches at once.
   [[nodiscard]] virtual int64_t merge_gap_bytes() const { return 0; }
+  /// A scan keeps every disk under the source busy if it reads in this many evenly spaced places at once.
+  [[nodiscard]] virtual int64_t scan_lanes() const { return 1; }
   /// Whether a cache should read the row again, and not wait for another batch that is reading it. That batch may take
   /// far longer than the row does, or fail for a key that is missing.
   [[nodiscard]] virtual bool is_best_read_alone(int64_t /*id*/) const { return false; }
-  /// The file under the source, with the rows as they were before any update. Null if there is none.
+  /// The files under the source, with the rows as they were before any update. Null if there are none.
   [[nodiscard]] virtual RowFile* original_file() { return nullptr; }
   /// Whether any row differs from that file's, and whether this one does.
   [[nodiscard]] virtual bool has_updated_rows() const { return false; }

@@ -12,7 +12,7 @@ struct Update {
   Array ids;
   /// int64 on the host: for each id, its row of `values`.
   Array positions;
-  /// Packed rows, on the table's device if it has one and otherwise on the host.
+  /// Packed rows as the table stores them, on the table's device if it has one and otherwise on the host.
   Array values;
   /// The values are a pinned copy of ours, which a device may go on reading after the update's future is ready.
   bool values_stay = false;

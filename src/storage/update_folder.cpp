@@ -8,19 +8,33 @@
 namespace featcache {
 namespace {
 
-/// Of the header, and of evenly spaced samples of the rows from the first byte to the last. Part of the stored format.
-uint64_t sampled_checksum(const File& file, const NpyHeader& header) {
-  constexpr int64_t kSamples = 64;
+/// Adds to `sum` the header of a .npy, and evenly spaced samples of the rows from the first byte to the last.
+uint64_t add_samples(uint64_t sum, const TablePart& part, int64_t samples) {
   constexpr int64_t kSampleBytes = 4096;
-  const auto add = [&file](uint64_t sum, int64_t bytes, int64_t offset) {
-    return checksum(sum, file.read_text(bytes, offset).data(), bytes);
+  const auto add = [&](int64_t bytes, int64_t offset) {
+    sum = checksum(sum, part.file.read_text(bytes, offset).data(), bytes);
   };
-  const int64_t data_bytes = header.data_end - header.data_offset;
-  if (data_bytes <= kSamples * kSampleBytes) return add(0, header.data_end, 0);
-  uint64_t sum = add(0, header.data_offset, 0);
-  const int64_t step = (data_bytes - kSampleBytes) / (kSamples - 1);
-  for (int64_t i = 0; i < kSamples - 1; ++i) sum = add(sum, kSampleBytes, header.data_offset + i * step);
-  return add(sum, kSampleBytes, header.data_end - kSampleBytes);
+  if (part.npy) add(part.data_offset, 0);
+  const int64_t data_bytes = part.data_bytes();
+  if (data_bytes <= samples * kSampleBytes) {
+    add(data_bytes, part.data_offset);
+    return sum;
+  }
+  const int64_t step = (data_bytes - kSampleBytes) / (samples - 1);
+  for (int64_t i = 0; i < samples - 1; ++i) add(kSampleBytes, part.data_offset + i * step);
+  add(kSampleBytes, part.data_offset + data_bytes - kSampleBytes);
+  return sum;
+}
+
+/// Part of the stored format. Of a file that may hold more than the table, only the rows count.
+rocks::FileIdentity identity_of(const TableFiles& table) {
+  const int64_t samples = std::max<int64_t>(64 / std::ssize(table.parts()), 4);
+  rocks::FileIdentity identity{table.num_rows()};
+  for (const TablePart& part : table.parts()) {
+    identity.bytes += part.npy ? part.file.size() : part.data_bytes();
+    identity.checksum = add_samples(identity.checksum, part, samples);
+  }
+  return identity;
 }
 
 std::string table_text(const rocks::Description& table, const rocks::FileIdentity& file) {
@@ -28,11 +42,12 @@ std::string table_text(const rocks::Description& table, const rocks::FileIdentit
                      file.bytes);
 }
 
-rocks::DatabaseOptions options_for(const File& file, const NpyHeader& header, const std::filesystem::path& folder,
-                                   bool read_only, std::shared_ptr<rocksdb::FileSystem> files) {
-  const rocks::FileIdentity identity{header.shape[0], file.size(), sampled_checksum(file, header)};
-  const rocks::Description wanted{row_shape_of(header.shape), header.dtype, identity};
-  const auto check = [=, name = file.path().string()](const rocks::Description& found) {
+rocks::DatabaseOptions options_for(const TableFiles& table, const std::filesystem::path& folder, bool read_only,
+                                   std::shared_ptr<rocksdb::FileSystem> files) {
+  const rocks::FileIdentity identity = identity_of(table);
+  const RowFormat stored = table.format().as_stored();
+  const rocks::Description wanted{stored.row_shape, stored.dtype, identity};
+  const auto check = [=, name = table.name()](const rocks::Description& found) {
     if (!found.file) fail<ValueError>("{} holds a KvFeature, and not the updates of {}", folder.string(), name);
     const std::string found_text = table_text(found, *found.file);
     if (const std::string text = table_text(wanted, identity); found_text != text) {
@@ -49,17 +64,17 @@ rocks::DatabaseOptions options_for(const File& file, const NpyHeader& header, co
 
 }  // namespace
 
-UpdateFolder::UpdateFolder(const File& file, const NpyHeader& header, const std::filesystem::path& folder,
-                           bool read_only, std::shared_ptr<rocksdb::FileSystem> files)
-    : database_(options_for(file, header, folder, read_only, std::move(files))),
-      bits_(ceil_div(header.shape[0], 64)),
+UpdateFolder::UpdateFolder(const TableFiles& table, const std::filesystem::path& folder, bool read_only,
+                           std::shared_ptr<rocksdb::FileSystem> files)
+    : database_(options_for(table, folder, read_only, std::move(files))),
+      bits_(ceil_div(table.num_rows(), 64)),
       reader_(database_, [this](uint64_t id) {
         fail<IoError>("{} is damaged: the updated row {} is missing", database_.name(), id);
       }) {
   database_.scan_new_ids([&](std::span<const int64_t> ids) {
     for (const int64_t id : ids) {
-      if (!in_range(id, header.shape[0]))
-        fail<IoError>("{} is damaged: it lists the row {} of {}", database_.name(), id, header.shape[0]);
+      if (!in_range(id, table.num_rows()))
+        fail<IoError>("{} is damaged: it lists the row {} of {}", database_.name(), id, table.num_rows());
     }
     mark(ids);
   });

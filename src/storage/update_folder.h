@@ -3,16 +3,16 @@
 #include <atomic>
 #include <vector>
 
-#include "formats/npy.h"
+#include "formats/table_files.h"
 #include "storage/rocks/key_reader.h"
 
 namespace featcache {
 
-/// The updated rows of a .npy file: which they are, as a bit per row in memory, and their values, in RocksDB.
+/// The updated rows of a table's files: which they are, as a bit per row in memory, and their values, in RocksDB.
 class UpdateFolder {
  public:
-  /// Throws if the folder belongs to another file. `file` must not be set to direct I/O yet.
-  UpdateFolder(const File& file, const NpyHeader& header, const std::filesystem::path& folder, bool read_only,
+  /// Throws if the folder belongs to another table. Its files must not be set to direct I/O yet.
+  UpdateFolder(const TableFiles& table, const std::filesystem::path& folder, bool read_only,
                std::shared_ptr<rocksdb::FileSystem> files = nullptr);
 
   [[nodiscard]] bool holds(int64_t id) const {

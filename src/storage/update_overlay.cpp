@@ -55,6 +55,7 @@ class UpdateOverlay final : public HostSource {
   }
 
   [[nodiscard]] int64_t merge_gap_bytes() const override { return original_->merge_gap_bytes(); }
+  [[nodiscard]] int64_t scan_lanes() const override { return original_->scan_lanes(); }
   [[nodiscard]] bool is_best_read_alone(int64_t id) const override {
     return folder_->holds(id) || original_->is_best_read_alone(id);
   }

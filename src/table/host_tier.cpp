@@ -1,6 +1,7 @@
 #include "table/host_tier.h"
 
 #include "base/fail.h"
+#include "base/threads.h"
 #include "runtime/arrays.h"
 #include "runtime/promise.h"
 
@@ -42,12 +43,41 @@ Request HostTier::accept(const Request& request, Stream stream) {
   return identify(request.with_ids(checked_ids(request.ids, table().id_range(), kInt64, Placement::cpu(), stream)));
 }
 
+void HostTier::deliver(const Request& request, const RowMap& out, Completion done) {
+  if (codec() == Codec::kNone) return fetch(request, out, std::move(done));
+  const auto leased = std::make_shared<std::optional<RowLease>>();
+  const auto then = std::make_shared<Completion>(std::move(done));
+  lease(request, Placement::cpu(), [leased, out, then](RowLease rows, const std::exception_ptr& error) {
+    if (error) return (*then)(error);
+    leased->emplace(std::move(rows));
+    // On a worker, to keep the caller and the disk's thread free.
+    run_on_worker([leased, out, then] {
+      const std::exception_ptr failure =
+          error_of([&] { detail::LeaseState::gather_into(**leased, (*leased)->num_rows(), out, {}); });
+      leased->reset();
+      (*then)(failure);
+    });
+  });
+}
+
+void HostTier::deliver_now(const Request& request, const RowMap& out) {
+  updates().wait_for_pending();
+  if (codec() == Codec::kNone) return fetch_now(request, out);
+  RowLease leased;
+  await([&](Completion done) {
+    lease(request, Placement::cpu(), [&leased, done = std::move(done)](RowLease rows, const std::exception_ptr& error) {
+      leased = std::move(rows);
+      done(error);
+    });
+  });
+  detail::LeaseState::gather_into(leased, leased.num_rows(), out, {});
+}
+
 Array HostTier::read(const ArrayView& ids, Stream stream) {
   check_ids(ids);
   const Request request = accept({Array::borrow(ids)}, stream);
   Array out = empty_rows(ids.size(), Placement::cpu());
-  updates().wait_for_pending();
-  fetch_now(request, rows_of(out));
+  deliver_now(request, rows_of(out));
   return out;
 }
 
@@ -56,9 +86,7 @@ void HostTier::read_into(const ArrayView& ids, const MutableArrayView& out, Stre
   if (out.placement().on_device()) {
     copy_array(read(ids, stream), out, stream);
   } else {
-    const Request request = accept({Array::borrow(ids)}, stream);
-    updates().wait_for_pending();
-    fetch_now(request, rows_of(out));
+    deliver_now(accept({Array::borrow(ids)}, stream), rows_of(out));
   }
 }
 
@@ -69,7 +97,7 @@ Future<Array> HostTier::start_read(Request request, Stream stream) {
   const Completion done = [promise, out](const std::exception_ptr& error) {
     promise->settle_with([&] { return Array(out); }, error);
   };
-  start_after_updates([this, request, rows = rows_of(out), done] { fetch(request, rows, done); }, done);
+  start_after_updates([this, request, rows = rows_of(out), done] { deliver(request, rows, done); }, done);
   return Promise<Array>::future(promise, shared_from_this());
 }
 
@@ -87,7 +115,7 @@ Future<RowLease> HostTier::start_lease(Request request, Stream stream) {
 
 void HostTier::lease(const Request& request, Placement where, LeaseCompletion done) {
   const int64_t count = request.ids.size();
-  const Array rows = empty_rows(count, where);
+  const Array rows = table().format().stored_rows(count, where);
   const Array addresses = make_records<std::byte*>(count, where);
   const RowMap out = rows_of(rows);
   for (int64_t i = 0; i < count; ++i) elements<std::byte*>(addresses)[i] = out[i];

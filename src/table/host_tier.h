@@ -26,7 +26,8 @@ class HostTier : public Tier {
   [[nodiscard]] Array read(const ArrayView& ids, Stream stream = {}) final;
   void read_into(const ArrayView& ids, const MutableArrayView& out, Stream stream = {}) final;
 
-  /// Row ids[i] goes to out[i]. The map is used until `done` is called, which should own what it refers to.
+  /// Row ids[i] goes to out[i], as it is stored. The map is used until `done` is called, which should own what it
+  /// refers to.
   virtual void fetch(const Request& request, const RowMap& out, Completion done) = 0;
   /// The lease lies in `where`, which is pageable or pinned memory, or else in pinned memory.
   virtual void lease(const Request& request, Placement where, LeaseCompletion done);
@@ -49,6 +50,10 @@ class HostTier : public Tier {
   Future<RowLease> start_lease(Request request, Stream stream) final;
   /// The user's request, as caches pass it on.
   [[nodiscard]] Request accept(const Request& request, Stream stream);
+
+  /// `fetch` and `fetch_now` of rows as reads deliver them. Quantised rows are leased, and decoded where they lie.
+  void deliver(const Request& request, const RowMap& out, Completion done);
+  void deliver_now(const Request& request, const RowMap& out);
 
   HostSource& source_;
 };

@@ -41,6 +41,10 @@ Prefetcher::Prefetcher(const std::shared_ptr<Feature>& feature, std::shared_ptr<
 
 const Feature& Prefetcher::feature() const { return *tier_; }
 
+int64_t Prefetcher::row_bytes(bool gather) const {
+  return gather ? byte_size(tier_->row_shape(), tier_->dtype()) : tier_->table().stored_row_bytes();
+}
+
 int64_t Prefetcher::window_ids() const { return packed_ ? 0 : tier_->most_window_ids(); }
 
 bool Prefetcher::has_a_scan() const { return !packed_ && tier_->has_a_scan(); }

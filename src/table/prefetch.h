@@ -43,6 +43,8 @@ class Prefetcher {
   explicit Prefetcher(const std::shared_ptr<Feature>& feature, std::shared_ptr<PackedBatches> packed = nullptr);
 
   [[nodiscard]] const Feature& feature() const;
+  /// What a row takes in a batch that is gathered, or else leased.
+  [[nodiscard]] int64_t row_bytes(bool gather) const;
   /// The most ids of upcoming batches that a cache of the feature can track.
   [[nodiscard]] int64_t window_ids() const;
   [[nodiscard]] bool has_a_scan() const;

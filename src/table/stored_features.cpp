@@ -1,7 +1,7 @@
 #include "table/stored_features.h"
 
 #include "base/fail.h"
-#include "formats/npy.h"
+#include "storage/joined_files.h"
 #include "storage/key_source.h"
 #include "storage/update_overlay.h"
 #include "table/at_exit.h"
@@ -18,23 +18,32 @@ std::shared_ptr<Feature> over_database(std::unique_ptr<HostSource> source, bool 
 
 }  // namespace
 
-std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, const DiskOptions& options,
+TableLocation location_of(std::vector<std::filesystem::path> files, const DiskOptions& options) {
+  TableLocation location;
+  location.files = std::move(files);
+  location.key = options.key;
+  location.dtype = options.dtype;
+  location.row_shape = options.row_shape;
+  location.offset = options.offset;
+  return location;
+}
+
+std::shared_ptr<Feature> open_disk_feature(const TableLocation& location, const DiskOptions& options,
                                            const DiskFinder& find_disk,
                                            const std::shared_ptr<rocksdb::FileSystem>& files) {
   if (const int64_t gap = options.merge_gap_bytes.value_or(0); gap < 0)
     fail<ValueError>("the merge gap is {} bytes, but must not be negative", gap);
-  File file = File::open(path);
-  const NpyHeader header = read_table_header(file);
-  // The folder comes first, as it reads the file at offsets that direct I/O would refuse.
+  TableFiles table(location);
+  // The folder comes first, as it reads the files at offsets that direct I/O would refuse.
   std::unique_ptr<UpdateFolder> folder;
   if (!options.updates.empty())
-    folder = std::make_unique<UpdateFolder>(file, header, options.updates, options.read_only, files);
+    folder = std::make_unique<UpdateFolder>(table, options.updates, options.read_only, files);
 
-  FileLayout layout{{header.shape[0], row_shape_of(header.shape), header.dtype}, header.data_offset};
-  layout.schema.read_only_reason =
+  const std::string read_only_reason =
       options.read_only ? kOpenedReadOnly
-                        : "its .npy file is never written, and it was opened without a folder for updates";
-  std::unique_ptr<HostSource> source = open_file_source(std::move(file), layout, options, find_disk);
+                        : fmt::format("its {} never written, and it was opened without a folder for updates",
+                                      table.is_one_npy() ? ".npy file is" : "files are");
+  std::unique_ptr<HostSource> source = open_table_source(std::move(table), read_only_reason, options, find_disk);
   if (!folder) return HostTier::over(std::move(source));
   return over_database(overlay_updates(std::move(source), std::move(folder), options.read_only), options.read_only);
 }
@@ -45,7 +54,12 @@ std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, co
 }
 
 std::shared_ptr<Feature> DiskFeature::open(const std::filesystem::path& file, const DiskOptions& options) {
-  return open_disk_feature(file, options, Disk::of, nullptr);
+  return open(std::vector{file}, options);
+}
+
+std::shared_ptr<Feature> DiskFeature::open(const std::vector<std::filesystem::path>& files,
+                                           const DiskOptions& options) {
+  return open_disk_feature(location_of(files, options), options, Disk::of, nullptr);
 }
 
 std::shared_ptr<Feature> KvFeature::open(const std::filesystem::path& folder, const KvOptions& options) {

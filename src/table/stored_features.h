@@ -2,6 +2,7 @@
 #pragma once
 
 #include "featcache/tiers.h"
+#include "formats/table_files.h"
 #include "storage/file_source.h"
 
 namespace rocksdb {
@@ -10,8 +11,11 @@ class FileSystem;
 
 namespace featcache {
 
-/// `files`, if set, stands between RocksDB and the system.
-std::shared_ptr<Feature> open_disk_feature(const std::filesystem::path& path, const DiskOptions& options,
+TableLocation location_of(std::vector<std::filesystem::path> files, const DiskOptions& options);
+
+/// The location takes the place of what the options say of the files. `files`, if set, stands between RocksDB and the
+/// system.
+std::shared_ptr<Feature> open_disk_feature(const TableLocation& location, const DiskOptions& options,
                                            const DiskFinder& find_disk,
                                            const std::shared_ptr<rocksdb::FileSystem>& files);
 std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, const KvOptions& options,

@@ -3,10 +3,7 @@
 namespace featcache {
 
 Table::Table(std::unique_ptr<RowSource> source)
-    : source_(std::move(source)),
-      schema_(source_->info().schema),
-      stored_row_bytes_(source_->info().schema.row_bytes()),
-      updates_(*source_) {}
+    : source_(std::move(source)), stored_row_bytes_(source_->info().schema.row_bytes()), updates_(*source_) {}
 
 void Table::require_own_process() const {
   const SourceInfo& info = source_info();

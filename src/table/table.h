@@ -11,18 +11,18 @@
 
 namespace featcache {
 
-/// What all tiers of one table share: its source, the schema of its results, and the order of its updates. It lives as
+/// What all tiers of one table share: its source, its schema, and the order of its updates. It lives as
 /// long as any of those tiers. Any thread may call any method.
 class Table {
  public:
   explicit Table(std::unique_ptr<RowSource> source);
 
-  /// Of the rows as reads deliver them.
-  [[nodiscard]] const Schema& schema() const { return schema_; }
+  [[nodiscard]] const Schema& schema() const { return source_->info().schema; }
+  [[nodiscard]] const RowFormat& format() const { return schema().format; }
   /// The size of a row as the source stores it, and so as caches hold it and the bus carries it.
   [[nodiscard]] int64_t stored_row_bytes() const { return stored_row_bytes_; }
   [[nodiscard]] IdRange id_range() const {
-    return {schema_.num_rows, schema_.num_rows == Feature::kNoRowCount ? "key" : "id", "rows"};
+    return {schema().num_rows, schema().num_rows == Feature::kNoRowCount ? "key" : "id", "rows"};
   }
   [[nodiscard]] const SourceInfo& source_info() const { return source_->info(); }
   /// Null if the rows lie on a device.
@@ -55,7 +55,6 @@ class Table {
 
   ProcessMark mark_;
   std::unique_ptr<RowSource> source_;
-  Schema schema_;
   int64_t stored_row_bytes_;
   std::atomic<uint64_t> last_async_generation_ = UINT64_MAX;
   /// Spares most tables the lock, which a forked child might inherit held.

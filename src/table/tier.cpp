@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/serial_queue.h"
+#include "runtime/float_arrays.h"
 #include "runtime/memory_account.h"
 #include "table/at_exit.h"
 
@@ -64,6 +65,7 @@ void Tier::refuse_capture(Placement input, Stream stream, std::string_view what,
 void Tier::check_read_into(const ArrayView& ids, const ArrayView& out) const {
   check_ids(ids);
   check_output(out, with_rows(ids.size(), row_shape()), dtype());
+  if (codec() != Codec::kNone) float_table(out, "the output's rows");  // They are computed, and not copied as bytes.
 }
 
 Array Tier::every_id() const {
@@ -95,6 +97,11 @@ Future<RowLease> Tier::acquire_async(Array ids, Stream stream, const Announcemen
   return start_lease({std::move(ids), OpenAnnouncements::take(announcement)}, stream);
 }
 
+Future<RowLease> Tier::acquire_without_admitting(Array ids) {
+  check_ids(ids);
+  return start_lease({.ids = std::move(ids), .admit = false}, {});
+}
+
 void Tier::check_update(const ArrayView& ids, const ArrayView& values) const {
   check_ids(ids);
   if (!table_->schema().updatable()) fail<ValueError>("cannot update the table: {}", table_->schema().read_only_reason);
@@ -111,7 +118,8 @@ UpdateRequest Tier::update_request(const Array& ids, Array values, Stream stream
   refuse_capture(ids.placement().on_device() ? ids.placement() : values.placement(), stream, "an update",
                  "the host applies it");
   const int replaying_device = has_captured_read_ ? placement_.device : -1;
-  return {ids, std::move(values), table_->id_range(), table_->source_info().placement, stream, replaying_device};
+  return {
+      ids, std::move(values), {table_->id_range(), table_->source_info().placement, codec()}, stream, replaying_device};
 }
 
 void Tier::update(const ArrayView& ids, const ArrayView& values, Stream stream) {
@@ -153,8 +161,7 @@ Array Tier::empty_rows(int64_t count, Placement where, Stream stream) const {
 }
 
 RowLease Tier::make_lease(Array addresses, Array overflow, detail::LeaseState::Release release) const {
-  return detail::LeaseState::make({row_shape(), dtype(), std::move(addresses), std::move(overflow)},
-                                  std::move(release));
+  return detail::LeaseState::make({table_->format(), std::move(addresses), std::move(overflow)}, std::move(release));
 }
 
 }  // namespace featcache

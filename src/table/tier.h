@@ -59,6 +59,12 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   Future<Array> read_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) final;
   [[nodiscard]] RowLease acquire(const ArrayView& ids, Stream stream = {}) final;
   Future<RowLease> acquire_async(Array ids, Stream stream = {}, const Announcement& announcement = {}) final;
+  /// For one pass over much of the table, whose rows would only push out those that are worth caching.
+  Future<RowLease> acquire_without_admitting(Array ids);
+  /// This tier or, for a cache on a device, the first under it whose results lie on the host.
+  [[nodiscard]] Tier& without_device_caches() {
+    return is_cache() && placement_.on_device() ? fallback_->without_device_caches() : *this;
+  }
 
   [[nodiscard]] Announcement announce(const ArrayView& ids, Stream stream = {}) final;
   /// For ids that will not change, such as a sample's, which are copied only where a cache needs them in another form.
@@ -79,8 +85,9 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   void close() final;
 
   [[nodiscard]] int64_t num_rows() const final { return table_->schema().num_rows; }
-  [[nodiscard]] const Shape& row_shape() const final { return table_->schema().row_shape; }
-  [[nodiscard]] DType dtype() const final { return table_->schema().dtype; }
+  [[nodiscard]] const Shape& row_shape() const final { return table_->format().row_shape; }
+  [[nodiscard]] DType dtype() const final { return table_->format().dtype; }
+  [[nodiscard]] Codec codec() const final { return table_->format().codec; }
   [[nodiscard]] Placement placement() const final { return placement_; }
   [[nodiscard]] Stats stats() const final;
 
@@ -125,6 +132,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
     updates().has_pending() ? updates().start_later(this, std::move(start), std::move(fail)) : start();
   }
 
+  /// For rows as reads deliver them.
   [[nodiscard]] Array empty_rows(int64_t count, Placement where, Stream stream = {}) const;
   [[nodiscard]] RowLease make_lease(Array addresses, Array overflow, detail::LeaseState::Release release = {}) const;
 

@@ -138,7 +138,7 @@ TEST_F(Datasets, OpensFormatVersionOneAndExplainsAnyOtherManifest) {
   const std::string start = R"({"format": "featcache-dataset", "num_nodes": 4, "num_edges": 4, "version": )";
   const std::string files = R"(, "files": {"indptr": "indptr.npy", "indices": "indices.npy"}})";
   EXPECT_EQ(open_with(start + "1" + files).graph.num_edges(), 4);
-  EXPECT_RAISES(IoError, open_with(start + "2" + files), "version 2", "newer");
+  EXPECT_RAISES(IoError, open_with(start + "3" + files), "version 3", "newer");
   const std::string texts[] = {
       "", "[]", start + "1", start + "1}", start + "1.5" + files, start + R"(1, "files": {"indptr": 3}})"};
   for (const std::string& damaged : texts) {

@@ -7,6 +7,7 @@
 #include "formats/text/text_table.h"
 #include "runtime/arrays.h"
 #include "support/reference.h"
+#include "support/table_kinds.h"
 
 namespace featcache::test {
 namespace {
@@ -185,6 +186,14 @@ TEST_F(Parsers, DamagedInputIsAcceptedOrRefused) {
       {try_table, "0Title\r\n# note\nid;\"a \"\"b\"\"\";c\n1;0,5;NA\n2.0;1E+12;\"x\ny\"\n3;4;5\n"},
       {try_table, "4a b\nb c\n#c d\n"},
       {try_manifest, Manifest{3, 4, {{"indptr", "a"}, {"indices", "b"}}}.text()},
+      {try_manifest,
+       R"({"format":"featcache-dataset","version":2,"num_nodes":1,"num_edges":0,"files":{"indptr":"a","indices":"b"},)"
+       R"("features":{"files":["c","d"],"dtype":"int8","row_shape":[3],"offset":1}})"},
+      {try_npy, npy_bytes("{'descr': [('featcache_float8_v1', '|u1', (0, 3)), ('codes', '|u1', (3,))], "
+                          "'fortran_order': False, 'shape': (2,)}",
+                          "012345")},
+      {try_safetensors,
+       safetensors_bytes(R"({"a":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]},"__metadata__":{}})", "0123")},
       {try_pickle, "\x80\2}q\0(X\1\0\0\0acm\nf\nK\1\x85Rq\1(K\1h\0tbu."s}};
   for (const auto& [attempt, sample] : samples) {
     for (int round = 0; round < 500; ++round) {

@@ -7,6 +7,7 @@
 
 #include "dataset/manifest.h"
 #include "formats/pickle.h"
+#include "formats/safetensors.h"
 #include "formats/stored_array.h"
 #include "formats/text/cells.h"
 #include "formats/text/text_table.h"
@@ -82,6 +83,18 @@ void try_manifest(std::string_view bytes) {
 
 void try_pickle(std::string_view bytes) {
   accepts([&] { require(Pickle(bytes).root()[1][0].text.size() <= bytes.size(), "a text is longer than the pickle"); });
+}
+
+void try_safetensors(std::string_view bytes) {
+  accepts([&] { read_safetensors_index(file_with(bytes)); });
+  accepts([&] {
+    for (const auto& [name, tensor] : read_safetensors_header(file_with(bytes))) {
+      require(8 < tensor.begin && tensor.begin <= tensor.end && tensor.end <= std::ssize(bytes),
+              "a tensor lies outside the file");
+      require(!tensor.dtype || byte_size(tensor.shape, *tensor.dtype) == tensor.end - tensor.begin,
+              "a tensor has another size than its shape");
+    }
+  });
 }
 
 }  // namespace featcache::test

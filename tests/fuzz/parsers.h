@@ -10,5 +10,6 @@ void try_npy(std::string_view bytes);
 void try_table(std::string_view bytes);
 void try_manifest(std::string_view bytes);
 void try_pickle(std::string_view bytes);
+void try_safetensors(std::string_view bytes);
 
 }  // namespace featcache::test

@@ -153,7 +153,7 @@ TEST(StoredPack, Version1OpensWithItsRows) {
                              *Tier::of(*table).table().host_source()->original_file(), index);
   const std::shared_ptr<Feature> cache = HostCache::create(table, "100%", {.pinned = false});
   const auto hot = std::make_shared<HotRows>(Tier::of(*cache), index.hot_ids, 1000);
-  const auto delivery = std::make_shared<PackDelivery>(PackDelivery{{4}, kFloat32, Placement::cpu(), hot, {}});
+  const auto delivery = std::make_shared<PackDelivery>(PackDelivery{{{4}, kFloat32}, Placement::cpu(), hot, {}});
   EXPECT_EQ(index.parts.size(), 3);
   for (const Ids& ids : {Ids{0, 5, 2}, Ids{1, 0}, Ids{2, 1}}) {
     const auto part = std::ranges::find(index.parts, key_of(ids), &PackPart::key);

@@ -151,3 +151,32 @@ def test_tiny_tables_of_a_store_stay_in_memory(tmp_path):
     large, tiny = (rows.stats().tiers[0] for rows in store.values())
     assert tiny.capacity_rows >= 20
     assert 630_000 < large.capacity_bytes + tiny.capacity_bytes <= 640_000
+
+
+@pytest.mark.parametrize(
+    ("job", "megabytes"),
+    [
+        ('fc.quantize(rows, out, "int8", memory="32MiB")', 32),
+        ('fc.propagate(graph, rows, out, "mean", memory="96MiB")', 96),
+        (
+            """
+with fc.RowWriter(out, 400_000, (128,), "float32", memory="32MiB") as writer:
+    for ids in np.split(order, 400):
+        writer.write(ids, piece)""",
+            32,
+        ),
+    ],
+    ids=["quantize", "propagate", "RowWriter"],
+)
+def test_a_job_on_a_table_of_200_megabytes_stays_within_its_memory(job, megabytes, measure, generated, tmp_path):
+    script = f"""
+data, out = fc.Dataset.open(sys.argv[1]), sys.argv[2]
+graph, rows = data.graph, data.features
+order, piece = np.random.default_rng(0).permutation(400_000), np.ones((1000, 128), np.float32)
+graph.indices.sum(), graph.indptr.sum()
+before = restart_peak()
+{job}
+print(status("VmHWM") - before, fc.DiskFeature(out).num_rows)
+"""
+    peak, rows = map(int, measure(script, generated(400_000), tmp_path / "out.npy"))
+    assert rows == 400_000 and peak < megabytes << 20

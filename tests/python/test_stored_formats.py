@@ -48,3 +48,15 @@ def test_a_table_of_keys(stored):
     with fc.KvFeature(stored / "keys") as rows:
         assert (rows.row_shape, rows.dtype) == ((2,), "float16")
         assert rows.read(np.array([-1, 7, 2**40])).tolist() == [[1, 2], [5, 6], [3, 4]]
+
+
+@pytest.mark.parametrize(("codec", "error"), [("int8", 0.0001), ("int4", 0.0001), ("float8", 1)])
+def test_a_quantised_table(stored, codec, error):
+    rows = fc.DiskFeature(stored / f"quantized/{codec}.npy")
+    assert rows.codec == codec and np.abs(rows.read(np.arange(6)) - FEATURES).max() <= error
+
+
+def test_a_dataset_of_version_2_over_raw_files():
+    data = fc.Dataset.open(Path(__file__).parents[1] / "stored/version2/dataset")
+    assert data.graph.indices.tolist() == [5, 2, 0, 1, 2, 3, 4]
+    assert data.features.dtype == "float16" and np.array_equal(data.features, FEATURES)

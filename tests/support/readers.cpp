@@ -52,18 +52,19 @@ class DiskControl::ControlledReader final : public Reader {
   std::vector<ReadOp> held_;
 };
 
-std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, const DiskOptions& options) {
-  const auto find_disk = [this](const File& file, bool uring) {
-    if (std::shared_ptr<Disk> disk = disk_.lock(); disk && !mark_.inherited()) return disk;
-    if (uring) require_working_uring(file.descriptor());
-    const auto make_reader = [this, uring] {
-      return std::make_unique<ControlledReader>(*this, uring ? make_uring_reader() : make_pread_reader());
-    };
-    std::shared_ptr<Disk> disk = make_process_bound<Disk>(make_reader, /*most_queues=*/1);
-    disk_ = disk;
-    return disk;
+std::shared_ptr<Disk> DiskControl::disk_for(const File& file, bool uring) {
+  if (std::shared_ptr<Disk> disk = disk_.lock(); disk && !mark_.inherited()) return disk;
+  if (uring) require_working_uring(file.descriptor());
+  const auto make_reader = [this, uring] {
+    return std::make_unique<ControlledReader>(*this, uring ? make_uring_reader() : make_pread_reader());
   };
-  return open_disk_feature(path, options, find_disk, database_.files());
+  std::shared_ptr<Disk> disk = make_process_bound<Disk>(make_reader, /*most_queues=*/1);
+  disk_ = disk;
+  return disk;
+}
+
+std::shared_ptr<Feature> DiskControl::open(const std::filesystem::path& path, const DiskOptions& options) {
+  return open_disk_feature(path, options, std::bind_front(&DiskControl::disk_for, this), database_.files());
 }
 
 void DiskControl::release() {

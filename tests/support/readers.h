@@ -19,6 +19,8 @@ class DiskControl {
 
   /// The feature gets a Disk of its own. Only one feature per control, which must be dropped first.
   std::shared_ptr<Feature> open(const std::filesystem::path& path, const DiskOptions& options = {});
+  /// That Disk, for a DiskFinder.
+  std::shared_ptr<Disk> disk_for(const File& file, bool uring);
 
   /// New reads are accepted, but do not start until `release`.
   void hold() { holding_ = true; }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/arrays.h"
+#include "support/table_kinds.h"
 #include "table/stored_features.h"
 
 namespace featcache::test {
@@ -35,6 +36,8 @@ std::shared_ptr<Feature> Stack::open_bottom(const std::string& kind) {
   if (kind == "pinned" || kind == "device") table_ = table_.to(kind == "pinned" ? "pinned" : "cuda:0");
   if (kind == "managed") table_ = managed_copy(table_);
   if (kind == "pageable" || table_.placement() != Placement::cpu()) return MemoryFeature::create(table_);
+
+  if (std::ranges::find(kFileKinds, kind) != std::end(kFileKinds)) return save_as(kind, table_, folder_).open();
 
   const bool first_time = file_.empty();
   if (kind == "kv") {

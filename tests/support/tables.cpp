@@ -27,7 +27,7 @@ TempFolder::~TempFolder() {
 }
 
 std::filesystem::path TempFolder::save(const ArrayView& array) {
-  std::filesystem::path path = path_ / ("array" + std::to_string(files_++) + ".npy");
+  std::filesystem::path path = new_path(".npy");
   // NumPy's own header of 128 bytes would do too; what matters is that rows do not start on a block.
   create_npy(path, array.shape(), array.dtype());
   std::string header = read_file(path).substr(10, 117) + "\n";

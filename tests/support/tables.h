@@ -23,6 +23,10 @@ class TempFolder {
   ~TempFolder();
 
   std::filesystem::path operator/(const std::string& name) const { return path_ / name; }
+  /// One that no other call gives.
+  std::filesystem::path new_path(const std::string& extension) {
+    return path_ / ("array" + std::to_string(files_++) + extension);
+  }
   /// Saves the array as a .npy file with a name of its own.
   std::filesystem::path save(const ArrayView& array);
 

@@ -15,10 +15,13 @@ std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Ca
 ///
 ///     pageable, pinned, device, managed   a MemoryFeature
 ///     disk, pread, buffered               a DiskFeature: by default, by pread, and through the page cache
+///     files, raw, int8 and so on          a DiskFeature of a kind in table_kinds.h, which takes no updates
 ///     kv                                  a KvFeature
 ///     host:SIZE, gpu:SIZE                 a cache; with ":lru" after the size, of that policy
 ///     unpinned:SIZE                       a HostCache in pageable memory
 std::vector<std::string> stacks_under_test();
+/// Those over the other kinds of files.
+std::vector<std::string> stacks_over_other_files();
 
 /// A copy in CUDA's managed memory.
 Array managed_copy(const ArrayView& array);

@@ -7,6 +7,7 @@
 #include "runtime/arrays.h"
 #include "support/graphs.h"
 #include "support/stacks.h"
+#include "support/table_kinds.h"
 
 namespace featcache::test {
 namespace {
@@ -17,7 +18,9 @@ class Conformance : public testing::TestWithParam<std::string> {
     return stacks_.emplace_back(GetParam(), table, Stack::Access::kReadOnly).take_top();
   }
 
-  const Array table_ = make_table({1000, 6});
+  static Array table_of(const Shape& shape, DType dtype = kFloat32) { return table_for(GetParam(), shape, dtype); }
+
+  const Array table_ = table_of({1000, 6});
 
  private:
   std::list<Stack> stacks_;
@@ -36,10 +39,11 @@ void expect_serves(Feature& feature, const Array& table, const Array& ids) {
 }
 
 TEST_P(Conformance, DescribesItsTable) {
-  const auto feature = serve(make_table({7, 2, 3}, kInt64));
+  const auto feature = serve(table_of({7, 2, 3}, kInt64));
   EXPECT_EQ(feature->num_rows(), 7);
   EXPECT_EQ(feature->row_shape(), (Shape{2, 3}));
-  EXPECT_EQ(feature->dtype(), kInt64);
+  EXPECT_EQ(feature->codec(), codec_of(GetParam()));
+  EXPECT_EQ(feature->dtype(), feature->codec() == Codec::kNone ? kInt64 : kFloat32);
   EXPECT_EQ(feature->read(Ids{0}).placement(), feature->placement().on_device() ? target() : Placement::cpu());
 }
 
@@ -72,7 +76,8 @@ TEST_P(Conformance, ServesEveryWidthInEveryDtype) {
   for (const DType dtype : {kUInt8, kFloat16, kFloat32, kInt64, DType{DType::Kind::kOpaque, 3}}) {
     for (const int64_t width : {1, 31, 33, 100, 1433}) {
       SCOPED_TRACE(dtype.name() + " x " + std::to_string(width));
-      const Array table = make_table({40, width}, dtype);
+      const Array table = table_of({40, width}, dtype);
+      if (table.dtype() != dtype || !can_hold(GetParam(), table)) continue;
       const auto feature = serve(table);
       const Ids ids = random_ids(25, 40, width);
       EXPECT_TRUE(are_rows(feature->read(ids), table, ids));
@@ -83,17 +88,17 @@ TEST_P(Conformance, ServesEveryWidthInEveryDtype) {
 
 TEST_P(Conformance, ServesOddShapes) {
   for (const Shape& shape : {Shape{9}, Shape{9, 2, 3, 5}, Shape{9, 0}, Shape{1, 1}}) {
-    const Array table = make_table(shape);
-    expect_serves(*serve(table), table, random_ids(12, shape[0]));
+    const Array table = table_of(shape);
+    if (can_hold(GetParam(), table)) expect_serves(*serve(table), table, random_ids(12, shape[0]));
   }
-  const Array empty = make_table({0, 4});
+  const Array empty = table_of({0, 4});
   const auto feature = serve(empty);
   EXPECT_TRUE(are_rows(feature->read(), empty, {}));
   EXPECT_RAISES(IndexError, feature->read(Ids{0}), "id 0", "0 rows");
 }
 
 TEST_P(Conformance, ServesRowsLongerThanOneDiskRead) {
-  const Array table = make_table({4, 150'001});
+  const Array table = table_of({4, 150'001});
   const Ids ids{3, 1, 3};
   EXPECT_TRUE(are_rows(serve(table)->read(ids), table, ids));
 }
@@ -133,7 +138,7 @@ TEST_P(Conformance, RejectsIdsAndOutputsOfTheWrongForm) {
 }
 
 TEST_P(Conformance, WritesOnlyItsColumnsOfAWiderOutput) {
-  const Array table = make_table({200, 8});
+  const Array table = table_of({200, 8});
   const auto feature = serve(table);
   const Ids ids = random_ids(50, 200);
   for (const Placement where : {Placement::cpu(), target(), target()}) {
@@ -148,7 +153,7 @@ TEST_P(Conformance, WritesOnlyItsColumnsOfAWiderOutput) {
 }
 
 TEST_P(Conformance, LeasedRowsAreAlignedAndOutliveOtherReadsAndTheFeature) {
-  const Array table = make_table({1000, 4});
+  const Array table = table_of({1000, codec_of(GetParam()) == Codec::kInt8 ? 8 : 16});  // Multiples of 16 bytes.
   auto feature = serve(table);
   const Ids ids = random_ids(300, 1000);
   const RowLease lease = feature->acquire(ids);
@@ -215,6 +220,7 @@ TEST_P(Conformance, CountsEachIdOnceAndPassesOnlyMissesDown) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Stacks, Conformance, testing::ValuesIn(stacks_under_test()), stack_name);
+INSTANTIATE_TEST_SUITE_P(OtherFiles, Conformance, testing::ValuesIn(stacks_over_other_files()), stack_name);
 
 }  // namespace
 }  // namespace featcache::test

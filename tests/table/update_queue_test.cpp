@@ -28,7 +28,7 @@ struct Gate final : UpdateTarget {
   std::shared_future<void> is_open = opener.get_future();
 };
 
-UpdateRequest request_of(const Array& row) { return {Ids{0}, row, {1, "id", "rows"}, Placement::cpu(), {}}; }
+UpdateRequest request_of(const Array& row) { return {Ids{0}, row, {{1, "id", "rows"}, Placement::cpu()}, {}}; }
 
 TEST(UpdateQueue, ListenersKeepTheirOrderEvenIfOneIsAddedWhileAnUpdateIsPending) {
   std::string heard;

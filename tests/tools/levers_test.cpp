@@ -15,6 +15,7 @@ tools::JobResult waiting_job() {
   job.tiers.resize(2);
   job.tiers[0].capacity_rows = 1000;
   job.tiers[1].capacity_rows = 16'000;
+  job.tiers[1].capacity_bytes = 16'000 * 512;
   return job;
 }
 

@@ -19,7 +19,7 @@ class Verifying : public testing::Test {
     layers_ = {spmm(batch_.blocks[0], batch_.lease, {Reduce::kMean})};
   }
 
-  void check(int64_t fanout = 3) { tools::Verifier(data_, {fanout}).check(batch_, layers_); }
+  void check(int64_t fanout = 3) { tools::Verifier(data_, data_.features_path, {fanout}).check(batch_, layers_); }
 
   TempFolder folder_;
   Dataset data_;

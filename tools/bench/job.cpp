@@ -84,7 +84,7 @@ class Job {
     aggregating_ = dtype == kFloat16 || dtype == kBFloat16 || dtype == kFloat32 || dtype == kFloat64;
     if (!aggregating_) result_.notes.push_back("Rows of " + dtype.name() + " are read, but cannot be aggregated.");
     result_.row_bytes = row_bytes_of(*data_.features);
-    result_.element_bytes = dtype.bytes;
+    result_.element_bytes = data_.features->codec() == Codec::kNone ? dtype.bytes : 1;
     result_.num_nodes = data_.graph.num_nodes();
     result_.num_edges = data_.graph.num_edges();
     for (const Array* part : {&data_.graph.indptr(), &data_.graph.indices()})

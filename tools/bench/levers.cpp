@@ -30,6 +30,7 @@ std::vector<Lever> levers_for(const JobResult& result) {
   const TierStats& host = result.tiers.end()[-2];
   const TierStats& disk = result.tiers.back();
   const auto share = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
+  const int64_t missed_bytes = last.misses * (disk.capacity_bytes / disk.capacity_rows);
   const bool scans = 2 * host.swept_rows > host.misses;
   // A scan serves twice the batches in a round if it has twice the memory.
   const double larger_cache = (scans ? 2 : 1) * gain_of_twice_the_rows(1 - share(last.misses, last.rows),
@@ -44,12 +45,13 @@ std::vector<Lever> levers_for(const JobResult& result) {
   if (result.pack_seconds) {
     add("second_disk", "a second --packed folder, on another such disk", 2);
   } else {
-    const double saved_bytes = share(last.disk_bytes, last.misses * result.row_bytes);
-    const double saved_reads = share(kLongReadBytes * last.disk_reads, last.misses * result.row_bytes);
+    const double saved_bytes = share(last.disk_bytes, missed_bytes);
+    const double saved_reads = share(kLongReadBytes * last.disk_reads, missed_bytes);
     add("packed", "--packed FOLDER, if samples may repeat", std::max(saved_bytes, saved_reads));
   }
   if (result.element_bytes >= 4)
-    add("smaller_rows", "rows of half the size, such as float16", larger_cache * (limited_by_bandwidth ? 2 : 1));
+    add("smaller_rows", "rows of half the size, such as float16; `featcache quantize` makes them smaller still",
+        larger_cache * (limited_by_bandwidth ? 2 : 1));
   add("larger_cache", "twice the --host-cache", larger_cache);
   std::ranges::sort(levers, std::greater(), &Lever::speed_up);
   return levers;

@@ -11,6 +11,7 @@
 #include "bench/verifier.h"
 #include "common/scratch_folder.h"
 #include "dataset/generate.h"
+#include "dataset/manifest.h"
 #include "graph/graph_access.h"
 #include "runtime/cuda.h"
 
@@ -68,11 +69,11 @@ class Run final : private JobObserver {
     if (data_.train.size() == 0) fail<ValueError>("the dataset {} has no training nodes", folder.string());
     if (options.in_memory)
       require_host_memory(data_.features->num_rows() * row_bytes_of(*data_.features), "load a table of");
-    if (options.verify) verifier_.emplace(data_, options.fanouts);
+    if (options.verify) verifier_.emplace(data_, features_of(folder), options.fanouts);
   }
 
   [[nodiscard]] bool fits_well(Capacity host_cache) const {
-    const int64_t table_bytes = data_.features->num_rows() * row_bytes_of(*data_.features);
+    const int64_t table_bytes = data_.features->stats().tiers.back().capacity_bytes;
     return std::min(host_cache.bytes(table_bytes), table_bytes) <= host_memory_limit() / 2;
   }
 

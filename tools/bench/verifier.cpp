@@ -7,6 +7,8 @@
 
 #include "base/fail.h"
 #include "runtime/arrays.h"
+#include "runtime/codes.h"
+#include "runtime/coding.h"
 #include "runtime/ids.h"
 
 namespace featcache::tools {
@@ -33,6 +35,16 @@ double half_value(uint16_t bits) {
   double magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
   if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
   return bits >> 15 != 0 ? -magnitude : magnitude;
+}
+
+void decode(const uint8_t* row, const RowFormat& format, float* out) {
+  RowScale own{};
+  if (has_scale(format.codec)) std::memcpy(&own, row, sizeof own);
+  const uint8_t* codes = row + codes_offset(format.codec);
+  for (int64_t i = 0, width = format.width(); i < width; ++i) {
+    const int code = format.codec == Codec::kInt4 ? codes[i / 2] >> i % 2 * 4 & 15 : codes[i];
+    out[i] = has_scale(format.codec) ? std::fma(own.scale, static_cast<float>(code), own.offset) : from_float8(code);
+  }
 }
 
 /// A packed host array of any float type.
@@ -88,12 +100,8 @@ void check_mean(const Graph& block, const Matrix& input, const Matrix& output, s
 
 }  // namespace
 
-Verifier::Verifier(const Dataset& data, std::vector<int64_t> fanouts)
-    : graph_(data.graph),
-      labels_(data.labels),
-      fanouts_(std::move(fanouts)),
-      file_(File::open(data.features_path)),
-      header_(read_npy_header(file_)) {}
+Verifier::Verifier(const Dataset& data, const TableLocation& features, std::vector<int64_t> fanouts)
+    : graph_(data.graph), labels_(data.labels), fanouts_(std::move(fanouts)), table_(features) {}
 
 void Verifier::check(const Batch& batch, const std::vector<Array>& layers) const {
   const std::vector<int64_t> nodes = host_ids(batch.input_nodes);
@@ -132,14 +140,14 @@ void Verifier::check(const Batch& batch, const std::vector<Array>& layers) const
 
 void Verifier::note_update(const Array& nodes, const Array& sources) {
   const std::vector<int64_t> targets = host_ids(nodes);
-  std::vector<int64_t> origins = host_ids(sources);
-  for (int64_t& origin : origins) origin = origin_of(origin);
-  for (size_t i = 0; i < targets.size(); ++i) origins_[targets[i]] = origins[i];
+  std::vector<Origin> origins;
+  for (const int64_t source : host_ids(sources)) origins.push_back(origin_of(source));
+  for (size_t i = 0; i < targets.size(); ++i) origins_[targets[i]] = {origins[i].row, origins[i].updates + 1};
 }
 
-int64_t Verifier::origin_of(int64_t node) const {
+Verifier::Origin Verifier::origin_of(int64_t node) const {
   const auto found = origins_.find(node);
-  return found != origins_.end() ? found->second : node;
+  return found != origins_.end() ? found->second : Origin{node};
 }
 
 void Verifier::check_block(const Graph& block, std::span<const int64_t> nodes, int64_t fanout) const {
@@ -183,11 +191,17 @@ void Verifier::check_labels(const Batch& batch, std::span<const int64_t> seeds) 
 }
 
 Array Verifier::read_rows(std::span<const int64_t> nodes) const {
-  Array rows = Array::empty(with_rows(std::ssize(nodes), row_shape_of(header_.shape)), header_.dtype);
-  const int64_t row_bytes = row_bytes_of(rows);
+  const RowFormat& format = table_.format();
+  Array rows = Array::empty(with_rows(std::ssize(nodes), format.row_shape), format.dtype);
+  const Array codes = format.stored_rows(1);
   for (int64_t i = 0; i < std::ssize(nodes); ++i) {
     if (!in_range(nodes[i], graph_.num_nodes())) mismatch("there is no node {}", nodes[i]);
-    file_.read(rows_of(rows)[i], row_bytes, header_.data_offset + origin_of(nodes[i]) * row_bytes);
+    const Origin origin = origin_of(nodes[i]);
+    table_.read(origin.row, 1, format.is_quantized() ? elements<std::byte>(codes) : rows_of(rows)[i]);
+    for (int64_t update = 0; format.is_quantized() && update <= origin.updates; ++update) {
+      if (update > 0) encode_rows(slice(rows, i, i + 1), format.codec, rows_of(codes), nodes[i]);
+      decode(elements<uint8_t>(codes), format, reinterpret_cast<float*>(rows_of(rows)[i]));
+    }
   }
   return rows;
 }

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <filesystem>
+#include "common/command_line.h"
 
 namespace featcache::tools {
 
 /// `featcache compact`: shows its progress, then says what it wrote.
-void run_compact(const std::filesystem::path& file, const std::filesystem::path& updates,
-                 const std::filesystem::path& out);
+void describe_compact(Command command);
 
 }  // namespace featcache::tools

@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "cli/info.h"
+#include "cli/table_arguments.h"
 #include "dataset/import/import.h"
 #include "dataset/manifest.h"
 #include "featcache/tiers.h"
@@ -62,6 +63,13 @@ void describe_source(Command& command, ImportArguments& arguments, const std::st
   command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) { set_file(source, text); });
 }
 
+void add_features(ImportOptions& options, const std::string& text) {
+  if (!options.features) return set_file(options.features, text);
+  options.more_features.key = options.features.key;
+  add_file(options.more_features, text);
+  options.features.key = options.more_features.key;
+}
+
 void describe_inputs(Command& command, ImportArguments& arguments) {
   ImportOptions& options = arguments.options;
   command.option("--from", "FOLDER", "An OGB node dataset, a TU dataset, or a folder with GraphBolt's metadata.yaml",
@@ -74,8 +82,12 @@ void describe_inputs(Command& command, ImportArguments& arguments) {
       [&](const std::string& text) {
         options.edges ? options.more_edges.push_back(source_named(text)) : set_file(options.edges, text);
       });
-  describe_source(command, arguments, "features", options.features,
-                  "A row per node. A plain .npy is used where it lies");
+  arguments.sources["features"] = &options.features;
+  command.repeated("--features", "FILE[:KEY]",
+                   "A row per node. A plain .npy, a tensor of safetensors and a raw file are used where they lie; "
+                   "repeat it for several of those, whose rows follow each other",
+                   [&](const std::string& text) { add_features(options, text); });
+  describe_raw_files(command, options.more_features);
   describe_source(command, arguments, "labels", options.labels, "A row per node: numbers or text");
   for (const std::string split : kSplitNames) {
     describe_source(command, arguments, split, options.splits[split],
@@ -137,7 +149,10 @@ void describe_output(Command& command, ImportOptions& options) {
                    }
                    if (!options.dtype) fail<ValueError>("{:?} is not float16, bfloat16, float32 or float64", text);
                  });
-  command.flag("--copy-features", options.copy_features, "Copy them into the dataset, even from a plain .npy");
+  command.option("--quantize", "CODEC", "Store the features as int8, int4 or float8, which are read as float32",
+                 [&](const std::string& text) { options.quantize = codec_named(text); });
+  command.flag("--copy-features", options.copy_features,
+               "Copy them into the dataset, even if they could be used where they lie");
   command.number("--random-features", options.random_features, 1,
                  "Give each node this many random features, for benchmarks");
   command.option("--memory", "SIZE", "The most to take, from 64MiB. Default: 1GiB",

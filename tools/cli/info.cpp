@@ -27,6 +27,7 @@ class DatasetFiles {
     if (stored.shape().empty()) reject(fmt::format("{} has no rows", stored.name()));
     return stored;
   }
+  [[nodiscard]] std::optional<TableLocation> features() const { return manifest.features_in(folder_); }
   [[noreturn]] void reject(std::string_view fault) const {
     fail<IoError>("the dataset {} is damaged: {}", folder_.string(), fault);
   }
@@ -73,6 +74,19 @@ Json table_json(const DatasetFiles& files, const char* role) {
           {"path", table.name()}};
 }
 
+Json features_json(const DatasetFiles& files) {
+  const std::optional<TableLocation> location = files.features();
+  if (!location) return {};
+  const TableFiles table(*location);
+  const RowFormat& format = table.format();
+  return {{"shape", with_rows(table.num_rows(), format.row_shape)},
+          {"dtype", format.dtype.name()},
+          {"codec", format.is_quantized() ? Json(codec_name(format.codec)) : Json()},
+          {"bytes", table.num_rows() * format.row_bytes()},
+          {"path", table.parts().front().name},
+          {"parts", table.parts().size()}};
+}
+
 Json info_json(const DatasetFiles& files) {
   Json json{{"num_nodes", files.manifest.num_nodes},
             {"num_edges", files.manifest.num_edges},
@@ -82,7 +96,8 @@ Json info_json(const DatasetFiles& files) {
   for (const char* role : {"indptr", "indices", "edge_ids"})
     graph_bytes += files.has(role) ? table_json(files, role)["bytes"].get<int64_t>() : 0;
   json["graph_bytes"] = graph_bytes;
-  for (const char* role : {"features", "labels", "graph_labels"}) json[role] = table_json(files, role);
+  json["features"] = features_json(files);
+  for (const char* role : {"labels", "graph_labels"}) json[role] = table_json(files, role);
   for (const std::string role : kSplitNames)
     json["num_" + role] = files.has(role)   ? files.array(role).shape()[0]
                           : role == "train" ? files.manifest.num_nodes
@@ -94,8 +109,16 @@ Json info_json(const DatasetFiles& files) {
 
 std::string table_line(const Json& table) {
   if (table.is_null()) return "none";
-  return fmt::format("{} {}, {}", shape_text(table["shape"]), table["dtype"].get<std::string>(),
-                     bytes_text(table["bytes"]));
+  const Json codec = table.value("codec", Json());
+  return fmt::format("{} {}{}, {}", shape_text(table["shape"]), table["dtype"].get<std::string>(),
+                     codec.is_null() ? "" : " stored as " + codec.get<std::string>(), bytes_text(table["bytes"]));
+}
+
+std::string whereabouts(const Json& features) {
+  if (features.is_null()) return "";
+  const auto others = features["parts"].get<int64_t>() - 1;
+  return fmt::format(", in {}{}", printable(features["path"].get<std::string>()),
+                     others > 0 ? fmt::format(" and {} more", others) : "");
 }
 
 void print_text(const Json& info) {
@@ -105,8 +128,7 @@ void print_text(const Json& info) {
   fmt::print("in-edges  mean {:.1f}, median {}, at most {}; {} nodes have none\n", info["mean_in_degree"].get<double>(),
              count("median_in_degree"), count("max_in_degree"), count("nodes_without_in_edges"));
   const Json& features = info["features"];
-  fmt::print("features  {}{}\n", table_line(features),
-             features.is_null() ? "" : ", in " + printable(features["path"].get<std::string>()));
+  fmt::print("features  {}{}\n", table_line(features), whereabouts(features));
   fmt::print("labels    {}\n", table_line(info["labels"]));
   if (!info["graph_labels"].is_null()) fmt::print("graphs    labels {}\n", table_line(info["graph_labels"]));
   fmt::print("splits    {} train, {} valid, {} test\n", count("num_train"), count("num_valid"), count("num_test"));

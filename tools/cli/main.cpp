@@ -4,6 +4,7 @@
 #include "cli/doctor.h"
 #include "cli/import.h"
 #include "cli/info.h"
+#include "cli/quantize.h"
 #include "cli/shard.h"
 #include "common/command_line.h"
 #include "dataset/generate.h"
@@ -16,8 +17,6 @@ constexpr auto kRequired = Command::Need::kRequired;
 struct Arguments {
   std::filesystem::path folder;
   GenerateOptions generate;
-  std::filesystem::path file;
-  std::filesystem::path out;
   bool json = false;
   bool check = false;
 };
@@ -49,13 +48,6 @@ void describe_info(Command command, Arguments& arguments) {
   });
 }
 
-void describe_compact(Command command, Arguments& arguments) {
-  command.path("FEATURES", arguments.file, "A .npy file, or a dataset's folder", kRequired);
-  command.path("UPDATES", arguments.folder, "Its update folder, which no one may have open for writing", kRequired);
-  command.path("OUT", arguments.out, "The new .npy file", kRequired);
-  command.action([&arguments] { run_compact(arguments.file, arguments.folder, arguments.out); });
-}
-
 void describe_doctor(Command command, Arguments& arguments) {
   command.path("FOLDER", arguments.folder, "A folder on the disk to examine. Default: the current one");
   command.flag("--json", arguments.json, "Print JSON");
@@ -69,12 +61,14 @@ int main(int argc, char** argv) {
   using namespace featcache::tools;
   Arguments arguments;
   return Command::run(
-      "featcache", "Makes and inspects datasets, merges updates, shards features, and examines the machine.", argc,
+      "featcache",
+      "Makes and inspects datasets, merges updates, quantises and shards features, and examines the machine.", argc,
       argv, [&](Command& program) {
         describe_import(program.subcommand("import", "Make a dataset from your files, or from a published one"));
         describe_generate(program.subcommand("generate", "Make a random power-law dataset"), arguments);
         describe_info(program.subcommand("info", "Describe or check a dataset"), arguments);
-        describe_compact(program.subcommand("compact", "Merge a .npy file and its updates into a new file"), arguments);
+        describe_compact(program.subcommand("compact", "Merge a table and its updates into a new file"));
+        describe_quantize(program.subcommand("quantize", "Write a table with rows of int8, int4 or float8"));
         describe_shard(program.subcommand("shard", "Split a feature file among the ranks of a distributed job"));
         describe_doctor(program.subcommand("doctor", "Examine the GPUs, the memory and a disk"), arguments);
       });

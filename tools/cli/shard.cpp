@@ -4,22 +4,24 @@
 
 #include "base/progress.h"
 #include "base/text.h"
-#include "dataset/manifest.h"
+#include "cli/table_arguments.h"
 #include "dataset/shard.h"
 
 namespace featcache::tools {
 namespace {
 
 struct ShardArguments {
-  std::filesystem::path source;
+  TableArguments table;
   std::filesystem::path folder;
   ShardOptions options;
 };
 
-std::vector<std::filesystem::path> write_with_progress(ShardArguments arguments) {
+std::vector<std::filesystem::path> write_with_progress(ShardArguments& arguments) {
+  const TableLocation table = arguments.table.resolve();
   Progress progress;
-  arguments.options.progress = [&](int64_t done, int64_t rows) { progress.show("sharding", done, rows); };
-  return shard_file(feature_file_of(arguments.source), arguments.folder, arguments.options);
+  ShardOptions options = arguments.options;
+  options.progress = [&](int64_t done, int64_t rows) { progress.show("sharding", done, rows); };
+  return shard_file(table, arguments.folder, options);
 }
 
 }  // namespace
@@ -28,8 +30,7 @@ void describe_shard(Command command) {
   constexpr auto kNeeded = Command::Need::kRequired;
   const auto arguments = std::make_shared<ShardArguments>();
   ShardOptions& options = arguments->options;
-  command.path("FEATURES", arguments->source, "A .npy file, or a dataset's folder", kNeeded);
-  command.path("OUT", arguments->folder, "The folder for the files shard-R-of-N.npy", kNeeded);
+  arguments->table.describe(command, {{"OUT", &arguments->folder, "The folder for the files shard-R-of-N.npy"}});
   command.option(
       "--world-size", "N", "How many ranks there are. Row i goes to rank i % N",
       [&options](const std::string& text) { options.world_size = Command::parse_number(text, 1); }, kNeeded);

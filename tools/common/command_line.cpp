@@ -40,6 +40,13 @@ void Command::repeated(const std::string& name, const std::string& value_name, c
   add_option(name, value_name, help, handle, Need::kOptional);
 }
 
+void Command::further_positionals(const Handler& handle) {
+  const auto each = [handle](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) handle(text);
+  };
+  app_->add_option_function<std::vector<std::string>>("MORE", each)->group("");
+}
+
 void Command::add_option(const std::string& name, const std::string& value_name, const std::string& help,
                          const Handler& handle, Need need) {
   const auto checked = [name, handle](const std::string& text) {

@@ -28,6 +28,8 @@ class Command {
               Need need = Need::kOptional);
   /// An option that may be given several times.
   void repeated(const std::string& name, const std::string& value_name, const std::string& help, const Handler& handle);
+  /// Takes the positional arguments that are left once those declared so far have theirs. The help does not show it.
+  void further_positionals(const Handler& handle);
   void path(const std::string& name, std::filesystem::path& target, const std::string& help,
             Need need = Need::kOptional);
   void flag(const std::string& name, bool& target, const std::string& help);

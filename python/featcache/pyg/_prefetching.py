@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import RandomSampler, SequentialSampler
 
 from featcache import _native, errors
-from featcache._arguments import Folders, folder_list
+from featcache._arguments import Folders, path_list
 from featcache._pipeline import Pipeline, open_packs
 from featcache.pyg._feature_store import FeatureStore, PrefetchedRows, prefetched
 from featcache.pyg._repeated_epochs import RepeatedEpochs
@@ -122,7 +122,7 @@ class Prefetching:
         return store if isinstance(store, FeatureStore) else None
 
     def _pack(self, packed: Folders, distinct_epochs: int) -> None:
-        folders = folder_list(packed)
+        folders = path_list(packed)
         if not folders:
             if distinct_epochs != 1:
                 raise errors.ValueError("distinct_epochs counts packed epochs, but no folder is given as packed")

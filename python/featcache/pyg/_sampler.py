@@ -31,8 +31,9 @@ Fanouts: TypeAlias = Sequence[int] | Mapping[Any, Sequence[int]]
 #: In a homogeneous graph the one type of nodes, and that of edges, is None.
 _ByType: TypeAlias = dict[Any, Tensor]
 INFERENCE_ADVICE = (
-    "model.inference(loader) would load the whole table. To infer from features on the disk, make a loader with -1 as "
-    "each layer's num_neighbors, and keep model(batch.x, batch.edge_index)[: batch.batch_size] of each batch"
+    "model.inference(loader) would load the whole table. To infer for every node from features on the disk, call "
+    "featcache.pyg.inference(model, graph, x, file). For some nodes, make a loader with -1 as each layer's "
+    "num_neighbors, and keep model(batch.x, batch.edge_index)[: batch.batch_size] of each batch"
 )
 
 

@@ -45,6 +45,11 @@ class Embedding(torch.nn.Module):
         super().__init__()
         if "float" not in native_feature(feature).dtype:
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
+        if feature.codec is not None and not feature._table.read_only_reason:
+            raise errors.ValueError(
+                f"a table that is quantised to {feature.codec} cannot be trained, as rounding would undo small steps; "
+                "train one of floats, or open this one with read_only=True to keep it frozen"
+            )
         self.feature = feature
         connect_to_torch(Embedding)
         #: What an optimiser has in place of a parameter. Its gradient is a constant, or NaN if any row's is not

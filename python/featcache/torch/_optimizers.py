@@ -117,6 +117,8 @@ class SparseAdagrad(_RowOptimizer):
             raise errors.ValueError(f"cannot update the sums: {reason}")
         if self.sums._table.is_same(table._table):
             raise errors.ValueError("the sums must be another table than the embedding's")
+        if self.sums.codec is not None:
+            raise errors.ValueError("the sums must not be quantised, as rounding would undo small additions")
         rows = self.sums.num_rows
         enough = rows is None or (table.num_rows is not None and rows >= table.num_rows)
         if not enough or (self.sums.row_shape, self.sums.dtype) != (table.row_shape, self._precision):

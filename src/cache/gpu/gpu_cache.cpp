@@ -36,7 +36,10 @@ struct DeviceRead {
   cuda::Event inputs;
 
   DeviceTier::DeviceIds ids;
+  /// As they are stored.
   Array rows;
+  /// For a read of a quantised table, which leases its rows and decodes them into this.
+  Array decoded;
   /// For a lease.
   Array slots;
   Array addresses;
@@ -143,8 +146,11 @@ class GpuCacheTier final : private Cache, public DeviceTier {
                                              Stream stream) override {
     auto promise = std::make_shared<Promise<Array>>();
     const auto read = std::make_shared<DeviceRead>();
-    read->succeed = [promise](const DeviceRead& done, DeviceWork work) {
-      promise->set_value(done.rows, std::move(work));
+    read->succeed = [this, promise](DeviceRead& done, DeviceWork work) {
+      if (codec() == Codec::kNone) return promise->set_value(done.rows, std::move(work));
+      detail::LeaseState::gather_into(take_lease(done), done.batch.count, rows_of(done.decoded), done.work);
+      work.done = cuda::Event(done.work);
+      promise->set_value(done.decoded, std::move(work));
     };
     read->fail = [promise](const std::exception_ptr& error) { promise->set_error(error); };
     start(read, request, out, false, stream);
@@ -155,17 +161,22 @@ class GpuCacheTier final : private Cache, public DeviceTier {
     auto promise = std::make_shared<Promise<RowLease>>();
     const auto read = std::make_shared<DeviceRead>();
     read->succeed = [this, promise](DeviceRead& done, DeviceWork work) {
-      detail::LeaseState::Release release;
-      if (done.pins_in) {
-        release = [table = std::exchange(done.pins_in, nullptr), slots = done.slots](std::vector<cuda::Event> events) {
-          table->release(slots, std::move(events));
-        };
-      }
-      promise->set_value(make_lease(done.addresses, done.rows, release), std::move(work));
+      promise->set_value(take_lease(done), std::move(work));
     };
     read->fail = [promise](const std::exception_ptr& error) { promise->set_error(error); };
     start(read, request, std::nullopt, true, stream);
     return promise;
+  }
+
+  /// It takes the pins over.
+  RowLease take_lease(DeviceRead& read) const {
+    detail::LeaseState::Release release;
+    if (read.pins_in) {
+      release = [table = std::exchange(read.pins_in, nullptr), slots = read.slots](std::vector<cuda::Event> events) {
+        table->release(slots, std::move(events));
+      };
+    }
+    return make_lease(read.addresses, read.rows, release);
   }
 
   void start(const std::shared_ptr<DeviceRead>& read, const Request& request, const std::optional<Array>& out,
@@ -214,12 +225,16 @@ class GpuCacheTier final : private Cache, public DeviceTier {
     const int64_t count = ids.size();
     const Stream work = read.work;
     read.ids = bring_ids(ids, stream, work);
-    read.rows = out ? *out : empty_rows(count, placement(), work);
-    if (leases) {
+    const bool decodes = !leases && codec() != Codec::kNone;
+    if (!leases) {
+      Array& result = decodes ? read.decoded : read.rows;
+      result = out ? *out : empty_rows(count, placement(), work);
+      note_use(result, stream);
+    }
+    if (leases || decodes) {
+      read.rows = table().format().stored_rows(count, placement(), work);
       read.slots = Array::empty({count}, kInt32, placement(), work);
       read.addresses = make_records<std::byte*>(count, placement(), work);
-    } else {
-      note_use(read.rows, stream);
     }
     if (!read.peeks) read.misses = make_records<Miss>(count, placement(), work);
     if (is_staged()) {

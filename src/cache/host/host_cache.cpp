@@ -53,9 +53,9 @@ struct Resolved {
   }
 
   /// The lease takes the pins over.
-  RowLease into_lease(const Shape& row_shape, DType dtype) {
+  RowLease into_lease(const RowFormat& format) {
     RowLease lease =
-        detail::LeaseState::make({row_shape, dtype, addresses, overflow},
+        detail::LeaseState::make({format, addresses, overflow},
                                  [owner = table, rows = claim->rows, cold = scanned](std::vector<cuda::Event> events) {
                                    if (cold) cold->release(copy_or_await(events));
                                    owner->release(rows, std::move(events));
@@ -102,9 +102,9 @@ class HostCacheTier final : private Cache, public HostTier {
     if (where == Placement::pinned() && placement() != where) return HostTier::lease(request, where, std::move(done));
     const auto rows = std::make_shared<Resolved>();
     resolve(request, std::nullopt, rows,
-            [rows, shape = row_shape(), dtype = dtype(), none = RowLease(), done = std::move(done)](auto error) {
+            [rows, format = table().format(), none = RowLease(), done = std::move(done)](auto error) {
               RowLease lease = none;
-              if (!error) error = error_of([&] { lease = rows->into_lease(shape, dtype); });
+              if (!error) error = error_of([&] { lease = rows->into_lease(format); });
               if (rows->table) rows->release();
               done(std::move(lease), error);
             });
@@ -290,11 +290,11 @@ class HostCacheTier final : private Cache, public HostTier {
   void assign_addresses(const Claim& claim, const std::optional<RowMap>& out, Resolved& rows) const {
     const std::span<const int32_t> pinned = claim.rows.values<int32_t>();
     auto** addresses = elements<std::byte*>(rows.addresses);
-    if (!out) rows.overflow = empty_rows(std::ranges::count(pinned, kNoSlot), placement());
+    if (!out) rows.overflow = table().format().stored_rows(std::ranges::count(pinned, kNoSlot), placement());
     const RowMap overflow = out ? *out : rows_of(rows.overflow);
-    const SlotTable& table = *slots_;
+    const SlotTable& cached = *slots_;
     for (int64_t i = 0, overflowed = 0; i < std::ssize(pinned); ++i) {
-      addresses[i] = pinned[i] != kNoSlot ? table.address(pinned[i]) : overflow[out ? i : overflowed++];
+      addresses[i] = pinned[i] != kNoSlot ? cached.address(pinned[i]) : overflow[out ? i : overflowed++];
     }
   }
 

@@ -23,6 +23,7 @@ Scan::Scan(const PlannedTable& table, HostSource& source, std::shared_ptr<SlotTa
            std::shared_ptr<HintErrors> hint_errors)
     : table_(table),
       source_(source),
+      order_(table.num_rows, source.scan_lanes()),
       slots_(std::move(slots)),
       hint_errors_(std::move(hint_errors)),
       served_above_(table.num_rows),
@@ -123,8 +124,9 @@ void Scan::plan_if_due(const AnnouncedBatch& arriving) {
   demand_.share_of_laps = share_of_laps;
   const ServedAbove::View served = served_above_.view();
   const bool has_updates = source_.has_updated_rows();
-  plan_ = planner_.plan(demand_, plan_,
-                        [&](int64_t id) { return served.contains(id) || (has_updates && source_.is_updated(id)); });
+  plan_ = planner_.plan(demand_, plan_, [&](int64_t id) {
+    return served.contains(order_.place_of(id)) || (has_updates && source_.is_updated(id));
+  });
   // The planner cannot tell how much a cache above keeps. But no batch costs more than a read for each of its misses.
   const double most_for_misses = static_cast<double>(recent_misses_.exchange(0)) * table_.cost_of_a_read();
   const bool has_seen_misses = recent_batches_ > 2 * demand_.in_flight;
@@ -147,7 +149,7 @@ void Scan::join(std::list<Waiting>::iterator waiting) {
                 .number = next_number_++,
                 .hot_ways = plan_.hot_ways,
                 .arrival = nullptr};
-  member.lap = {member.rows->ids(), table_.num_rows};
+  member.lap = {member.rows->places(), table_.num_rows};
 
   const auto cold = static_cast<double>(member.lap.ids.size());
   // Any of the batches may be among those that are complete at once.
@@ -255,7 +257,7 @@ std::shared_ptr<Scan::Step> Scan::next_step() {
   count = 0;
   for (size_t member = 0; member < rows.size(); ++member) {
     for (size_t i = 0; i < rows[member].size() && rows[member][i] != kNoSlot; ++i, ++count) {
-      elements<int64_t>(step->ids)[count] = ids[member][i];
+      elements<int64_t>(step->ids)[count] = order_.id_at(ids[member][i]);
       elements<std::byte*>(step->targets)[count] = slots_->address(rows[member][i]);
     }
   }

@@ -108,6 +108,8 @@ class Scan {
 
   const PlannedTable table_;
   HostSource& source_;
+  /// The cursor, the laps and `served_above_` count in its places.
+  const ScanOrder order_;
   const std::shared_ptr<SlotTable> slots_;
   const std::shared_ptr<HintErrors> hint_errors_;
   ServedAbove served_above_;

@@ -31,18 +31,20 @@ ServedAbove::View ServedAbove::view() {
 }
 
 ScannedRows::ScannedRows(std::shared_ptr<SlotTable> table, const Array& ids, uint16_t member, const HostSource& source,
-                         ServedAbove& above) {
+                         ServedAbove& above)
+    : order_(source.info().schema.num_rows, source.scan_lanes()) {
   const Array uncached = table->reserve_cached(ids, member);
   auto* first = elements<uint32_t>(uncached);
+  std::transform(first, first + uncached.size(), first, [&](uint32_t id) { return order_.place_of(id); });
   hwy::Sorter()(first, uncached.size(), hwy::SortAscending());
   const ServedAbove::View served = above.view();
   const bool has_updates = source.has_updated_rows();
-  auto* last = std::remove_if(first, std::unique(first, first + uncached.size()), [&](uint32_t id) {
-    return served.contains(id) || (has_updates && source.is_updated(id));
+  auto* last = std::remove_if(first, std::unique(first, first + uncached.size()), [&](uint32_t place) {
+    return served.contains(place) || (has_updates && source.is_updated(order_.id_at(place)));
   });
-  id_storage_ = Array::copy_of(slice(uncached, 0, last - first));
-  ids_ = {elements<uint32_t>(id_storage_), static_cast<size_t>(id_storage_.size())};
-  rows_ = Array::empty({id_storage_.size()}, kInt32);
+  place_storage_ = Array::copy_of(slice(uncached, 0, last - first));
+  places_ = {elements<uint32_t>(place_storage_), static_cast<size_t>(place_storage_.size())};
+  rows_ = Array::empty({place_storage_.size()}, kInt32);
   std::ranges::fill(rows(), kNoSlot);
   table->open_scanned_batch();
   table_ = std::move(table);
@@ -54,25 +56,27 @@ ScannedRows::Others ScannedRows::serve(const Request& request, std::byte** addre
   const Array key_storage = make_records<uint64_t>(count);
   const std::span keys(elements<uint64_t>(key_storage), count);
   for (uint64_t position = 0; const int64_t id : request.ids.values<int64_t>()) {
-    keys[position] = static_cast<uint64_t>(id) << 32 | position;
+    keys[position] = uint64_t{order_.place_of(id)} << 32 | position;
     ++position;
   }
   hwy::Sorter()(keys.data(), keys.size(), hwy::SortAscending());
 
   const Others others{Array::empty({count}, kInt64), Array::empty({count}, kInt64)};
   int64_t num_others = 0;
-  PooledList<ScannedRow> served(std::ssize(ids_));
-  PooledList<uint32_t> unasked(std::ssize(ids_));
+  PooledList<ScannedRow> served(std::ssize(places_));
+  PooledList<uint32_t> unasked(std::ssize(places_));
   const SlotTable& table = *table_;
   const std::span<const int32_t> own_rows = rows();
   const bool has_updates = source.has_updated_rows();
+  const ScanOrder order = order_;
   size_t next = 0;
   // The row of the id before, for its repeats.
   ScannedRow last{0, kNoSlot};
   for (const uint64_t key : keys) {
-    const auto id = static_cast<uint32_t>(key >> 32);
-    for (; next < ids_.size() && ids_[next] < id; ++next) unasked.push_back(ids_[next]);
-    if (next < ids_.size() && ids_[next] == id) {
+    const auto place = static_cast<uint32_t>(key >> 32);
+    const uint32_t id = order.id_at(place);
+    for (; next < places_.size() && places_[next] < place; ++next) unasked.push_back(places_[next]);
+    if (next < places_.size() && places_[next] == place) {
       last = {id, has_updates && source.is_updated(id) ? kNoSlot : own_rows[next]};
       ++next;
       if (last.row != kNoSlot) served.push_back(last);
@@ -84,7 +88,7 @@ ScannedRows::Others ScannedRows::serve(const Request& request, std::byte** addre
       elements<int64_t>(others.positions)[num_others++] = static_cast<uint32_t>(key);
     }
   }
-  for (; next < ids_.size(); ++next) unasked.push_back(ids_[next]);
+  for (; next < places_.size(); ++next) unasked.push_back(places_[next]);
 
   above.note_batch(keys, unasked);
   if (request.admit) table_->adopt(served, [&](int64_t id) { return source.is_updated(id); });

@@ -5,12 +5,14 @@
 #include <vector>
 
 #include "cache/host/slot_table.h"
+#include "cache/plan/scan_order.h"
 #include "storage/row_source.h"
 
 namespace featcache {
 
-/// The rows that a cache above has served several times in a row, and which a scan therefore need not read. It takes
-/// two bits for each row of the table, once there is such a row. Any thread may call any method.
+/// The rows that a cache above has served several times in a row, and which a scan therefore need not read. It knows
+/// them by their places in the ScanOrder, and takes two bits for each row of the table once there is such a row. Any
+/// thread may call any method.
 class ServedAbove {
  public:
   explicit ServedAbove(int64_t num_rows) : num_rows_(num_rows) {}
@@ -20,8 +22,8 @@ class ServedAbove {
   /// A copy of the state, which is quick to ask.
   class View {
    public:
-    [[nodiscard]] bool contains(int64_t id) const {
-      return streaks_ != nullptr && streak_of(streaks_, id) == kLongStreak;
+    [[nodiscard]] bool contains(int64_t place) const {
+      return streaks_ != nullptr && streak_of(streaks_, place) == kLongStreak;
     }
 
    private:
@@ -52,10 +54,10 @@ class ScannedRows {
   ScannedRows& operator=(const ScannedRows&) = delete;
   ~ScannedRows() { release(); }
 
-  /// Distinct and ascending.
-  [[nodiscard]] std::span<const uint32_t> ids() const { return ids_; }
-  /// By id: its row of the pool, or kNoSlot.
-  [[nodiscard]] std::span<int32_t> rows() const { return {elements<int32_t>(rows_), ids_.size()}; }
+  /// Those of its ids in the ScanOrder, distinct and ascending.
+  [[nodiscard]] std::span<const uint32_t> places() const { return places_; }
+  /// By place: its row of the pool, or kNoSlot.
+  [[nodiscard]] std::span<int32_t> rows() const { return {elements<int32_t>(rows_), places_.size()}; }
 
   /// The ids of a request that it has no current row for, and their positions.
   struct Others {
@@ -70,8 +72,9 @@ class ScannedRows {
 
  private:
   std::shared_ptr<SlotTable> table_;
-  Array id_storage_;
-  std::span<uint32_t> ids_;
+  ScanOrder order_;
+  Array place_storage_;
+  std::span<uint32_t> places_;
   Array rows_;
 };
 

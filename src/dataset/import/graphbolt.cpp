@@ -33,7 +33,7 @@ struct LabelledSet {
 
 /// GraphBolt keeps labels by seed, so other nodes get none.
 void write_seed_labels(const std::vector<LabelledSet>& sets, Workspace& work, Nodes& nodes) {
-  std::optional<RowWriter> out;
+  std::optional<GrowingNpy> out;
   for (const LabelledSet& set : sets) {
     const Input seeds = work.open(set.seeds, "from");
     const Input labels = work.open(set.labels, "from");

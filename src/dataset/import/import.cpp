@@ -1,8 +1,8 @@
 #include "dataset/import/import.h"
 
-#include "dataset/generate.h"
 #include "dataset/import/edge_reader.h"
 #include "dataset/import/edge_sort.h"
+#include "dataset/import/features.h"
 #include "dataset/import/node_columns.h"
 #include "dataset/import/node_values.h"
 #include "dataset/import/published.h"
@@ -26,6 +26,9 @@ void check_options(const ImportOptions& options) {
             "with --relabel, leave out --one-based and --num-nodes");
   refuse_if(options.node_names && !options.relabel, "--nodes needs --relabel");
   refuse_if(options.features && options.random_features, "give either --features or --random-features");
+  refuse_if(options.dtype && options.quantize != Codec::kNone, "give either --dtype or --quantize");
+  refuse_if(options.more_features.is_raw() && !options.features,
+            "--raw-dtype, --row-shape and --offset describe the files of --features");
   if (options.dtype) float_type(*options.dtype, "the features");
   if (options.memory_bytes < Workspace::kLeastMemoryBytes)
     fail<ValueError>("--memory is {} bytes, but must be at least {} MiB", options.memory_bytes,
@@ -36,7 +39,7 @@ std::vector<std::filesystem::path> files_of(const ImportOptions& options) {
   std::vector<const Source*> sources{&options.edges, &options.features, &options.labels, &options.node_names};
   for (const auto& [role, source] : options.splits) sources.push_back(&source);
   for (const Source& source : options.more_edges) sources.push_back(&source);
-  std::vector<std::filesystem::path> files;
+  std::vector<std::filesystem::path> files = options.more_features.files;
   for (const Source* source : sources) {
     if (*source && !source->elements) files.push_back(source->path);
   }
@@ -103,7 +106,7 @@ class Importer {
 
     write_splits();
     write_labels();
-    write_features();
+    write_features(work_, features_.input, features_.table, published_, nodes_);
     if (published_.write_rest) published_.write_rest(work_, nodes_);
     if (nodes_.have_names()) work_.note("The nodes are numbered as in node_names.txt.");
     nodes_.save_names(work_.writer);
@@ -140,7 +143,7 @@ class Importer {
 
   void open_features() {
     if (!options_.features) return;
-    const Input& input = features_.input.emplace(work_.open(options_.features, "features"));
+    const Input& input = features_.input.emplace(open_feature_input(work_));
     if (const StoredArray* array = input.array()) {
       if (array->header().character_bytes > 0)
         fail<ValueError>("{} has strings, but features are numbers", array->name());
@@ -227,33 +230,6 @@ class Importer {
     } else if (published_.write_labels) {
       published_.write_labels(work_, nodes_);
     }
-  }
-
-  void write_features() {
-    const StoredArray* array = features_.array();
-    if (const std::optional<int64_t> width = options_.random_features) {
-      const DType dtype = options_.dtype.value_or(kFloat32);
-      work_.writer.require_space(byte_size({nodes_.count(), *width}, dtype));
-      write_random_features(work_.writer.add_file("features"), {nodes_.count(), *width}, dtype, 0,
-                            work_.step("writing features"));
-      work_.note("The features are random numbers.");
-    } else if (features_.table) {
-      write_feature_table(work_, *features_.table, nodes_, work_.writer.add_file("features"));
-    } else if (array != nullptr && is_usable_in_place(*array)) {
-      work_.writer.add_reference("features", options_.features.path);
-      work_.note("The features were not copied: keep {} where it is.", array->name());
-    } else if (array != nullptr) {
-      copy_stored_array(work_, *array, work_.writer.add_file("features"), options_.dtype);
-    } else if (published_.write_features) {
-      published_.write_features(work_, nodes_);
-    } else if (options_.dtype) {
-      fail<ValueError>("--dtype is for the features, but there are none");
-    }
-  }
-
-  [[nodiscard]] bool is_usable_in_place(const StoredArray& array) const {
-    return features_.input && features_.input->is_npy_file && array.header().is_native() && !options_.copy_features &&
-           options_.dtype.value_or(array.dtype()) == array.dtype();
   }
 
   Workspace& work_;

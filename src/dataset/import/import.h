@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "featcache/array.h"
+#include "formats/table_files.h"
 
 namespace featcache {
 
@@ -43,6 +43,8 @@ struct ImportOptions {
   /// Further files of edges, which follow those in order.
   std::vector<Source> more_edges;
   Source features;
+  /// Further files of features, whose rows follow those, and what raw files hold. Its key is not used.
+  TableLocation more_features;
   Source labels;
   /// By the names in kSplitNames.
   std::map<std::string, Source> splits;
@@ -67,6 +69,7 @@ struct ImportOptions {
 
   /// A float type for the features.
   std::optional<DType> dtype;
+  Codec quantize = Codec::kNone;
   bool copy_features = false;
   /// The width of random features, for a graph without any.
   std::optional<int64_t> random_features;

@@ -78,7 +78,7 @@ int64_t NodeTable::count_rows(const Workspace& work) const {
   return rows;
 }
 
-int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,
+int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& encode, GrowingNpy& out,
                          std::span<const std::byte> filler, const std::string& step) const {
   struct Placed {
     int64_t node;

@@ -23,7 +23,7 @@ struct NodeTable {
   [[nodiscard]] int64_t count_rows(const Workspace& work) const;
   /// Puts each row in its node's place. Nodes without one get the element `filler`, or without that are an error.
   /// Returns their number.
-  int64_t write(const Workspace& work, Nodes& nodes, const Encode& encode, RowWriter& out,
+  int64_t write(const Workspace& work, Nodes& nodes, const Encode& encode, GrowingNpy& out,
                 std::span<const std::byte> filler, const std::string& step) const;
 
   const TextTable& table;

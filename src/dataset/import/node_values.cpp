@@ -102,7 +102,7 @@ void copy_stored_array(const Workspace& work, const StoredArray& array, const st
                        std::optional<DType> dtype, bool flat) {
   const Shape row_shape = row_shape_of(array.shape());
   work.writer.require_space(byte_size(array.shape(), dtype.value_or(array.dtype())));
-  RowWriter out(path, dtype.value_or(array.dtype()), flat && row_shape == Shape{1} ? Shape() : row_shape);
+  GrowingNpy out(path, dtype.value_or(array.dtype()), flat && row_shape == Shape{1} ? Shape() : row_shape);
   work.for_each_piece(array, "writing " + path.stem().string(), [&](const Array& piece, int64_t first) {
     out.append((dtype ? as_floats(piece, *dtype, array.name(), first) : piece).data(), piece.shape()[0]);
   });
@@ -110,7 +110,7 @@ void copy_stored_array(const Workspace& work, const StoredArray& array, const st
 }
 
 void write_feature_table(Workspace& work, const NodeTable& input, Nodes& nodes, const std::filesystem::path& path) {
-  RowWriter out(path, work.options.dtype.value_or(kFloat32), {std::ssize(input.columns)});
+  GrowingNpy out(path, work.options.dtype.value_or(kFloat32), {std::ssize(input.columns)});
   const FloatType type = float_type(out.dtype(), "the features");
   std::atomic<int64_t> not_finite = 0;
   const auto encode = [&](const TextTable::Rows& row, size_t column, std::byte* to) {
@@ -139,8 +139,8 @@ void write_label_table(Workspace& work, const NodeTable& input, Nodes& nodes, co
   const bool has_gaps = survey.missing > 0 || rows < nodes.count();
   const bool is_float = !is_text && (survey.has_fractions || (has_gaps && survey.has_negatives));
 
-  RowWriter out(path, is_float ? kFloat32 : kInt64,
-                input.columns.size() == 1 ? Shape() : Shape{std::ssize(input.columns)});
+  GrowingNpy out(path, is_float ? kFloat32 : kInt64,
+                 input.columns.size() == 1 ? Shape() : Shape{std::ssize(input.columns)});
   const std::vector<std::byte> filler = no_label(out.dtype());
   const auto encode = [&](const TextTable::Rows& row, size_t column, std::byte* to) {
     if (is_missing(row[column])) {

@@ -27,7 +27,7 @@ class TuFolder {
     int64_t width = attributes ? attributes->shape()[1] : 0;
     for (const LabelRange& range : ranges) width += range.last - range.first + 1;
 
-    RowWriter out(work.writer.add_file("features"), work.options.dtype.value_or(kFloat32), {width});
+    GrowingNpy out(work.writer.add_file("features"), work.options.dtype.value_or(kFloat32), {width});
     work.writer.require_space(byte_size({nodes.count(), width}, out.dtype()));
     const int64_t step = ceil_div(int64_t{1} << 20, width);
     for (int64_t begin = 0; begin < nodes.count(); begin += step) {

@@ -31,17 +31,7 @@ void append_quoted(std::string& text, const std::byte* element, const NpyHeader&
 
 }  // namespace
 
-Source::Source(const std::filesystem::path& text) : path(text) {
-  std::error_code ignored;
-  const std::string whole = text.string();
-  if (std::filesystem::exists(text, ignored)) return;
-  for (size_t colon = whole.rfind(':'); colon != std::string::npos && colon > 0; colon = whole.rfind(':', colon - 1)) {
-    if (!std::filesystem::is_regular_file(whole.substr(0, colon), ignored)) continue;
-    path = whole.substr(0, colon);
-    key = whole.substr(colon + 1);
-    return;
-  }
-}
+Source::Source(const std::filesystem::path& text) { std::tie(path, key) = TableLocation::split_key(text); }
 
 Input Workspace::open(const Source& source, std::string_view role) {
   const std::string name = source.path.string();
@@ -54,6 +44,8 @@ Input Workspace::open(const Source& source, std::string_view role) {
     if (!source.key.empty()) fail<ValueError>("{} is a single array, so it has no {:?}", name, source.key);
     return {.contents = StoredArray::from_npy(std::move(file)), .is_npy_file = true};
   }
+  if (holds_tensors(file) && source.path.extension() != ".json")
+    fail<ValueError>("{} is safetensors, which can only give the features; save the {} with numpy.save", name, role);
   TextTable table(std::move(file),
                   {source.header, options.relabel, options.decimal_comma, role == "edges", source.separator});
   if (table.is_matrix_market() && role != "edges")

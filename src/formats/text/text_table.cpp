@@ -98,8 +98,10 @@ bool TextTable::is_matrix_market() const {
 void TextTable::require_text(std::string_view text, int64_t first_line) const {
   const size_t zero = text.find('\0');
   if (zero == std::string_view::npos) return;
-  fail<ValueError>("{}, line {}: there is a zero byte, so this is not text, gzipped text, .npy, .npz or .pt", name(),
-                   first_line + count_line_ends(text.substr(0, zero)));
+  fail<ValueError>(
+      "{}, line {}: there is a zero byte, so this is not text, gzipped text, .npy, .npz or .pt; raw rows of features "
+      "need --raw-dtype and --row-shape",
+      name(), first_line + count_line_ends(text.substr(0, zero)));
 }
 
 void TextTable::reject_long_line(int64_t line) const {

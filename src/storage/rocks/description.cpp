@@ -27,12 +27,6 @@ DType parse_dtype(const Json& json) {
   return {known->first, count_in(json, "bytes")};
 }
 
-Shape parse_row_shape(const Json& json) {
-  if (!json.is_array() || !std::ranges::all_of(json, &Json::is_number_unsigned))
-    fail<ValueError>("\"row_shape\" must be a list of whole numbers");
-  return json.get<Shape>();
-}
-
 FileIdentity parse_file(const Json& json) {
   FileIdentity file{count_in(json, "rows"), count_in(json, "bytes")};
   const auto text = json.at("checksum").get<std::string>();
@@ -51,7 +45,7 @@ Description Description::read(const std::filesystem::path& path) {
     if (format != kUpdatesFormat && format != kKvFormat)
       fail<ValueError>(R"("format" must be "{}" or "{}")", kUpdatesFormat, kKvFormat);
     require_version(json, kVersion, path);
-    description = {parse_row_shape(json.at("row_shape")), parse_dtype(json.at("element"))};
+    description = {counts_in(json, "row_shape"), parse_dtype(json.at("element"))};
     static_cast<void>(byte_size(description.row_shape, description.dtype));
     if (format == kUpdatesFormat) description.file = parse_file(json.at("file"));
   });

@@ -9,7 +9,7 @@
 
 namespace featcache::rocks {
 
-/// Tells a .npy file from others, wherever it is moved.
+/// Tells a table's files from others, wherever they are moved.
 struct FileIdentity {
   int64_t num_rows = 0;
   int64_t bytes = 0;

@@ -92,7 +92,7 @@ struct Workload {
 /// the last one keeps its window full.
 double disk_seconds(const DiskSpeed& speed, const Workload& work, Reads reads) {
   auto source =
-      std::make_unique<SimulatedDisk>(Schema{work.rows, {work.row_bytes}, kUInt8, "it is simulated"}, speed, reads);
+      std::make_unique<SimulatedDisk>(Schema{work.rows, {{work.row_bytes}, kUInt8}, "it is simulated"}, speed, reads);
   SimulatedDisk* disk = source.get();
   const auto cache = HostCache::create(HostTier::over(std::move(source)), work.cache,
                                        {.pinned = false, .sweeps = reads != Reads::kScattered});

@@ -80,11 +80,16 @@ def names(tmp_path, table, edges, device, monkeypatch):
 
 
 @pytest.mark.parametrize(("page", "line", "code"), list(examples("python")), ids=lambda part: str(part).split()[0])
-def test_a_python_example_runs(page, line, code, names):
+def test_a_python_example_runs(page, line, code, names, table):
     if "graphbolt" in code:
         pytest.importorskip("dgl")
     if page == "migrating.md":
         names["data"] = names["graph"]
+    if page == "files.md":
+        for name in ("part0", "part1"):
+            np.save(name, table)
+        np.ones((3, 768), np.float16).tofile("node_feat.bin")
+        pytest.importorskip("safetensors.numpy").save_file({"embedding.weight": table}, "model.safetensors")
     if page == "import.md":
         os.rename("mygraph", "elsewhere")
     exec(compile("\n" * (line - 1) + code, page, "exec"), names)

@@ -63,6 +63,13 @@ def test_embeddings_go_on_from_the_last_run(communities, run_example, tmp_path):
     assert second[0] < first[-2] < first[0]
 
 
+def test_the_saved_embeddings_tell_the_communities_apart(communities, run_example, tmp_path, device):
+    run_example("node_embeddings.py", communities, tmp_path / "out.npy", "--memory", "1MiB", "--device", device)
+    embeddings, labels = np.load(tmp_path / "out.npy"), np.arange(500) % 5
+    centres = np.stack([embeddings[labels == label].mean(0) for label in range(5)])
+    assert (np.linalg.norm(embeddings[:, None] - centres, axis=2).argmin(1) == labels).mean() > 0.85
+
+
 def test_the_graphbolt_pipeline_misses_each_row_about_once(file, run_example):
     pytest.importorskip("dgl")
     total, missed = map(float, re.findall(r"[\d.]+", run_example("graphbolt_loader.py", file)))
