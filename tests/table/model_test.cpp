@@ -188,6 +188,7 @@ class Model {
   /// One of two loaders over the top tier gives a batch, or abandons its epoch. Some are packed.
   void load(uint64_t seed) {
     std::optional<Loader>& loader = loaders_[seed % 2];
+    loader_reads_may_run_ = true;
     if (!loader) {
       const Graph graph = Graph::from_edges(random_ids(400, kRows, seed), random_ids(400, kRows, seed + 1), kRows);
       LoaderOptions options{.fanouts = {2}, .batch_size = 2, .seed = seed};
@@ -230,6 +231,15 @@ class Model {
     stack_.control().heal();
     stack_.control().database().fail_reads = false;
     RC_ASSERT(found == current(ids));
+    if (std::exchange(loader_reads_may_run_, false)) outlast_failed_fetches();
+  }
+
+  /// Dropping a loader does not wait for its reads, so they may have met the fault too. A read that needs a row which
+  /// one of them is fetching shares its error. Once each tier has been asked for every row, no such fetch is left.
+  void outlast_failed_fetches() {
+    const Ids all = ids_from(0, kRows);
+    for (const auto& tier : tiers_) static_cast<void>(error_of([&] { return tier->read(all); }));
+    for (const auto& tier : tiers_) RC_ASSERT(versions_in(tier->read(all), all) == current(all));
   }
 
   void write_with_faults(Feature& tier, const Ids& ids, Action fault, uint64_t seed) {
@@ -360,6 +370,7 @@ class Model {
   std::deque<Held<RowLease>> leases_;
   std::deque<std::tuple<Feature*, Announcement, Ids>> announced_;
   std::array<std::optional<Loader>, 2> loaders_;
+  bool loader_reads_may_run_ = false;
 };
 
 class RandomWork : public testing::TestWithParam<std::string> {};
@@ -377,8 +388,17 @@ TEST_P(RandomWork, MatchesAPlainMap) {
   EXPECT_TRUE(rc::check([&] {
     const std::vector<Step> steps = *rc::gen::resize(100, rc::gen::container<std::vector<Step>>(step));
     Model model(GetParam());
-    for (const auto& [kind, seed] : steps) model.take(static_cast<Action>(kind), seed);
-    model.finish();
+    // RapidCheck reports on a second run, which a fault that depends on timing may well pass.
+    try {
+      for (const auto& [kind, seed] : steps) model.take(static_cast<Action>(kind), seed);
+      model.finish();
+    } catch (const rc::detail::CaseResult& failure) {
+      ADD_FAILURE() << failure.description;
+      throw;
+    } catch (const Error& error) {
+      ADD_FAILURE() << error.what();
+      throw;
+    }
   }));
 }
 
