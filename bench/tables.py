@@ -58,7 +58,8 @@ def loaders(large: Path, rounds: int) -> Iterator[Comparison]:
         yield Comparison(
             f"Large workload as {codec}, fresh samples",
             "float32 from RAM",
-            f"{median(map(speed, runs)) / 1e3:,.0f}k rows/s at {median(map(amplification, runs)):.2f} disk bytes per row byte",
+            f"{median(map(speed, runs)) / 1e3:,.0f}k rows/s "
+            f"at {median(map(amplification, runs)):.2f} disk bytes per row byte",
             f"{median(map(speed, in_memory)) / 1e3:,.0f}k rows/s",
             [speed(ours) / speed(theirs) for ours, theirs in zip(runs, in_memory, strict=True)],
             target,
@@ -126,7 +127,7 @@ def writers(scratch: Path, rounds: int) -> Iterator[Comparison]:
 
         seconds = seconds_of(write)
         (scratch / "rows.npy").unlink()
-        return size / seconds
+        return float(size / seconds)
 
     def fio() -> float:
         name = str(scratch / "fio").replace(":", "\\:")

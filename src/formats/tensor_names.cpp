@@ -53,7 +53,7 @@ std::vector<ChosenName> choose_names(const std::vector<std::string>& names, cons
 }
 
 void sort_by_number(std::vector<LocatedName>& tensors, bool is_complete) {
-  std::ranges::stable_sort(tensors, {}, [](const LocatedName& tensor) { return tensor.chosen.number; });
+  std::ranges::sort(tensors, {}, [](const LocatedName& tensor) { return tensor.chosen.number; });
   int64_t expected = is_complete ? std::min<int64_t>(tensors.at(0).chosen.number, 1) : 0;
   for (const auto& [chosen, file] : tensors) {
     if (chosen.number > expected)

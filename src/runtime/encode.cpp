@@ -82,6 +82,7 @@ class RowEncoder {
     const size_t width = values_.size();
     for (size_t i = 0; i < width; ++i) {
       // A subnormal scale is so coarse that the quotient may pass the top code.
+      // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and lround would not be vectorised.
       const int code = std::min(static_cast<int>((values[i] - least) / divisor + 0.5F), top);
       codes[i] = static_cast<uint8_t>(code);
       decoded[i] = row.scale * static_cast<float>(code) + least;

@@ -46,7 +46,8 @@ void NewTableFile::write(int64_t first_row, int64_t count, const void* rows) {
   for (int64_t done = 0; done < bytes; done += kBytesAtOnce) {
     const int64_t piece = std::min(kBytesAtOnce, bytes - done);
     file_.write(static_cast<const std::byte*>(rows) + done, piece, offset + done);
-    if ((unsent_bytes_ += piece) < kBytesAtOnce) continue;
+    unsent_bytes_ += piece;
+    if (unsent_bytes_ < kBytesAtOnce) continue;
     // The disk then works beside the writer, and a large table does not push all else out of the page cache.
     file_.start_writeback(0, 0);
     file_.drop_cached_pages();

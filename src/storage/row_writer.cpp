@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/completion.h"
 #include "base/fail.h"
 #include "base/mutex.h"
 #include "base/process.h"
@@ -148,7 +149,8 @@ class RowWriter::Rows {
         open_->written[ids[end]] = true;
         open_->num_written += is_new ? 1 : 0;
         all_new &= is_new;
-      } while (++end < std::ssize(ids) && ids[end] == ids[end - 1] + 1);
+        ++end;
+      } while (end < std::ssize(ids) && ids[end] == ids[end - 1] + 1);
       if (all_new && is_long(end - begin)) {
         open_->file.write(ids[begin], end - begin, rows + begin * row_bytes_);
         continue;
@@ -178,7 +180,8 @@ class RowWriter::Rows {
       bool was_spilled = false;
       do {
         was_spilled |= open_->spill_marks[entries[end].id / kRowsPerSpillMark];
-      } while (++end < distinct && entries[end].id == entries[end - 1].id + 1);
+        ++end;
+      } while (end < distinct && entries[end].id == entries[end - 1].id + 1);
       if (!was_spilled && is_long(end - begin)) {
         write_run({entries + begin, entries + end});
       } else {

@@ -162,7 +162,10 @@ def test_ctrl_c_ends_a_long_job_and_leaves_no_file(run_script):
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     rows = fc.MemoryFeature(np.ones((400_000, 8), np.float32))
     graph = fc.Graph.from_pairs(np.random.default_rng(0).integers(400_000, size=(2, 4_000_000)))
-    for job in (lambda: fc.propagate(graph, rows, "out.npy", memory="64KiB"), lambda: fc.quantize(rows, "out.npy", "int8", memory=0)):
+    for job in (
+        lambda: fc.propagate(graph, rows, "out.npy", memory="64KiB"),
+        lambda: fc.quantize(rows, "out.npy", "int8", memory=0),
+    ):
         signal.setitimer(signal.ITIMER_REAL, 0.05)
         try:
             job()

@@ -65,7 +65,8 @@ Array table_for(const std::string& layers, const Shape& shape, DType dtype, uint
 }
 
 bool can_hold(const std::string& layers, const ArrayView& table) {
-  if (bottom_of(layers) == "raw" || bottom_of(layers) == "float8") return byte_size(row_shape_of(table.shape()), table.dtype()) > 0;
+  if (bottom_of(layers) == "raw" || bottom_of(layers) == "float8")
+    return byte_size(row_shape_of(table.shape()), table.dtype()) > 0;
   return bottom_of(layers) != "safetensors" || tensor_types().contains(table.dtype().name());
 }
 

@@ -48,7 +48,7 @@ class ShardedTable:
         if self.num_rows < 0:
             raise errors.ValueError(f"num_rows is {self.num_rows}, but must not be negative")
         # Shards of one size could not be told apart later.
-        file, own = os.fspath([*self._local._table.files, ""][0]), f"shard-{self.rank}-of-{self.world_size}.npy"
+        file, own = str([*self._local._table.files, ""][0]), f"shard-{self.rank}-of-{self.world_size}.npy"
         if re.fullmatch(r"shard-\d+-of-\d+\.npy", name := os.path.basename(file)) and name != own:
             raise errors.ValueError(f"rank {self.rank} has opened {file}, but its rows are in {own}")
         expected = len(range(self.rank, self.num_rows, self.world_size))
