@@ -34,6 +34,12 @@ Ids random_ids(int64_t count, int64_t bound, uint64_t key, double skew = 1) {
 
 Array narrow(const Ids& ids) { return std::vector<int32_t>(ids.begin(), ids.end()); }
 
+Array skewed_ends(int64_t edges, int64_t nodes, uint64_t key) {
+  Ids ids = random_ids(edges, nodes, key, 3.52);
+  for (int64_t& id : ids) id = id * 7919 % nodes;
+  return narrow(ids);
+}
+
 Ids joined(Ids first, const Ids& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -85,11 +91,7 @@ class Suite {
   const Graph& graph() {
     if (graph_.num_nodes() > 0) return graph_;
     const int64_t nodes = scaled(1'000'000);
-    const auto ends = [&](uint64_t key) {
-      Ids ids = random_ids(20 * nodes, nodes, key, 3.52);
-      for (int64_t& id : ids) id = id * 7919 % nodes;
-      return narrow(ids);
-    };
+    const auto ends = [&](uint64_t key) { return skewed_ends(20 * nodes, nodes, key); };
     return graph_ = Graph::from_edges(ends(1), ends(2), nodes).without_edge_ids().to(where_);
   }
 
@@ -289,7 +291,51 @@ class Suite {
     });
   }
 
+  /// The standard graph's nodes and edges, spread over 4 types and 16 relations.
+  const HeteroGraph& typed_graph() {
+    if (!typed_graph_.relations().empty()) return typed_graph_;
+    const int64_t nodes = scaled(250'000);
+    std::vector<Relation> relations;
+    for (const char* source : {"a", "b", "c", "d"}) {
+      for (const char* destination : {"a", "b", "c", "d"}) {
+        const uint64_t key = 2 * relations.size();
+        const Graph edges =
+            Graph::from_edges(skewed_ends(5 * nodes, nodes, key), skewed_ends(5 * nodes, nodes, key + 1), nodes);
+        relations.push_back({{source, "to", destination}, edges.without_edge_ids()});
+      }
+    }
+    return typed_graph_ = HeteroGraph(relations).to(where_);
+  }
+
+  /// To be compared by edges a second.
+  void add_typed_sampler(int64_t batch_size, bool is_typed) {
+    add("sample/batch_" + std::to_string(batch_size) + (is_typed ? "/typed" : "/untyped"), [=, this] {
+      const auto edges_drawn = [this, is_typed](const Array& nodes) {
+        int64_t edges = 0;
+        if (!is_typed) {
+          for (const Graph& block : sample(graph(), nodes, {{10, 10}}).blocks) edges += block.num_edges();
+          return edges;
+        }
+        for (const auto& layer : sample(typed_graph(), {{"a", nodes}}, {{10, 10}}).blocks) {
+          for (const auto& [type, block] : layer) edges += block.num_edges();
+        }
+        return edges;
+      };
+      std::vector<Array> batches(scaled(128 * 1024 / batch_size));
+      int64_t edges = 0;
+      for (size_t i = 0; i < batches.size(); ++i) {
+        batches[i] = narrow(random_ids(scaled(batch_size), scaled(250'000), 100 + i)).to(where_);
+        edges += edges_drawn(batches[i]);
+      }
+      return Case{[=, turn = size_t{0}]() mutable { edges_drawn(batches[++turn % batches.size()]); },
+                  edges / std::ssize(batches)};
+    });
+  }
+
   void add_samplers() {
+    for (const int64_t batch_size : {1024, 128}) {
+      for (const bool is_typed : {false, true}) add_typed_sampler(batch_size, is_typed);
+    }
     add_sampler("uniform", {});
     add_sampler("with_edge_ids", {.edge_ids = true});
     add_sampler("replace", {.replace = true});
@@ -303,6 +349,7 @@ class Suite {
   Placement where_;
   int64_t divisor_;
   Graph graph_;
+  HeteroGraph typed_graph_;
 };
 
 }  // namespace

@@ -88,6 +88,16 @@ need_dgl() {
     dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' pytorch_geometric pytorch_sparse pytest scikit-learn matplotlib-base >&2
 }
 
+# pyg-lib would change how PyG behaves in the other environments.
+pyg_lib=$root/build-pyg-lib
+need_pyg_lib() {
+  compgen -G "$pyg_lib/conda-meta/pytest-*.json" >/dev/null && return
+  command -v micromamba >/dev/null || die "pyg-lib is installed from conda-forge, which needs micromamba on the path"
+  say "installing pyg-lib from conda-forge into build-pyg-lib"
+  micromamba create -y -q -p "$pyg_lib" -c conda-forge "python=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')" \
+    pyg-lib 'pytorch=*=cpu_generic*' pytorch_geometric pytest >&2
+}
+
 # Every architecture, and each file alone. A kernel that spills registers to memory, or a missing include, fails it.
 release=$root/build-release
 configure_release() {

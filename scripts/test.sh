@@ -30,7 +30,7 @@ configure_sanitised() {
 if [[ ${1:-} != --asan ]]; then
   need_packages cmake
   configure_python
-  need_python "${frameworks[@]}" pandas pytorch_lightning safetensors
+  need_python "${frameworks[@]}" pandas pytorch_lightning safetensors pyarrow scipy six
   # Only its writer and readers are used. With its dependencies it would ask PyPI for news at each import.
   PIP_NO_DEPS=1 need_python ogb
 fi

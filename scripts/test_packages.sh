@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs the package as users do, outside the checkout, and tests the wheel beside PyPI's torch and conda-forge's DGL.
+# Installs the package as users do, outside the checkout, and tests the wheel beside PyPI's torch and conda-forge's DGL
+# and pyg-lib.
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "$0")")")
 # shellcheck source=scripts/setup.sh
@@ -55,9 +56,12 @@ pip install -q --no-deps --target "$work/site" "$wheel"
 test_wheel torch "$root/.venv/bin/python" "$root/tests/python/adapters/test_tensors.py"
 
 if ! command -v micromamba >/dev/null; then
-  say "there is no micromamba, so the tests with DGL are left out"
+  say "there is no micromamba, so the tests with DGL and pyg-lib are left out"
   exit 0
 fi
 need_dgl
 "$conda/bin/python" -c 'import dgl.graphbolt, torch_sparse' >&2
 test_wheel dgl "$conda/bin/python" "$root/tests/python"
+need_pyg_lib
+"$pyg_lib/bin/python" -c 'from torch_geometric.typing import WITH_PYG_LIB; assert WITH_PYG_LIB' >&2
+test_wheel pyg-lib "$pyg_lib/bin/python" "$root/tests/python/adapters/test_pyg_typed.py"

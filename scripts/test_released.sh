@@ -10,8 +10,10 @@ releases=(7317c68)
 # These replace functions whose names start with an underscore.
 private_tests='each_distinct_row_travels_once or a_batch_that_fails_on_one_rank or a_rank_that_is_interrupted'
 private_tests+=' or the_stream_is_still_torchs'
-# This one expects a second derivative to be refused. tests/python has the rest of it.
-private_tests+=' or other_derivatives_and_traces_are_errors'
+# These expect a second derivative, disjoint subgraphs or a typed graph to be refused. tests/python has the rest of them.
+private_tests+=' or other_derivatives_and_traces_are_errors or a_loader_passes_for_pygs_own_with_its_usual_options'
+private_tests+=' or a_heterogeneous_folder_of_ogbs_is_refused_by_name or graphbolts_folder_is_imported'
+private_tests+=' or a_pyg_graph_is_imported_from_python'
 
 work=$(mktemp -d "${TMPDIR:-/var/tmp}/featcache-XXXXXX")
 trap 'rm -rf "$work"' EXIT

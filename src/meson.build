@@ -18,7 +18,7 @@ host_sources = {
     'safetensors.cpp', 'stored_array.cpp', 'table_files.cpp', 'tensor_names.cpp', 'yaml_file.cpp', 'zip_archive.cpp',
   ],
   'formats/text': [
-    'cells.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
+    'cells.cpp', 'dates.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
   ],
   'storage': [
     'compact.cpp', 'file_source.cpp', 'joined_files.cpp', 'key_source.cpp', 'memory_source.cpp', 'new_table_file.cpp',
@@ -48,10 +48,12 @@ host_sources = {
     'hot_rows.cpp', 'pack.cpp', 'pack_file.cpp', 'pack_index.cpp', 'pack_writer.cpp', 'packed_batch.cpp',
   ],
   'graph': [
-    'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp', 'self_loops.cpp',
+    'adjacency.cpp', 'batching.cpp', 'degrees.cpp', 'edge_list.cpp', 'graph.cpp', 'grouping.cpp',
+    'hetero_graph.cpp', 'self_loops.cpp', 'time_order.cpp',
   ],
   'sampling': [
-    'graph_paging.cpp', 'sample.cpp', 'sample_checks.cpp', 'sample_cpu.cpp',
+    'edge_drawer.cpp', 'graph_paging.cpp', 'random_walks.cpp', 'sample.cpp', 'sample_checks.cpp', 'sample_cpu.cpp',
+    'subgraph.cpp', 'typed_plan.cpp', 'typed_sampler.cpp',
   ],
   'ops': [
     'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',
@@ -61,16 +63,20 @@ host_sources = {
     'edges_by_source.cpp', 'propagate.cpp', 'quantize.cpp', 'table_pass.cpp',
   ],
   'loader': [
-    'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'loader.cpp', 'packed_requests.cpp', 'pipeline.cpp',
-    'schedule.cpp',
+    'batch_delivery.cpp', 'batch_features.cpp', 'batch_sampler.cpp', 'fed_pipeline.cpp', 'hetero_loader.cpp',
+    'loader.cpp', 'loader_options.cpp', 'packed_requests.cpp', 'pipeline.cpp', 'schedule.cpp', 'typed_batches.cpp',
   ],
   'dataset': [
-    'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'manifest.cpp', 'shard.cpp',
+    'dataset.cpp', 'dataset_writer.cpp', 'generate.cpp', 'hetero_dataset.cpp', 'manifest.cpp', 'shard.cpp',
   ],
   'dataset/import': [
-    'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'features.cpp', 'graphbolt.cpp',
-    'import.cpp', 'name_table.cpp', 'node_columns.cpp', 'node_table.cpp', 'node_values.cpp', 'nodes.cpp', 'ogb.cpp',
+    'edge_doubts.cpp', 'edge_reader.cpp', 'edge_sort.cpp', 'edge_spool.cpp', 'elements.cpp', 'features.cpp',
+    'graphbolt.cpp', 'import.cpp', 'name_table.cpp', 'node_columns.cpp', 'node_import.cpp', 'node_table.cpp',
+    'node_values.cpp', 'nodes.cpp', 'ogb.cpp', 'parquet.cpp', 'processed.cpp', 'published.cpp', 'sparse_matrix.cpp',
     'splits.cpp', 'tu.cpp', 'workspace.cpp',
+  ],
+  'dataset/import/typed': [
+    'attribute.cpp', 'own_tables.cpp', 'schema.cpp', 'times.cpp', 'typed_import.cpp',
   ],
 }
 cuda_sources = {

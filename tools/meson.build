@@ -6,7 +6,7 @@ tools_common = static_library('tools_common',
   include_directories: tool_headers, dependencies: [tool_deps, cli11])
 
 featcache_cli = executable('featcache', 'cli/main.cpp', 'cli/compact.cpp', 'cli/doctor.cpp', 'cli/import.cpp',
-  'cli/info.cpp', 'cli/quantize.cpp', 'cli/shard.cpp', 'cli/table_arguments.cpp',
+  'cli/import_types.cpp', 'cli/info.cpp', 'cli/quantize.cpp', 'cli/shard.cpp', 'cli/table_arguments.cpp',
   include_directories: tool_headers, link_with: tools_common, dependencies: tool_deps,
   kwargs: installation['programs'])
 

@@ -92,6 +92,25 @@ struct LoaderStats {
   int64_t refreshed_rows = 0;
 };
 
+namespace detail {
+template <class Batches, class Taken>
+class BatchIterator {
+ public:
+  explicit BatchIterator(Batches& loader) : loader_(&loader), batch_(loader.next()) {}
+  Taken& operator*() { return *batch_; }  // NOLINT(bugprone-unchecked-optional-access): as for any end iterator.
+  BatchIterator& operator++() {
+    batch_.reset();  // Frees its memory before another batch is started.
+    batch_ = loader_->next();
+    return *this;
+  }
+  bool operator==(std::default_sentinel_t) const { return !batch_; }
+
+ private:
+  Batches* loader_;
+  std::optional<Taken> batch_;
+};
+}  // namespace detail
+
 /// Samples and reads batches in the background while the caller consumes earlier ones. The seeds are nodes or edges, as
 /// for `sample`. Sampling runs where the graph lies, but for one in pinned memory where the rows are delivered. Any
 /// thread may call any method, and a loader may be dropped in the middle of an epoch.
@@ -126,22 +145,7 @@ class Loader {
   [[nodiscard]] int64_t num_batches() const;
   [[nodiscard]] LoaderStats stats() const;
 
-  class Iterator {
-   public:
-    explicit Iterator(Loader& loader) : loader_(&loader), batch_(loader.next()) {}
-    Batch& operator*() { return *batch_; }  // NOLINT(bugprone-unchecked-optional-access): as for any end iterator.
-    Iterator& operator++() {
-      batch_.reset();  // Frees its memory before another batch is started.
-      batch_ = loader_->next();
-      return *this;
-    }
-    bool operator==(std::default_sentinel_t) const { return !batch_; }
-
-   private:
-    Loader* loader_;
-    std::optional<Batch> batch_;
-  };
-
+  using Iterator = detail::BatchIterator<Loader, Batch>;
   /// Starts the next epoch, on the default stream.
   Iterator begin() {
     start_epoch();

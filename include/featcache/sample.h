@@ -64,4 +64,9 @@ struct SampleOptions {
 /// waits for the sizes of the blocks, and their contents are ready in the order of `stream`.
 Sample sample(const Graph& graph, const ArrayView& seeds, const SampleOptions& options, Stream stream = {});
 
+/// A uniform walk of `length` steps from each start, as a row of `length` + 1 nodes in the graph's id type. A step goes
+/// to an in-neighbour, as sampling does, and a node without any is repeated. The walks run where `sample` would, and
+/// are the same everywhere.
+Array random_walks(const Graph& graph, const ArrayView& starts, int64_t length, uint64_t seed = 0, Stream stream = {});
+
 }  // namespace featcache

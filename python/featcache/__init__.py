@@ -20,7 +20,9 @@ from featcache._features import (
     RowLease,
 )
 from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs, nodes_by_degree
-from featcache._loader import Batch, Loader, LoaderStats
+from featcache._hetero_dataset import HeteroDataset
+from featcache._hetero_graph import HeteroGraph
+from featcache._loader import Batch, HeteroBatch, Loader, LoaderStats
 from featcache._operations import (
     edge_softmax,
     edge_softmax_grad,
@@ -39,9 +41,10 @@ from featcache._operations import (
     spmm_weights_grad,
 )
 from featcache._out_of_core import QuantizeReport, RowWriter, propagate, quantize
-from featcache._sampling import Sample, Sampling, sample
+from featcache._sampling import Sample, Sampling, random_walks, sample
 from featcache._stats import MemoryStats, Stats, TierStats
 from featcache._store import FeatureStore
+from featcache._typed_sampling import HeteroSample
 from featcache.errors import DeviceError, Error, IoError, PlacementError
 
 __version__: str = _native.version
@@ -59,6 +62,10 @@ __all__ = [
     "GpuCache",
     "Graph",
     "GraphBatch",
+    "HeteroBatch",
+    "HeteroDataset",
+    "HeteroGraph",
+    "HeteroSample",
     "HostCache",
     "IoError",
     "KvFeature",
@@ -91,6 +98,7 @@ __all__ = [
     "num_threads",
     "propagate",
     "quantize",
+    "random_walks",
     "readout",
     "readout_grad",
     "release_idle_memory",

@@ -10,11 +10,13 @@ from featcache._array import is_cuda
 from featcache._exchange import ArrayLike, Call, Kind, present
 from featcache._features import Feature, RowLease, native_feature
 from featcache._graphs import Graph
+from featcache._hetero_graph import EdgeType, HeteroGraph
 from featcache._loans import require_standing
 from featcache._masks import chosen_ids
 from featcache._position import CountedEpoch, Position, RestartableEpoch, TrainersEpoch
-from featcache._sampling import Sample, Sampling, assignable, native_sampling, sample_parts
+from featcache._sampling import Sample, Sampling, assignable, plain_sampling, sample_parts, typed_sampling
 from featcache._store import FeatureStore, Key
+from featcache._typed_sampling import Fanouts, HeteroSample, native_seeds, seed_arrays, typed_parts
 
 ABANDONED = "this iterator's epoch was abandoned, as the loader has gone on to another"
 #: A `RowLease`, or an array if the loader gathers.
@@ -36,16 +38,34 @@ class Batch(Sample):
     edge_features: list[dict[str, Rows]] = field(default_factory=list)
 
 
+@dataclass(eq=False, repr=False)
+class HeteroBatch(HeteroSample):
+    """A `HeteroSample` with its rows. It stays valid as long as it is held."""
+
+    #: For each type of the loader's seeds: the positions among those of this batch's seeds. They index whatever you
+    #: keep for each seed, such as labels.
+    seed_numbers: dict[Any, ArrayLike]
+    #: By (type, name): the rows of that type's `input_nodes`, and for each layer those of its blocks' edges.
+    node_features: dict[tuple[str, str], Rows]
+    edge_features: list[dict[tuple[EdgeType, str], Rows]]
+
+
 def _names(names: Sequence[str] | None, what: str) -> list[str] | None:
     if names is not None and (isinstance(names, str) or not all(isinstance(name, str) for name in names)):
         raise TypeError(f'{what} must be a list of names, such as ["x"], not {names!r}')
     return None if names is None else list(names)
 
 
-def keys_read(store: FeatureStore, of_nodes: Sequence[str] | None, of_edges: Sequence[str] | None) -> list[Key]:
+def keys_read(
+    store: FeatureStore, of_nodes: Sequence[str] | None, of_edges: Sequence[str] | None, typed: bool = False
+) -> list[Key]:
     """The features that a loader reads, given its `node_features` and `edge_features`."""
     reads_all, names = of_nodes is None and of_edges is None, {"node": of_nodes or (), "edge": of_edges or ()}
-    return [(domain, kind, name) for domain, kind, name in store if not kind and (reads_all or name in names[domain])]
+    return [
+        (domain, kind, name)
+        for domain, kind, name in store
+        if bool(kind) == typed and (reads_all or name in names[domain])
+    ]
 
 
 @dataclass(frozen=True)
@@ -71,14 +91,17 @@ class Loader:
     With `packed`, a folder or one for each disk, the rows of `distinct_epochs` epochs are written there in the order in
     which they are read, unless they are there already. Samples then repeat: later epochs have those batches again, in
     another order.
+
+    Over a `HeteroGraph` it gives a `HeteroBatch`. The seeds, `seed_times` and the fanouts are then as for `sample`, the
+    features are a store's that have types, and labels go into that store or are indexed by `seed_numbers`.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | HeteroGraph,
         features: Feature | FeatureStore | None,
         seeds: ArrayLike,
-        fanouts: Sequence[int],
+        fanouts: Fanouts,
         batch_size: int = 1024,
         *,
         node_features: Sequence[str] | None = None,
@@ -96,24 +119,35 @@ class Loader:
         world_size: int = 1,
         packed: Folders = None,
         distinct_epochs: int = 1,
+        seed_times: Any = None,
         stream: StreamLike = None,
     ) -> None:
         names = _names(node_features, "node_features"), _names(edge_features, "edge_features")
         rows: _native.Feature | _native.FeatureStore | None
         if isinstance(features, FeatureStore):
-            rows, read = features._native, [features[key] for key in keys_read(features, *names)]
+            rows, read = (
+                features._native,
+                [features[key] for key in keys_read(features, *names, isinstance(graph, HeteroGraph))],
+            )
         else:
             rows, read = (None, []) if features is None else (native_feature(features), [features])
         self._has_one_feature = isinstance(features, Feature)
         device = next(filter(is_cuda, [native_feature(feature).device for feature in read]), "cpu")
-        call = Call(stream, graph, seeds, labels, device=device)
+        arrays = seed_arrays(seeds) if isinstance(graph, HeteroGraph) else [seeds]
+        call = Call(stream, graph, *arrays, labels, device=device)
+        if isinstance(graph, HeteroGraph):
+            hops, how, typed = typed_sampling(call, fanouts, sampling)
+        elif isinstance(fanouts, Mapping):
+            raise errors.ValueError("fanouts by type need a HeteroGraph")
+        else:
+            hops, how = fanouts, plain_sampling(call, sampling, seed_times)
         self._kind, self._device = call.kind, call.device
         self._stream = stream  # A torch or CuPy stream must outlive its handle.
         self._gather, self._labelled, self._epoch = gather, labels is not None, 0
         self._seed, self._position = random_seed(seed), Position()
         self.sampler = self._trainers_epoch = TrainersEpoch()
         options = _native.LoaderOptions(
-            fanouts,
+            hops,
             batch_size,
             call.maybe_values(labels),
             gather,
@@ -122,7 +156,7 @@ class Loader:
             max_batches,
             batches_in_flight,
             self._seed,
-            native_sampling(call, sampling),
+            how,
             lookahead,
             rank,
             world_size,
@@ -131,9 +165,20 @@ class Loader:
             distinct_epochs,
         )
         kept = call.loans  # The seeds are copied.
-        held = call.held(graph, Graph)
-        ids = call.ids(chosen_ids(seeds, graph.num_nodes))
-        self._native = _native.Loader.create(held, rows, ids, options, call.stream)
+        self._native: _native.Loader | _native.HeteroLoader
+        if isinstance(graph, HeteroGraph):
+            if isinstance(rows, _native.Feature):
+                raise errors.ValueError('a typed graph needs a FeatureStore, with keys such as ("node", "user", "x")')
+            given = native_seeds(call, graph, seeds, seed_times)
+            self._native = _native.HeteroLoader.create(
+                call.held(graph, HeteroGraph), rows, given, options, typed, call.stream
+            )
+            #: By the names that the native half has for them.
+            self._types = {key if isinstance(key, str) else ":".join(key): key for key in [*graph, *seeds]}
+        else:
+            held = call.held(graph, Graph)
+            ids = call.ids(chosen_ids(seeds, graph.num_nodes))
+            self._native = _native.Loader.create(held, rows, ids, options, call.stream)
         self._loans = sum((feature._loans for feature in read), graph._loans + kept)
 
     def _deliver_as(self, kind: Kind, graph: Graph) -> None:
@@ -145,7 +190,7 @@ class Loader:
         """Batches per epoch."""
         return self._native.num_batches
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """Starts the next epoch, and abandons what is left of the current one."""
         return self._iterate(iter)
 
@@ -194,7 +239,7 @@ class Loader:
         """Makes the next iteration go on as the loader that was saved would have, with that loader's seed."""
         self._resume(Position.from_state(state, len(self)), state["seed"])
 
-    def _next(self, epoch: int) -> Batch | None:
+    def _next(self, epoch: int) -> Any:
         if epoch != self._epoch:
             raise errors.ValueError(ABANDONED)
         require_standing(self._loans)
@@ -202,7 +247,8 @@ class Loader:
         native = self._native.next(call.stream)
         if native is None:
             return None
-        ready = call.ready(native.seeds.device)
+        some_ids = next(iter(native.seeds.values())) if isinstance(native, _native.HeteroBatch) else native.seeds
+        ready = call.ready(some_ids.device)
 
         def delivered(rows: _native.FeatureRows) -> Rows:
             part = rows.array if self._gather else rows.lease
@@ -211,6 +257,17 @@ class Loader:
                 return RowLease(part, call.kind, own_ready)
             return present(part, call.kind, own_ready)
 
+        if isinstance(native, _native.HeteroBatch):
+            types = self._types
+            return HeteroBatch(  # type: ignore[call-arg]
+                *typed_parts(call, native, ready),
+                {types[key]: present(numbers, call.kind, ready) for key, numbers in native.seed_numbers.items()},
+                {key: delivered(rows) for key, rows in native.node_features.items()},
+                [
+                    {(types[key], name): delivered(rows) for (key, name), rows in layer.items()}
+                    for layer in native.edge_features
+                ],
+            )
         return Batch(  # type: ignore[call-arg]
             *sample_parts(call, native, ready),
             delivered(native.features) if self._has_one_feature else None,

@@ -3,8 +3,8 @@
 import enum
 import os
 import pathlib
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, overload
 
 version: str = "0.1.0"
 
@@ -324,7 +324,7 @@ class Batch(Sample):
     @property
     def edge_features(self) -> list[dict[str, FeatureRows]]: ...
 
-def sample_hop(arg0: Graph, arg1: Array, arg2: Array, arg3: int, arg4: int, arg5: Sampling, /) -> Sample: ...
+def random_walks(arg0: Graph, arg1: Array, arg2: int, arg3: int, arg4: int, /) -> Array: ...
 def sample(
     arg0: Graph, arg1: Array, arg2: Sequence[int], arg3: int, arg4: Sampling, arg5: int, arg6: int, /
 ) -> Sample: ...
@@ -521,3 +521,131 @@ def propagate(
     arg7: int,
     /,
 ) -> Feature: ...
+
+_EdgeType: TypeAlias = tuple[str, str, str]
+
+class HeteroGraph:
+    @staticmethod
+    def create(
+        arg0: Sequence[tuple[_EdgeType, Graph]],
+        arg1: Mapping[str, int],
+        arg2: Mapping[str, Array],
+        arg3: Mapping[_EdgeType, Array],
+        arg4: int,
+        /,
+    ) -> HeteroGraph: ...
+    @property
+    def relations(self) -> list[tuple[_EdgeType, Graph]]: ...
+    @property
+    def num_nodes(self) -> dict[str, int]: ...
+    @property
+    def node_times(self) -> dict[str, Array]: ...
+    @property
+    def edge_times(self) -> dict[_EdgeType, Array]: ...
+    @property
+    def device(self) -> str: ...
+    def to(self, arg0: str, arg1: int, /) -> HeteroGraph: ...
+
+class TypedSeeds:
+    def __init__(self, arg0: str | _EdgeType, arg1: Array, arg2: Array | None, /) -> None: ...
+
+class TemporalStrategy(enum.Enum):
+    uniform = 0
+
+    last = 1
+
+class TypedSampling:
+    def __init__(
+        self,
+        arg0: Mapping[_EdgeType, Sequence[int]],
+        arg1: Mapping[_EdgeType, Array],
+        arg2: bool,
+        arg3: TemporalStrategy,
+        /,
+    ) -> None: ...
+
+class HeteroSample:
+    @property
+    def seeds(self) -> dict[str, Array]: ...
+    @property
+    def input_nodes(self) -> dict[str, Array]: ...
+    @property
+    def subgraphs(self) -> dict[str, Array]: ...
+    @property
+    def blocks(self) -> list[dict[_EdgeType, Graph]]: ...
+    @property
+    def edge_ids(self) -> list[dict[_EdgeType, Array]]: ...
+    @property
+    def pairs(self) -> Array: ...
+
+def sample_typed(
+    arg0: HeteroGraph,
+    arg1: Sequence[TypedSeeds],
+    arg2: Sequence[int],
+    arg3: int,
+    arg4: Sampling,
+    arg5: int,
+    arg6: TypedSampling,
+    arg7: int,
+    /,
+) -> HeteroSample: ...
+def sample_subgraph(
+    arg0: HeteroGraph, arg1: Sequence[TypedSeeds], arg2: Sequence[int], arg3: int, arg4: bool, arg5: TypedSampling, /
+) -> tuple[Array, list[int], list[list[int]], list[list[int]]]: ...
+def distinct_ids(arg: Array, /) -> tuple[Array, Array]: ...
+
+class HeteroBatch(HeteroSample):
+    @property
+    def seed_numbers(self) -> dict[str, Array]: ...
+    @property
+    def node_features(self) -> dict[tuple[str, str], FeatureRows]: ...
+    @property
+    def edge_features(self) -> list[dict[tuple[str, str], FeatureRows]]: ...
+
+class HeteroLoader:
+    @staticmethod
+    def create(
+        arg0: HeteroGraph,
+        arg1: FeatureStore | None,
+        arg2: Sequence[TypedSeeds],
+        arg3: LoaderOptions,
+        arg4: TypedSampling,
+        arg5: int,
+        /,
+    ) -> HeteroLoader: ...
+    def start_epoch(self) -> None: ...
+    def resume(self, arg0: int, arg1: int, arg2: int | None, /) -> None: ...
+    def next(self, arg: int, /) -> HeteroBatch | None: ...
+    @property
+    def num_batches(self) -> int: ...
+    def stats(self) -> LoaderStats: ...
+
+class HeteroDataset:
+    @staticmethod
+    def open(arg: str | os.PathLike[str], /) -> HeteroDataset: ...
+    @property
+    def graph(self) -> HeteroGraph: ...
+    @property
+    def features(self) -> list[Feature]: ...
+    @property
+    def labels(self) -> dict[str, Array]: ...
+    @property
+    def train(self) -> dict[str, Array]: ...
+    @property
+    def valid(self) -> dict[str, Array]: ...
+    @property
+    def test(self) -> dict[str, Array]: ...
+
+def features_of_typed_dataset(
+    arg: str | os.PathLike[str], /
+) -> list[tuple[list[str], str, tuple[list[pathlib.Path], str, str | None, list[int] | None, int]]]: ...
+def import_typed_arrays(
+    arg0: str | os.PathLike[str],
+    arg1: Mapping[str, int],
+    arg2: Sequence[tuple[Sequence[str], str, str, Array]],
+    arg3: str | None,
+    arg4: bool,
+    arg5: int | None,
+    arg6: bool,
+    /,
+) -> None: ...

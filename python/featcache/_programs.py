@@ -16,6 +16,7 @@ def _become(name: str) -> NoReturn:
 
 
 def featcache() -> NoReturn:
+    os.environ.setdefault("FEATCACHE_PYTHON", sys.executable)  # It reads Parquet for the program.
     _become("featcache")
 
 

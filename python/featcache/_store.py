@@ -1,21 +1,22 @@
 """Several features under shared budgets."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, capacity_text, choice, device_number
 from featcache._exchange import ArrayLike
 from featcache._features import Feature, native_feature
 
-#: ("node" or "edge", a type or None, a name).
-Key: TypeAlias = tuple[str, str | None, str]
+#: ("node" or "edge", a type or None, a name). A type of edge is a triple, or its parts joined by colons.
+Key: TypeAlias = tuple[str, Any, str]
 
 
 def _native_key(key: Key) -> tuple[bool, str, str]:
     if not isinstance(key, tuple) or len(key) != 3 or key[0] not in ("node", "edge"):
         raise errors.ValueError(f'{key!r} is not a key; write ("node" or "edge", a type or None, a name)')
-    return key[0] == "edge", key[1] or "", key[2]
+    kind = ":".join(key[1]) if isinstance(key[1], tuple) else key[1]
+    return key[0] == "edge", kind or "", key[2]
 
 
 class FeatureStore(Mapping[Key, Feature]):

@@ -84,9 +84,11 @@ void install_bridge();
 void bind_arrays(nb::module_& module);
 void bind_features(nb::module_& module);
 void bind_graphs(nb::module_& module);
+void bind_datasets(nb::module_& module);
 void bind_loaders(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_out_of_core(nb::module_& module);
 void bind_torch_memory(nb::module_& module);
+void bind_typed(nb::module_& module);
 
 }  // namespace featcache::python

@@ -186,12 +186,6 @@ void bind_factories(nb::module_& module) {
         return FeatureHandle{DiskFeature::open(files, options)};
       },
       Working());
-  module.def("features_of_dataset", [](Path folder) {
-    const TableLocation location = features_of(folder);
-    return std::tuple(location.files, location.key,
-                      location.dtype ? std::optional(location.dtype->name()) : std::nullopt, location.row_shape,
-                      location.offset);
-  });
   module.def(
       "kv_feature",
       [](Path folder, const std::optional<Shape>& row_shape, const std::optional<std::string>& dtype,

@@ -1,8 +1,6 @@
 // Graphs, sampling and datasets.
 #include "base/interrupt.h"
 #include "bridge.h"
-#include "dataset/import/import.h"
-#include "sampling/sampler.h"
 
 namespace featcache::python {
 namespace {
@@ -87,50 +85,11 @@ void bind_sampling(nb::module_& module) {
          Stream stream) { return sample(graph, seeds, {fanouts, seed, sampling, batch_number}, stream); },
       Working());
   module.def(
-      "sample_hop",
-      [](const Graph& graph, const Array& destinations, const Array& known_sources, int64_t fanout, uint64_t seed,
-         const Sampling& sampling) { return sample_hop(graph, destinations, known_sources, fanout, seed, sampling); },
+      "random_walks",
+      [](const Graph& graph, const Array& starts, int64_t length, uint64_t seed, Stream stream) {
+        return random_walks(graph, starts, length, seed, stream);
+      },
       Working());
-}
-
-/// The arrays are on the host, and named as the flags of `featcache import`.
-void import_arrays(const std::filesystem::path& folder, const std::vector<std::tuple<std::string, Array>>& arrays,
-                   int64_t nodes, const std::optional<std::string>& dtype, bool undirected,
-                   std::optional<int64_t> split, bool replace) {
-  ImportOptions options;
-  for (const auto& [role, array] : arrays) {
-    Source& source = role == "edges"      ? options.edges
-                     : role == "features" ? options.features
-                     : role == "labels"   ? options.labels
-                                          : options.splits[role];
-    source.path = "the array for " + role;
-    source.elements = array;
-  }
-  options.num_nodes = nodes;
-  options.dtype = dtype_named(dtype);
-  options.undirected = undirected;
-  options.split_choice = split ? std::to_string(*split) : "";
-  options.replace = replace;
-  options.progress = [](std::string_view, int64_t, int64_t) { interrupt_check(); };
-  import_dataset(folder, options);
-}
-
-void bind_datasets(nb::module_& module) {
-  nb::class_<Dataset>(module, "Dataset")
-      .def_static("open", &Dataset::open, Working())
-      .def_ro("graph", &Dataset::graph, nb::rv_policy::copy)
-      .def_prop_ro("features",
-                   [](const Dataset& data) {
-                     return data.features ? std::optional(FeatureHandle{data.features}) : std::nullopt;
-                   })
-      .def_ro("features_path", &Dataset::features_path)
-      .def_ro("labels", &Dataset::labels, nb::rv_policy::copy)
-      .def_ro("train", &Dataset::train, nb::rv_policy::copy)
-      .def_ro("valid", &Dataset::valid, nb::rv_policy::copy)
-      .def_ro("test", &Dataset::test, nb::rv_policy::copy)
-      .def_ro("graph_ids", &Dataset::graph_ids, nb::rv_policy::copy)
-      .def_ro("graph_labels", &Dataset::graph_labels, nb::rv_policy::copy);
-  module.def("import_arrays", import_arrays, Waiting());
 }
 
 }  // namespace
@@ -138,7 +97,6 @@ void bind_datasets(nb::module_& module) {
 void bind_graphs(nb::module_& module) {
   bind_graph(module);
   bind_sampling(module);
-  bind_datasets(module);
 }
 
 }  // namespace featcache::python

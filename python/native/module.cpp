@@ -13,6 +13,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_features(module);
   bind_graphs(module);
   bind_loaders(module);
+  bind_typed(module);
+  bind_datasets(module);
   bind_operations(module);
   bind_out_of_core(module);
   bind_torch_memory(module);

@@ -79,7 +79,7 @@ Dataset open_files(const std::filesystem::path& folder, const Manifest& manifest
 Dataset Dataset::open(const std::filesystem::path& folder, const DiskOptions& options) {
   if (!location_of({folder}, options).is_one_path())
     fail<ValueError>("a dataset says what its features' files hold; leave out the key, dtype, row shape and offset");
-  const Manifest manifest = Manifest::read(folder);
+  const Manifest manifest = Manifest::read_untyped(folder);
   Dataset data;
   try {
     data = open_files(folder, manifest);

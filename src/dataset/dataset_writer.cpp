@@ -4,9 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstdio>
 #include <random>
+#include <set>
 
 #include "base/fail.h"
 #include "formats/npy.h"
@@ -16,13 +18,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::set<fs::path> files_named_by(const Manifest& manifest) {
+  std::set<fs::path> names;
+  for (const auto& [role, path] : manifest.files) names.insert(path);
+  for (const TypeManifest& type : manifest.types) {
+    for (const auto& [role, path] : type.files) names.insert(path);
+    for (const auto& [name, location] : type.features) names.insert(location.files.begin(), location.files.end());
+  }
+  return names;
+}
+
 /// Replacing a dataset deletes its folder, so that must hold nothing of the user's.
 void check_replaceable(const fs::path& folder, const std::vector<fs::path>& inputs) {
-  const Manifest manifest = Manifest::read(folder);
+  const std::set<fs::path> own = files_named_by(Manifest::read(folder));
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path name = entry.path().filename();
-    const auto is_entry = [&name](const auto& file) { return file.second == name; };
-    if (name != kManifestName && (std::ranges::none_of(manifest.files, is_entry) || entry.is_directory())) {
+    if (name != kManifestName && (!own.contains(name) || entry.is_directory())) {
       fail<IoError>("will not replace {}: {} is not part of the dataset, and would be lost", folder.string(),
                     name.string());
     }
@@ -76,7 +87,7 @@ void DatasetWriter::add_graph(const Graph& graph) {
 void DatasetWriter::add_array(const std::string& role, const ArrayView& array) { save_npy(add_file(role), array); }
 
 fs::path DatasetWriter::add_file(const std::string& role, const char* extension) {
-  return staging_ / (manifest_.files[role] = role + extension);
+  return staging_ / (manifest_.files[role] = prefix_ + role + extension);
 }
 
 void DatasetWriter::refer_to_features(TableLocation location, bool is_one_npy) {
@@ -92,6 +103,20 @@ void DatasetWriter::refer_to_features(TableLocation location, bool is_one_npy) {
 
 std::optional<fs::path> DatasetWriter::find_file(const std::string& role) const {
   return manifest_.files.contains(role) ? std::optional(staging_ / manifest_.files.at(role)) : std::nullopt;
+}
+
+Manifest DatasetWriter::write_part(std::string_view label, const std::function<void()>& write) {
+  constexpr size_t kMostLetters = 60;
+  prefix_ = fmt::format("{}-", parts_++);
+  for (const char letter : label.substr(0, kMostLetters)) {
+    const auto code = static_cast<uint8_t>(letter);
+    prefix_ += code < 0x80 && std::isalnum(code) != 0 ? letter : '_';
+  }
+  prefix_ += '.';
+  Manifest whole = std::exchange(manifest_, {});
+  write();
+  prefix_.clear();
+  return std::exchange(manifest_, std::move(whole));
 }
 
 void DatasetWriter::commit() {

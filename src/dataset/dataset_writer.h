@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -36,12 +37,20 @@ class DatasetWriter {
   /// Where the file for this role is, if it has been added.
   [[nodiscard]] std::optional<std::filesystem::path> find_file(const std::string& role) const;
 
+  /// For a typed dataset. Returns what `write` has added by the calls above, whose files get names of their own that
+  /// show the `label`. They belong to the dataset once they are in a type.
+  Manifest write_part(std::string_view label, const std::function<void()>& write);
+  void add_type(TypeManifest type) { manifest_.types.push_back(std::move(type)); }
+
   void commit();
 
  private:
   std::filesystem::path folder_;
   std::filesystem::path staging_;
   Manifest manifest_;
+  /// Of the names of the current part's files.
+  std::string prefix_;
+  int64_t parts_ = 0;
   bool replacing_ = false;
 };
 

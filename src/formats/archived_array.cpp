@@ -24,6 +24,9 @@ constexpr struct {
                      {"ByteStorage", "u1", kUInt8},
                      {"CharStorage", "i1", {DType::Kind::kInt, 1}},
                      {"ShortStorage", "i2", {DType::Kind::kInt, 2}},
+                     {"uint16", "u2", {DType::Kind::kUInt, 2}},
+                     {"uint32", "u4", {DType::Kind::kUInt, 4}},
+                     {"uint64", "u8", kUInt64},
                      {"IntStorage", "i4", kInt32},
                      {"LongStorage", "i8", kInt64},
                      {"HalfStorage", "f2", kFloat16},
@@ -79,8 +82,7 @@ class Archive {
     }
     bytes_ = zip_.read(*torch_folder_ + "/data.pkl", kMaxPickleBytes);
     try {
-      const std::vector<const Pickled*>& entries = pickle_.emplace(bytes_).root().entries;
-      for (size_t at = 0; at + 1 < entries.size(); at += 2) names_.emplace_back(entries[at]->text.substr(0, 200));
+      list_entries(pickle_.emplace(bytes_).root(), "");
     } catch (const ValueError& error) {
       fail<IoError>("cannot read the pickle in {}: {}", path.string(), error.what());
     }
@@ -92,8 +94,6 @@ class Archive {
                                  const ByteProgress& progress) const {
     constexpr size_t kMaxListed = 20;
     const std::string path = zip_.path().string();
-    if (key.empty() && std::ranges::count(names_, "format") > 0 && std::ranges::count(names_, "shape") > 0)
-      fail<ValueError>("{} is a sparse matrix of SciPy's; save it with scipy.io.mmwrite, or as a dense array", path);
     const size_t index = key.empty() ? 0 : std::ranges::find(names_, key) - names_.begin();
     if (key.empty() ? names_.size() > 1 : index == names_.size()) {
       fail<ValueError>("{} has {}; choose one as FILE:NAME from: {}", path,
@@ -102,10 +102,14 @@ class Archive {
     }
     const std::string name = names_.empty() ? path : path + ":" + names_[index];
     if (!pickle_) return StoredArray::from_npy(zip_.unpack(names_[index] + ".npy", folder, name, progress));
-    const Pickled& whole = names_.empty() ? pickle_->root() : *pickle_->root().entries[2 * index + 1];
+    const Pickled& whole = names_.empty() ? pickle_->root() : *values_[index];
     const Pickled& value = whole.is_call_of("_rebuild_parameter") ? whole[1][0] : whole;
     try {
-      if (value.is_call_of("_rebuild_tensor_v2")) return open_tensor(value[1], folder, name, progress);
+      if (value.is_call_of("_rebuild_tensor_v2") || value.is_call_of("_rebuild_tensor_v3"))
+        return open_tensor(value, folder, name, progress);
+      if (value.is_call_of("_rebuild_from_type_v2"))
+        fail<ValueError>("it is a subclass of tensor, {}; save a plain one", value[1][1].text.substr(0, 40));
+      if (value.kind == Pickled::Kind::kInteger) return {name, Array(Shape{value.number})};
       if (value.is_call_of("_reconstruct") && value.state != nullptr) return open_ndarray(*value.state, folder, name);
       if (value.kind != Pickled::Kind::kSequence) fail<ValueError>("it is no array, dense tensor or list of integers");
       return {name, Array(integers_in(value))};
@@ -115,11 +119,29 @@ class Archive {
   }
 
  private:
-  /// The arguments are the storage, an offset, the shape and the strides.
-  [[nodiscard]] StoredArray open_tensor(const Pickled& arguments, const std::filesystem::path& folder,
+  /// The entries of a dict within the outermost one are called "OUTER/INNER".
+  void list_entries(const Pickled& dict, const std::string& prefix) {
+    for (size_t at = 0; at + 1 < dict.entries.size() && names_.size() < Pickle::kMaxSteps; at += 2) {
+      const std::string name = prefix + std::string(dict.entries[at]->text.substr(0, 200));
+      if (const Pickled* value = dict.entries[at + 1]; prefix.empty() && !value->entries.empty()) {
+        list_entries(*value, name + '/');
+      } else {
+        names_.push_back(name);
+        values_.push_back(value);
+      }
+    }
+  }
+
+  /// The call's arguments are the storage, an offset, the shape, the strides, two about gradients, in version 3 the
+  /// dtype, and then perhaps flags that change what the stored numbers mean.
+  [[nodiscard]] StoredArray open_tensor(const Pickled& call, const std::filesystem::path& folder,
                                         const std::string& name, const ByteProgress& progress) const {
+    const Pickled& arguments = call[1];
     const Pickled& storage = arguments[0][0];
-    NpyHeader header{pickled_type(storage[1].text), pickled_shape(arguments[2])};
+    const bool names_dtype = call.is_call_of("_rebuild_tensor_v3");
+    if (!arguments[names_dtype ? 7 : 6].entries.empty())
+      fail<ValueError>("it has its negative or conjugate bit set; save tensor.resolve_neg().resolve_conj()");
+    NpyHeader header{pickled_type((names_dtype ? arguments[6] : storage[1]).text), pickled_shape(arguments[2])};
     const Shape strides = integers_in(arguments[3]);
     const int64_t bytes = byte_size(header.shape, header.dtype);
     const auto has_order = [&](bool fortran) {
@@ -155,6 +177,8 @@ class Archive {
 
   ZipArchive zip_;
   std::vector<std::string> names_;
+  /// For a pickle, what each of those names.
+  std::vector<const Pickled*> values_;
   std::optional<std::string> torch_folder_;
   std::string bytes_;
   std::optional<Pickle> pickle_;

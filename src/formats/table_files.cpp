@@ -58,7 +58,7 @@ class TensorFiles {
  public:
   /// Adds the tensors of a file or of an index that the key chooses.
   void choose_in(const File& file, FileKind kind, const std::string& key) {
-    const std::filesystem::path path = file.path();
+    const std::filesystem::path& path = file.path();
     std::map<std::string, std::filesystem::path> shards;
     if (kind == FileKind::kIndex) {
       shards = read_safetensors_index(file);
@@ -159,7 +159,7 @@ std::pair<std::filesystem::path, std::string> TableLocation::split_key(const std
   const std::string whole = text.string();
   if (std::filesystem::exists(text, ignored)) return {text, ""};
   for (size_t colon = whole.rfind(':'); colon != std::string::npos && colon > 0; colon = whole.rfind(':', colon - 1)) {
-    if (std::filesystem::is_regular_file(whole.substr(0, colon), ignored))
+    if (std::filesystem::exists(whole.substr(0, colon), ignored))
       return {whole.substr(0, colon), whole.substr(colon + 1)};
   }
   return {text, ""};

@@ -80,7 +80,8 @@ int64_t require_checked(const Graph& graph) {
   return most;
 }
 
-Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids) {
+Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids,
+                      std::optional<int64_t> num_sources) {
   check_id_array(indptr, "indptr offset");
   check_id_array(indices, "source node");
   const Array offsets = wide_host_offsets(indptr, {});
@@ -91,7 +92,8 @@ Graph unchecked_graph(const Array& indptr, const Array& indices, const std::opti
     if (edge_ids->size() != indices.size())
       fail<ValueError>("there are {} edges, but {} edge ids", indices.size(), edge_ids->size());
   }
-  return GraphAccess::make(offsets, indices, offsets.size() - 1, std::nullopt, edge_ids);
+  if (num_sources) check_node_count(*num_sources, indices.dtype());
+  return GraphAccess::make(offsets, indices, num_sources.value_or(offsets.size() - 1), std::nullopt, edge_ids);
 }
 
 Graph::Graph() : Graph(std::vector<int64_t>{0}, Array(), 0, 0) {}
@@ -109,10 +111,10 @@ Graph Graph::from_csc(const Array& indptr, const Array& indices, std::optional<i
   check_id_array(indptr, "indptr offset");
   check_id_array(indices, "source node");
   const Array offsets = wide_host_offsets(indptr, stream);
-  const Graph on_host = unchecked_graph(offsets, readable_on_host(indices, stream),
-                                        edge_ids ? std::optional(readable_on_host(*edge_ids, stream)) : std::nullopt);
-  const int64_t sources = num_sources.value_or(on_host.num_nodes());
-  check_node_count(sources, indices.dtype());
+  const Graph on_host =
+      unchecked_graph(offsets, readable_on_host(indices, stream),
+                      edge_ids ? std::optional(readable_on_host(*edge_ids, stream)) : std::nullopt, num_sources);
+  const int64_t sources = on_host.num_sources();
   const int64_t degree_bound = require_checked({offsets, on_host.indices(), sources, std::nullopt, on_host.edge_ids()});
 
   // An empty view may have no address to tell its place by.

@@ -59,7 +59,8 @@ struct GraphAccess {
 };
 
 /// A graph over host arrays that may be mapped files. Only their sizes and ends are checked.
-Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids = {});
+Graph unchecked_graph(const Array& indptr, const Array& indices, const std::optional<Array>& edge_ids = {},
+                      std::optional<int64_t> num_sources = {});
 /// `Graph::from_edges` for ids on the host that are in range. It numbers the edges as stored, which saves memory.
 Graph unnumbered_graph(const ArrayView& src, const ArrayView& dst, int64_t nodes);
 /// Throws if any of its arrays is a mapped file that has been rewritten.

@@ -40,7 +40,8 @@ BatchFeatures BatchFeatures::of(const FeatureStore& store, const Graph& graph, c
       if (key.type.empty()) keys.insert(key);
     }
     if (keys.empty() && !store.keys().empty())
-      fail<ValueError>("every feature of the store has a type, but a Loader reads those without one");
+      fail<ValueError>(
+          "every feature of the store has a type, but a Loader over a plain Graph reads those without one");
   }
   BatchFeatures features;
   std::vector<std::string>& names = features.names_.emplace();
@@ -59,18 +60,6 @@ BatchFeatures BatchFeatures::of(const FeatureStore& store, const Graph& graph, c
 
 bool BatchFeatures::reads_edges() const {
   return std::ranges::any_of(requests_, [](const FeatureRequest& request) { return request.id_list > 0; });
-}
-
-std::optional<Placement> BatchFeatures::destination() const {
-  std::optional<Placement> found;
-  for (const FeatureRequest& request : requests_) {
-    const Placement where = result_placement(request.feature->placement());
-    if (found && found->on_device() && where.on_device() && where != *found)
-      fail<PlacementError>("a loader works on one device, but its data is on {} and on {}", found->name(),
-                           where.name());
-    if (!found || where.on_device()) found = where;
-  }
-  return found;
 }
 
 void BatchFeatures::take(std::deque<Prefetch>& reads, Batch& batch, Stream stream) const {

@@ -20,8 +20,6 @@ class BatchFeatures {
 
   [[nodiscard]] const std::vector<FeatureRequest>& requests() const { return requests_; }
   [[nodiscard]] bool reads_edges() const;
-  /// Where the features put their results: a device if any of them does. Empty without features.
-  [[nodiscard]] std::optional<Placement> destination() const;
 
   /// Takes the rows of each request into the batch, whose blocks must be there.
   void take(std::deque<Prefetch>& reads, Batch& batch, Stream stream) const;

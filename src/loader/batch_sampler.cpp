@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/stopwatch.h"
 #include "base/trace.h"
 #include "featcache/tiers.h"
 #include "graph/graph_access.h"
@@ -15,11 +14,9 @@
 namespace featcache {
 namespace {
 
-/// With the room that numbering leaves behind the input nodes.
-int64_t bytes_of(const Sample& sample) {
+int64_t bytes_of_sample(const Sample& sample) {
   int64_t bytes = byte_size(sample.pairs.shape(), sample.pairs.dtype());
-  for (const Graph& block : sample.blocks)
-    bytes += 8 * block.num_nodes() + (block.num_nodes() + 2 * block.num_edges()) * block.indices().dtype().bytes;
+  for (const Graph& block : sample.blocks) bytes += bytes_of(block);
   for (const Array& ids : sample.edge_ids) bytes += 8 * ids.size();
   return bytes;
 }
@@ -29,49 +26,50 @@ int64_t bytes_of(const Sample& sample) {
 class BatchSampler::SampledBatch final : public SourceBatch {
  public:
   SampledBatch(BatchSampler& sampler, Array items, uint64_t batch_number, uint64_t seed)
-      : sampler_(sampler), items_(std::move(items)), batch_number_(batch_number), seed_(seed) {}
+      : sampler_(sampler),
+        delivery_(sampler.delivery_),
+        items_(std::move(items)),
+        batch_number_(batch_number),
+        seed_(seed) {}
 
   std::vector<Array> id_lists() override { return id_lists_of(drawn()); }
-  [[nodiscard]] int64_t sample_bytes() const override { return drawn_ ? bytes_of(*drawn_) : 0; }
+  [[nodiscard]] int64_t sample_bytes() const override { return drawn_ ? bytes_of_sample(*drawn_) : 0; }
   void forget_sample() noexcept override { drawn_.reset(); }
 
   std::vector<Array> delivered_id_lists() override {
     const Sample& sample = drawn();
-    timed([&] {
-      batch_.input_nodes = sampler_.deliver(sample.input_nodes);
-      for (const Array& ids : sample.edge_ids) batch_.edge_ids.push_back(sampler_.deliver(ids));
+    delivery_.timed([&] {
+      batch_.input_nodes = delivery_.deliver(sample.input_nodes);
+      for (const Array& ids : sample.edge_ids) batch_.edge_ids.push_back(delivery_.deliver(ids));
     });
     return id_lists_of(batch_);
   }
 
   void complete() override {
     const Sample& sample = drawn();
-    const Stream stream = sampler_.own_stream();
-    timed([&] {
-      batch_.seeds = sampler_.deliver(sample.seeds);
-      for (const Graph& block : sample.blocks) batch_.blocks.push_back(sampler_.deliver(block, batch_.blocks.size()));
-      if (sampler_.has_seed_edges()) batch_.pairs = sampler_.deliver(sample.pairs);
+    const Stream stream = delivery_.own_stream();
+    delivery_.timed([&] {
+      batch_.seeds = delivery_.deliver(sample.seeds);
+      for (const Graph& block : sample.blocks) batch_.blocks.push_back(delivery_.deliver(block, batch_.blocks.size()));
+      if (sampler_.has_seed_edges()) batch_.pairs = delivery_.deliver(sample.pairs);
       if (Feature* labels = sampler_.labels_.get()) {
         const bool on_device = labels->placement().on_device();
         batch_.labels =
-            sampler_.deliver(on_device ? labels->read_async(items_, stream).on(stream) : labels->read(items_, stream));
+            delivery_.deliver(on_device ? labels->read_async(items_, stream).on(stream) : labels->read(items_, stream));
       }
-      if (sampler_.destination_.on_device()) completed_ = cuda::Event(stream);
+      completed_ = delivery_.mark_completion();
     });
     drawn_.reset();
   }
 
   /// With the destination's device current, if it has one. The batch is then ready in the order of the stream.
   Batch& take(Stream stream) {
-    if (!sampler_.destination_.on_device()) return batch_;
+    if (!delivery_.destination().on_device()) return batch_;
     completed_.precede(stream);
     for (const Array* array : {&batch_.seeds, &batch_.input_nodes, &batch_.pairs, &batch_.labels})
       note_use(*array, stream);
     for (const Array& ids : batch_.edge_ids) note_use(ids, stream);
-    for (const Graph& block : batch_.blocks) {
-      note_use(block.indptr(), stream);
-      note_use(block.indices(), stream);
-    }
+    for (const Graph& block : batch_.blocks) note_use(block, stream);
     return batch_;
   }
 
@@ -84,17 +82,8 @@ class BatchSampler::SampledBatch final : public SourceBatch {
     return lists;
   }
 
-  /// Runs the work with the loader's device current, and counts its time as sampling.
-  template <class Work>
-  void timed(const Work& work) {
-    const Stopwatch clock;
-    std::optional<cuda::DeviceScope> scope;
-    if (sampler_.stream_) scope.emplace(sampler_.device_);
-    work();
-    sampler_.sample_seconds_ += clock.seconds();
-  }
-
   BatchSampler& sampler_;
+  BatchDelivery& delivery_;
   Array items_;
   uint64_t batch_number_;
   uint64_t seed_;
@@ -105,15 +94,18 @@ class BatchSampler::SampledBatch final : public SourceBatch {
   cuda::Event completed_;
 };
 
-BatchSampler::BatchSampler(Graph graph, const BatchFeatures& features, const ArrayView& seeds,
-                           const LoaderOptions& options, Stream stream)
-    : graph_(std::move(graph)),
+BatchSampler::BatchSampler(BatchFeatures features, Graph graph, const ArrayView& seeds, const LoaderOptions& options,
+                           Stream stream)
+    : features_(std::move(features)),
+      graph_(std::move(graph)),
       sampling_{options.fanouts, options.seed, options.sampling},
       rank_(options.rank),
-      reads_edges_(features.reads_edges()),
-      destination_(features.destination().value_or(result_placement(graph_.placement()))) {
+      reads_edges_(features_.reads_edges()),
+      delivery_(destination_of(features_.requests()).value_or(result_placement(graph_.placement())),
+                {graph_.placement(), options.labels ? options.labels->placement() : Placement::cpu()},
+                options.fanouts.size(), stream),
+      sampled_at_(sampling_place(graph_, delivery_.destination())) {
   sampling_.sampling.edge_ids |= reads_edges_;
-  sampled_at_ = sampling_place(graph_, destination_);
   require_one_node_type(graph_);
   check_sampling(sampled_at_, graph_, sampling_, are_edges(seeds));
   if (options.labels) {
@@ -125,20 +117,6 @@ BatchSampler::BatchSampler(Graph graph, const BatchFeatures& features, const Arr
     }
   }
 
-  for (const Placement where : {destination_, graph_.placement(), labels_ ? labels_->placement() : Placement::cpu()}) {
-    if (!where.on_device()) continue;
-    if (device_ >= 0 && where.device != device_) {
-      fail<PlacementError>("a loader works on one device, but its data is on cuda:{} and on {}", device_, where.name());
-    }
-    device_ = where.device;
-  }
-  if (device_ >= 0) {
-    const cuda::DeviceScope scope(device_, stream);
-    cuda::refuse_capture(stream, "making a Loader", "it works on a thread of the host");
-    cuda::Event(stream).precede(stream_.emplace(device_));
-  }
-  for (size_t layer = 0; layer < options.fanouts.size(); ++layer)
-    transposes_wanted_.push_back(std::make_shared<std::atomic<bool>>());
   take_seeds(seeds, stream);
   if (options.labels && !has_seed_edges()) keep_only_seed_labels(*options.labels);
 }
@@ -175,17 +153,15 @@ Array BatchSampler::seeds_of(const Array& items) const {
 
 Sample BatchSampler::draw(const Array& items, uint64_t batch_number, uint64_t seed) {
   const TraceSpan span("sample");
-  const Stopwatch clock;
   sampling_.batch_number = batch_number;
   // Ranks draw the same neighbours for a node, as one larger batch would. Negatives go by position, and must differ.
   sampling_.seed = sampling_.sampling.negatives > 0 && rank_ > 0 ? random_word(seed, rank_) : seed;
-  Sample drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, own_stream());
-  // Sampling waits for the input nodes, but the ids of edges may be written after that.
-  if (reads_edges_ && sampled_at_.on_device()) {
-    const cuda::DeviceScope scope(device_);
-    cuda::Event(own_stream()).wait();
-  }
-  sample_seconds_ += clock.seconds();
+  Sample drawn;
+  delivery_.timed([&] {
+    drawn = sample_at(sampled_at_, graph_, seeds_of(items), sampling_, delivery_.own_stream());
+    // Sampling waits for the input nodes, but the ids of edges may be written after that.
+    if (reads_edges_ && sampled_at_.on_device()) delivery_.wait();
+  });
   return drawn;
 }
 
@@ -193,35 +169,10 @@ std::shared_ptr<SourceBatch> BatchSampler::batch_of(Array items, uint64_t batch_
   return std::make_shared<SampledBatch>(*this, std::move(items), batch_number, seed);
 }
 
-Array BatchSampler::deliver(const Array& array) const {
-  const bool uploads = destination_.on_device() && !array.placement().on_device();
-  return uploads ? queue_copy(array, device_, own_stream()) : array.to(destination_, own_stream());
-}
-
-Graph BatchSampler::deliver(const Graph& block, size_t layer) const {
-  if (!destination_.on_device()) return block.to(destination_, own_stream());
-  Graph placed =
-      GraphAccess::make(deliver(block.indptr()), deliver(block.indices()), block.num_sources(), require_checked(block));
-  if (*transposes_wanted_[layer]) {
-    transposed_of(Operation("a Loader", destination_, "the block is", own_stream()), placed);
-  } else {
-    GraphAccess::facts(placed).transpose_wanted = transposes_wanted_[layer];
-  }
-  return placed;
-}
-
-void BatchSampler::check_stream(Stream stream) const {
-  if (!destination_.on_device()) return;
-  const cuda::DeviceScope scope(device_, stream);
-  cuda::refuse_capture(stream, "taking a batch from a Loader", "each batch has memory and sizes of its own");
-}
-
-cuda::Event BatchSampler::hand_over(SourceBatch& started, Stream stream,
-                                    const std::function<void(Batch&)>& add_rows) const {
-  std::optional<cuda::DeviceScope> scope;
-  if (destination_.on_device()) scope.emplace(device_, stream);
-  add_rows(static_cast<SampledBatch&>(started).take(stream));
-  return scope ? cuda::Event(stream) : cuda::Event();
+Batch BatchSampler::take(SourceBatch& started, std::deque<Prefetch>& reads, Stream stream) const {
+  Batch& batch = static_cast<SampledBatch&>(started).take(stream);
+  features_.take(reads, batch, stream);
+  return std::move(batch);
 }
 
 }  // namespace featcache

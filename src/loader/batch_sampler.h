@@ -1,35 +1,31 @@
-// All of a Loader's batch but its rows: the sample, the labels, and their way to where the batch is delivered.
+// A Loader's batches: their samples and their labels.
 #pragma once
 
-#include <atomic>
-#include <optional>
-
 #include "featcache/loader.h"
+#include "loader/batch_delivery.h"
 #include "loader/batch_features.h"
-#include "runtime/cuda.h"
 
 namespace featcache {
 
+/// What `EpochRunner` needs, for a plain graph.
 class BatchSampler {
  public:
+  using Result = Batch;
+
   /// Throws unless the parts fit each other. Those on a device must be ready in the order of `stream`.
-  BatchSampler(Graph graph, const BatchFeatures& features, const ArrayView& seeds, const LoaderOptions& options,
+  BatchSampler(BatchFeatures features, Graph graph, const ArrayView& seeds, const LoaderOptions& options,
                Stream stream);
 
   /// What batches are made of, as int64 on the host: the seed nodes, or the seeds' numbers. They index the labels.
   [[nodiscard]] const Array& items() const { return items_; }
-  /// On which all of its work is queued.
-  [[nodiscard]] Stream own_stream() const { return stream_ ? Stream(*stream_) : Stream(); }
+  [[nodiscard]] const std::vector<FeatureRequest>& requests() const { return features_.requests(); }
+  [[nodiscard]] const BatchDelivery& delivery() const { return delivery_; }
 
   /// The batch is sampled once a pipeline asks for its ids, and must not outlive this object.
   std::shared_ptr<SourceBatch> batch_of(Array items, uint64_t batch_number, uint64_t seed);
-  /// For a batch from `batch_of` that the pipeline has started. Calls `add_rows` once the rest is ready in the order of
-  /// `stream`. On a device, it returns the point at which that stream gets the batch.
-  cuda::Event hand_over(SourceBatch& started, Stream stream, const std::function<void(Batch&)>& add_rows) const;
-  /// Throws if batches cannot be taken on the stream.
-  void check_stream(Stream stream) const;
-
-  [[nodiscard]] double sample_seconds() const { return sample_seconds_; }
+  /// For a batch from `batch_of` that the pipeline has started, with the destination's device current if it has one.
+  /// The result is ready in the order of `stream`.
+  Batch take(SourceBatch& started, std::deque<Prefetch>& reads, Stream stream) const;
 
  private:
   class SampledBatch;
@@ -40,11 +36,8 @@ class BatchSampler {
   [[nodiscard]] bool has_seed_edges() const { return seed_ends_.size() == 2; }
   [[nodiscard]] Array seeds_of(const Array& items) const;
   [[nodiscard]] Sample draw(const Array& items, uint64_t batch_number, uint64_t seed);
-  /// A copy at the destination, ready in the order of the sampler's stream, unless the array lies there already.
-  [[nodiscard]] Array deliver(const Array& array) const;
-  /// The same for the block of a layer. It is transposed too, if the trainer has needed that of this layer before.
-  [[nodiscard]] Graph deliver(const Graph& block, size_t layer) const;
 
+  BatchFeatures features_;
   Graph graph_;
   std::shared_ptr<Feature> labels_;
   Array items_;
@@ -53,14 +46,8 @@ class BatchSampler {
   SampleOptions sampling_;
   int64_t rank_;
   bool reads_edges_;
-  Placement destination_;
+  BatchDelivery delivery_;
   Placement sampled_at_;
-  /// The one device that the graph, the features or the labels are on, or -1.
-  int device_ = -1;
-  std::optional<cuda::OwnedStream> stream_;
-  /// By layer. See GraphFacts::transpose_wanted.
-  std::vector<std::shared_ptr<std::atomic<bool>>> transposes_wanted_;
-  std::atomic<double> sample_seconds_ = 0;
 };
 
 }  // namespace featcache

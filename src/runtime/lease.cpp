@@ -2,6 +2,7 @@
 #include "base/thread_pool.h"
 #include "runtime/arrays.h"
 #include "runtime/coding.h"
+#include "runtime/ids.h"
 #include "runtime/lease_state.h"
 #include "runtime/rows.h"
 
@@ -16,6 +17,23 @@ void LeaseState::amend(const RowLease& lease, std::span<const int64_t> positions
                        std::span<const int64_t> fresh_rows, Stream stream) {
   lease.state_->amendments_.push_back(fresh);
   scatter_rows(rows_of(fresh).addresses, fresh_rows, rows_of(lease).addresses, positions, stream);
+}
+
+RowLease LeaseState::select(const RowLease& lease, const Array& places, Stream stream) {
+  const LeasedRows& rows = rows_of(lease);
+  const Array addresses = make_records<std::byte*>(places.size(), lease.placement(), stream);
+  const RowCopy copy{featcache::rows_of(rows.addresses), id_span(places), featcache::rows_of(addresses), places.size(),
+                     sizeof(std::byte*)};
+  if (!lease.placement().on_device()) {
+    copy_rows(copy);
+  } else if constexpr (cuda::kBuilt) {
+    copy_rows_cuda({copy}, stream);
+    note_use(places, stream);
+    lease.record(stream);
+  }
+  RowLease selected = make({rows.format, addresses, {}});
+  selected.state_->amendments_.push_back(lease);
+  return selected;
 }
 
 Array LeaseState::gather_first(const RowLease& lease, int64_t count, Stream stream) {

@@ -34,6 +34,9 @@ class LeaseState {
   /// which must be current, both must be ready in the order of `stream`, and the result is.
   static void amend(const RowLease& lease, std::span<const int64_t> positions, const RowLease& fresh,
                     std::span<const int64_t> fresh_rows, Stream stream);
+  /// A lease whose row i is row places[i] of `lease`, which it keeps. The places are packed, in range, and lie with
+  /// the lease. On a device, which must be current, both must be ready in the order of `stream`, and the result is.
+  static RowLease select(const RowLease& lease, const Array& places, Stream stream);
   /// Frees the addresses and the overflow of a lease that no one else holds. It then only keeps its slots pinned.
   static void keep_only_pins(const RowLease& lease) { lease.state_->rows_ = {}; }
   /// `RowLease::gather` of the first rows alone, such as a block's destinations.

@@ -64,6 +64,33 @@ struct MakePairs {
   }
 };
 
+/// Item i takes the walks from `together` * i on, a step of each in turn.
+struct TakeWalks {
+  Adjacency graph;
+  IdSpan starts;
+  int64_t count;
+  int64_t together;
+  int64_t length;
+  uint64_t key;
+  IdSink walks;
+
+  FEATCACHE_HOST_DEVICE void operator()(int64_t item) const {
+    const IdSpan taken{static_cast<const std::byte*>(walks.data), walks.wide ? 8 : 4, walks.wide};
+    const int64_t first = item * together;
+    const int64_t end = first + together < count ? first + together : count;
+    for (int64_t walk = first; walk < end; ++walk) walks.set(walk * (length + 1), starts[walk]);
+    for (int64_t step = 0; step < length; ++step) {
+      for (int64_t walk = first; walk < end; ++walk) {
+        const int64_t at = walk * (length + 1) + step;
+        const int64_t node = taken[at];
+        const int64_t degree = graph.degree(node);
+        const auto pick = static_cast<int64_t>(scale_to(random_word(random_word(key, walk), step), degree));
+        walks.set(at + 1, degree > 0 ? graph.source(graph.begin(node) + pick) : node);
+      }
+    }
+  }
+};
+
 /// An edge's destination as the key, and its source as the index.
 using EdgeEnds = Ranked<int64_t, int64_t>;
 

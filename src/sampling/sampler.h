@@ -15,9 +15,5 @@ bool are_edges(const ArrayView& seeds);
 Placement sampling_place(const Graph& graph, Placement wanted);
 Sample sample_at(Placement where, const Graph& graph, const ArrayView& seeds, const SampleOptions& options,
                  Stream stream);
-/// One hop on the host, for samplers that choose the destinations of each themselves. The graph's sources may be nodes
-/// of another type. `input_nodes` is `known_sources` followed by the other sources in order of first appearance.
-Sample sample_hop(const Graph& graph, const ArrayView& destinations, const ArrayView& known_sources, int64_t fanout,
-                  uint64_t seed, const Sampling& sampling);
 
 }  // namespace featcache

@@ -189,6 +189,8 @@ TEST_F(Parsers, DamagedInputIsAcceptedOrRefused) {
       {try_manifest,
        R"({"format":"featcache-dataset","version":2,"num_nodes":1,"num_edges":0,"files":{"indptr":"a","indices":"b"},)"
        R"("features":{"files":["c","d"],"dtype":"int8","row_shape":[3],"offset":1}})"},
+      {try_manifest, R"({"format":"featcache-dataset","version":2,"types":[{"type":["a","b","a"],"count":1,)"
+                     R"("files":{"indptr":"a","indices":"b"},"features":{"x":{"files":["c"]}}}]})"},
       {try_npy, npy_bytes("{'descr': [('featcache_float8_v1', '|u1', (0, 3)), ('codes', '|u1', (3,))], "
                           "'fortran_order': False, 'shape': (2,)}",
                           "012345")},

@@ -60,3 +60,14 @@ def test_a_dataset_of_version_2_over_raw_files():
     data = fc.Dataset.open(Path(__file__).parents[1] / "stored/version2/dataset")
     assert data.graph.indices.tolist() == [5, 2, 0, 1, 2, 3, 4]
     assert data.features.dtype == "float16" and np.array_equal(data.features, FEATURES)
+
+
+def test_a_typed_dataset():
+    folder = Path(__file__).parents[1] / "stored/version2/typed"
+    data, rates, rated = fc.HeteroDataset.open(folder), ("user", "rates", "movie"), ("movie", "rev_rates", "user")
+    assert data.graph.num_nodes == {"user": 2, "movie": 2}
+    assert [data.graph[rates].indices.tolist(), data.graph[rated].indices.tolist()] == [[1, 0, 0], [1, 0, 0]]
+    assert data.graph[rates].edge_ids.tolist() == [2, 0, 1] and data.graph.edge_times[rated].tolist() == [30, 10, 20]
+    assert np.array_equal(data.features["edge", rated, "stars"], [[4], [3.5], [5]])
+    assert (data.labels["user"].tolist(), data.train["user"].tolist()) == ([1, 0], [1])
+    subprocess.run([os.environ["FEATCACHE_PROGRAM"], "info", "--check", folder], check=True)

@@ -1,11 +1,14 @@
 #include "cli/import.h"
 
+#include <sys/resource.h>
+
 #include <csignal>
 
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/progress.h"
 #include "base/text.h"
+#include "cli/import_types.h"
 #include "cli/info.h"
 #include "cli/table_arguments.h"
 #include "dataset/import/import.h"
@@ -18,17 +21,45 @@ namespace {
 
 volatile std::sig_atomic_t stop_signal = 0;
 
+/// What flags say of how a table is written.
+struct TextForm {
+  std::optional<bool> header;
+  std::optional<char> separator;
+  std::optional<int64_t> skipped_lines;
+};
+
 struct ImportArguments {
   std::filesystem::path folder;
   ImportOptions options;
   /// By their flags, without the dashes.
-  std::map<std::string, Source*, std::less<>> sources;
+  std::map<std::string, Source*> sources;
+  /// By the names of inputs, which may be given after them.
+  std::map<std::string, TextForm> forms;
 
-  [[nodiscard]] Source& source(std::string_view role) const {
-    const auto found = sources.find(role);
-    if (found == sources.end())
-      fail<ValueError>("{:?} is not edges, features, labels, train, valid, test or nodes", role);
-    return *found->second;
+  [[nodiscard]] std::vector<Source*> sources_named(const std::string& name) {
+    std::vector<Source*> named = typed_sources_named(options, name);
+    if (!options.types.empty()) return named;
+    if (sources.contains(name)) named.push_back(sources.at(name));
+    if (name == "edges") {
+      for (Source& source : options.more_edges) named.push_back(&source);
+    }
+    return named;
+  }
+
+  void apply_forms() {
+    for (const auto& [name, form] : forms) {
+      const std::vector<Source*> named = sources_named(name);
+      if (named.empty()) {
+        Command::reject_usage(fmt::format("--header, --no-header, --separator or --skip-lines: {:?} is not {}", name,
+                                          options.types.empty() ? "edges, features, labels, train, valid, test or nodes"
+                                                                : "the TYPE or TYPE.NAME of a file"));
+      }
+      for (Source* source : named) {
+        source->header = form.header;
+        source->separator = form.separator;
+        source->skipped_lines = form.skipped_lines.value_or(0);
+      }
+    }
   }
 };
 
@@ -43,13 +74,6 @@ Source source_named(const std::string& text) {
   return {std::filesystem::path(text)};
 }
 
-/// Other flags may have said how to read the source already.
-void set_file(Source& source, const std::string& text) {
-  const Source given = source_named(text);
-  source.path = given.path;
-  source.key = given.key;
-}
-
 /// Flags that take lists may be repeated, but must not contradict themselves.
 template <class Value>
 void set_once(std::optional<Value>& setting, Value value, std::string_view role) {
@@ -60,11 +84,14 @@ void set_once(std::optional<Value>& setting, Value value, std::string_view role)
 void describe_source(Command& command, ImportArguments& arguments, const std::string& role, Source& source,
                      const std::string& help) {
   arguments.sources[role] = &source;
-  command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) { set_file(source, text); });
+  command.option("--" + role, "FILE[:KEY]", help, [&source](const std::string& text) { source = source_named(text); });
 }
 
 void add_features(ImportOptions& options, const std::string& text) {
-  if (!options.features) return set_file(options.features, text);
+  if (!options.features) {
+    options.features = source_named(text);
+    return;
+  }
   options.more_features.key = options.features.key;
   add_file(options.more_features, text);
   options.features.key = options.more_features.key;
@@ -72,15 +99,16 @@ void add_features(ImportOptions& options, const std::string& text) {
 
 void describe_inputs(Command& command, ImportArguments& arguments) {
   ImportOptions& options = arguments.options;
-  command.option("--from", "FOLDER", "An OGB node dataset, a TU dataset, or a folder with GraphBolt's metadata.yaml",
+  command.option("--from", "FOLDER", "A dataset of OGB, MAG240M, IGB or TU, or one with GraphBolt's metadata.yaml",
                  [&](const std::string& text) { options.from = text; });
   arguments.sources["edges"] = &options.edges;
   command.repeated(
       "--edges", "FILE[:KEY]",
       "Sources and destinations: a table, MatrixMarket, or an array of shape (2, E) or (E, 2). Any input may be text, "
-      "gzipped text, .npy, .npz or .pt; KEY is an archive's array or a table's columns. Repeat it for several files",
+      "gzipped text, Parquet, .npy, .npz or .pt; KEY is an archive's array or a table's columns. Repeat it for several "
+      "files",
       [&](const std::string& text) {
-        options.edges ? options.more_edges.push_back(source_named(text)) : set_file(options.edges, text);
+        (options.edges ? options.more_edges.emplace_back() : options.edges) = source_named(text);
       });
   arguments.sources["features"] = &options.features;
   command.repeated("--features", "FILE[:KEY]",
@@ -119,15 +147,26 @@ void describe_tables(Command& command, ImportArguments& arguments) {
       const auto separator = separators.find(item.substr(sign + 1));
       if (sign == std::string_view::npos || separator == separators.end())
         fail<ValueError>("{:?} is not INPUT=KIND, with comma, semicolon, tab, space, bar or none", item);
-      set_once(arguments.source(item.substr(0, sign)).separator, separator->second, item.substr(0, sign));
+      set_once(arguments.forms[std::string(item.substr(0, sign))].separator, separator->second, item.substr(0, sign));
     }
   };
   command.repeated("--separator", "INPUT=KIND",
                    "As in edges=bar,labels=none; also comma, semicolon, tab or space. By default that is worked out",
                    separate);
+  command.repeated("--skip-lines", "INPUT=N", "As in edges=2: so many lines come before that table",
+                   [&arguments](const std::string& list) {
+                     for (const std::string_view item : items_of(list)) {
+                       const size_t sign = item.find('=');
+                       if (sign == std::string_view::npos) fail<ValueError>("{:?} is not INPUT=N", item);
+                       const std::string name(item.substr(0, sign));
+                       set_once(arguments.forms[name].skipped_lines, Command::parse_number(item.substr(sign + 1), 0),
+                                name);
+                     }
+                   });
   for (const bool header : {true, false}) {
     const auto mark = [&arguments, header](const std::string& list) {
-      for (const std::string_view role : items_of(list)) set_once(arguments.source(role).header, header, role);
+      for (const std::string_view role : items_of(list))
+        set_once(arguments.forms[std::string(role)].header, header, role);
     };
     command.repeated(
         header ? "--header" : "--no-header", "INPUTS",
@@ -171,6 +210,14 @@ void defer_stop_signals() {
   }
 }
 
+/// The tables of a type stay open, and a folder may have thousands.
+void allow_many_open_files() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 std::vector<std::string> run_import(const std::filesystem::path& folder, ImportOptions options) try {
   Progress progress;
   options.progress = [&](std::string_view step, int64_t done, int64_t total) {
@@ -190,15 +237,14 @@ void describe_import(Command command) {
   const auto arguments = std::make_shared<ImportArguments>();
   command.path("OUT", arguments->folder, "The dataset's folder", Command::Need::kRequired);
   describe_inputs(command, *arguments);
+  describe_types(command, arguments->options);
   describe_tables(command, *arguments);
   describe_output(command, arguments->options);
   command.action([arguments] {
-    if (!arguments->options.edges && arguments->options.from.empty())
-      Command::reject_usage("--edges or --from is required");
-    for (Source& source : arguments->options.more_edges) {
-      source.header = arguments->options.edges.header;
-      source.separator = arguments->options.edges.separator;
-    }
+    if (!arguments->options.edges && arguments->options.from.empty() && arguments->options.types.empty())
+      Command::reject_usage("--edges or --from is required, or for a typed graph --edges-of");
+    arguments->apply_forms();
+    allow_many_open_files();
     const std::vector<std::string> notes = run_import(arguments->folder, arguments->options);
     print_info(arguments->folder, false);
     for (const std::string& note : notes) fmt::print("{}\n", printable(note));

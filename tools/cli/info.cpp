@@ -8,6 +8,7 @@
 #include "dataset/import/elements.h"
 #include "dataset/manifest.h"
 #include "featcache/dataset.h"
+#include "featcache/hetero_dataset.h"
 #include "formats/stored_array.h"
 #include "graph/graph_access.h"
 #include "io/mapped_file.h"
@@ -16,9 +17,10 @@
 namespace featcache::tools {
 namespace {
 
+/// A plain dataset, or one type of a typed one as if it were that.
 class DatasetFiles {
  public:
-  explicit DatasetFiles(const std::filesystem::path& folder) : manifest(Manifest::read(folder)), folder_(folder) {}
+  DatasetFiles(std::filesystem::path folder, Manifest own) : manifest(std::move(own)), folder_(std::move(folder)) {}
 
   [[nodiscard]] bool has(const std::string& role) const { return manifest.files.contains(role); }
   [[nodiscard]] std::filesystem::path path(const std::string& role) const { return folder_ / manifest.files.at(role); }
@@ -74,8 +76,7 @@ Json table_json(const DatasetFiles& files, const char* role) {
           {"path", table.name()}};
 }
 
-Json features_json(const DatasetFiles& files) {
-  const std::optional<TableLocation> location = files.features();
+Json features_json(const std::optional<TableLocation>& location) {
   if (!location) return {};
   const TableFiles table(*location);
   const RowFormat& format = table.format();
@@ -96,12 +97,24 @@ Json info_json(const DatasetFiles& files) {
   for (const char* role : {"indptr", "indices", "edge_ids"})
     graph_bytes += files.has(role) ? table_json(files, role)["bytes"].get<int64_t>() : 0;
   json["graph_bytes"] = graph_bytes;
-  json["features"] = features_json(files);
+  json["features"] = features_json(files.features());
   for (const char* role : {"labels", "graph_labels"}) json[role] = table_json(files, role);
   for (const std::string role : kSplitNames)
     json["num_" + role] = files.has(role)   ? files.array(role).shape()[0]
                           : role == "train" ? files.manifest.num_nodes
                                             : 0;
+  for (const char* role : {"node_names", "class_names"})
+    json[role] = files.has(role) ? Json(files.path(role).string()) : Json();
+  return json;
+}
+
+Json type_json(const std::filesystem::path& folder, const TypeManifest& type) {
+  const DatasetFiles files(folder, {.files = type.files});
+  Json json{{"type", type.type}, {"count", type.count}, {"features", Json::object()}};
+  for (const auto& [name, location] : type.features)
+    json["features"][name] = features_json(located_in(folder, location));
+  for (const char* role : {"times", "labels"}) json[role] = table_json(files, role);
+  for (const std::string role : kSplitNames) json["num_" + role] = files.has(role) ? files.array(role).shape()[0] : 0;
   for (const char* role : {"node_names", "class_names"})
     json[role] = files.has(role) ? Json(files.path(role).string()) : Json();
   return json;
@@ -134,12 +147,36 @@ void print_text(const Json& info) {
   fmt::print("splits    {} train, {} valid, {} test\n", count("num_train"), count("num_valid"), count("num_test"));
 }
 
+void print_type(const Json& type) {
+  const auto names = type["type"].get<std::vector<std::string>>();
+  fmt::print("{}     {}: {}{}\n", names.size() == 1 ? "nodes" : "edges", printable(type_name(names)),
+             count_text(type["count"]), type["times"].is_null() ? "" : ", with times");
+  for (const auto& [name, table] : type["features"].items())
+    fmt::print("  feature {}: {}{}\n", printable(name), table_line(table), whereabouts(table));
+  if (!type["labels"].is_null()) fmt::print("  labels  {}\n", table_line(type["labels"]));
+  if (!type["node_names"].is_null()) fmt::print("  names   {}\n", printable(type["node_names"].get<std::string>()));
+  if (type["num_train"] == 0 && type["num_valid"] == 0 && type["num_test"] == 0) return;
+  fmt::print("  splits  {} train, {} valid, {} test\n", count_text(type["num_train"]), count_text(type["num_valid"]),
+             count_text(type["num_test"]));
+}
+
 int64_t lines_in(const std::filesystem::path& path) {
   File file = File::open(path);
   const int64_t bytes = file.size();
   if (bytes == 0) return 0;
   const std::shared_ptr<const std::byte> text = MappedFile::map(std::move(file), bytes);
   return std::count(text.get(), text.get() + bytes, std::byte{'\n'});
+}
+
+void check_names(const DatasetFiles& files, int64_t nodes) {
+  if (const int64_t names = files.has("node_names") ? lines_in(files.path("node_names")) : nodes; names != nodes)
+    fail<ValueError>("{} has {} names, but there are {} nodes", files.path("node_names").string(), names, nodes);
+  if (!files.has("class_names") || !files.has("labels")) return;
+  const IdRange classes{lines_in(files.path("class_names")), "label", "classes"};
+  const Array labels = load_npy(files.path("labels"));
+  for (const int64_t label : labels.values<int64_t>()) {
+    if (label != -1) classes.check(label);
+  }
 }
 
 void check_entries(const DatasetFiles& files, const Dataset& data) {
@@ -150,28 +187,49 @@ void check_entries(const DatasetFiles& files, const Dataset& data) {
     check_range(*ids, {nodes, what, "nodes"});
   if (data.graph_ids)
     check_range(*data.graph_ids, {data.graph_labels ? data.graph_labels->shape()[0] : nodes, "graph id", "graphs"});
-  if (const int64_t names = files.has("node_names") ? lines_in(files.path("node_names")) : nodes; names != nodes)
-    fail<ValueError>("{} has {} names, but there are {} nodes", files.path("node_names").string(), names, nodes);
-  if (!files.has("class_names") || !data.labels) return;
-  const IdRange classes{lines_in(files.path("class_names")), "label", "classes"};
-  for (const int64_t label : data.labels->values<int64_t>()) {
-    if (label != -1) classes.check(label);
+  check_names(files, nodes);
+}
+
+void check_entries(const std::filesystem::path& folder, const Manifest& manifest, const HeteroGraph& graph) {
+  // Making a graph checks each relation that has times, and keeps its arrays only if they are in order.
+  const HeteroGraph ordered(graph.relations(), {graph.num_nodes(), graph.node_times(), graph.edge_times()});
+  for (const auto& [type, edges] : graph.relations()) {
+    require_checked(edges);
+    if (ordered.at(type).indices().data() != edges.indices().data())
+      fail<ValueError>("the edges {} are not in the order of their times", type.name());
+  }
+  for (const TypeManifest& type : manifest.types) {
+    const DatasetFiles files(folder, {.files = type.files});
+    for (const char* role : kSplitNames) {
+      if (files.has(role))
+        check_range(load_npy(files.path(role)), {type.count, "split's id", type.is_of_edges() ? "edges" : "nodes"});
+    }
+    check_names(files, type.count);
   }
 }
 
 }  // namespace
 
 void print_info(const std::filesystem::path& folder, bool as_json) {
-  const Json info = info_json(DatasetFiles(folder));
-  as_json ? print_json(info) : print_text(info);
+  const Manifest manifest = Manifest::read(folder);
+  if (manifest.types.empty()) {
+    const Json info = info_json(DatasetFiles(folder, manifest));
+    return as_json ? print_json(info) : print_text(info);
+  }
+  Json types = Json::array();
+  for (const TypeManifest& type : manifest.types) types.push_back(type_json(folder, type));
+  if (as_json) return print_json({{"types", types}});
+  for (const Json& type : types) print_type(type);
 }
 
 void check_dataset(const std::filesystem::path& folder) {
-  const DatasetFiles files(folder);
+  const DatasetFiles files(folder, Manifest::read(folder));
+  const bool is_typed = !files.manifest.types.empty();
+  const HeteroDataset typed = is_typed ? HeteroDataset::open(folder) : HeteroDataset();
   // No row is read, so the disk need not be measured.
-  const Dataset data = Dataset::open(folder, {.merge_gap_bytes = 0});
+  const Dataset data = is_typed ? Dataset() : Dataset::open(folder, {.merge_gap_bytes = 0});
   try {
-    check_entries(files, data);
+    is_typed ? check_entries(folder, files.manifest, typed.graph) : check_entries(files, data);
   } catch (const Error& error) {
     files.reject(error.what());
   }

@@ -92,7 +92,7 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
 
     A key is a name such as "x" or, in a heterogeneous graph, a type and a name. Edge features are those of an edge type
     or, without a type, those whose name starts with "edge_". A `featcache.FeatureStore` gives all of its features,
-    which then share its budgets; its edge types are "source:relation:destination".
+    which then share its budgets; its edge types are triples, or "source:relation:destination".
     """
 
     def __init__(self, features: Mapping[Any, Feature | ArrayLike] | None = None) -> None:
@@ -102,7 +102,10 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             if isinstance(features, _store.FeatureStore):
                 domain, group, name = given
                 per_edge = domain == "edge"
-                key = (tuple(group.split(":")) if group and per_edge else group or None, name)
+                key = (
+                    tuple(group.split(":")) if group and per_edge and isinstance(group, str) else group or None,
+                    name,
+                )
             else:
                 key = _key_of(given)
                 per_edge = _is_per_edge(key)

@@ -8,6 +8,7 @@ from torch_geometric.data import EdgeAttr, EdgeLayout
 
 from featcache import errors
 from featcache._graphs import Graph
+from featcache._hetero_graph import HeteroGraph
 from featcache.torch._operations import edge_index
 from featcache.torch._tensors import for_torch, id_tensor
 
@@ -47,17 +48,21 @@ def graph_of(edges: Any, attr: EdgeAttr) -> Graph:
 
 
 class GraphStore(torch_geometric.data.GraphStore):  # type: ignore[misc]
-    """PyG's graph store, over one `featcache.Graph`, or one for each edge type (source, relation, destination).
+    """PyG's graph store, over a `featcache.Graph`, a `HeteroGraph`, or a dict of graphs by edge type.
 
     `put_edge_index` adds others. Give it `size` if the last nodes may have no edges.
     """
 
-    def __init__(self, graphs: Graph | Mapping[Any, Graph] | None = None) -> None:
+    def __init__(self, graphs: Graph | HeteroGraph | Mapping[Any, Graph] | None = None) -> None:
         super().__init__()
         self._graphs: dict[tuple[Any, EdgeLayout], Graph] = {}
         #: Those that were put with `is_sorted`, which PyG's temporal sampler asks for.
         self._sorted: set[tuple[Any, EdgeLayout]] = set()
-        if not isinstance(graphs, Mapping):
+        #: For its times, and the types that have no edges.
+        self._typed = graphs if isinstance(graphs, HeteroGraph) else None
+        if isinstance(graphs, HeteroGraph):
+            graphs = graphs.relations
+        elif not isinstance(graphs, Mapping):
             graphs = {} if graphs is None else {None: graphs}
         for edge_type, given in graphs.items():
             graph = for_torch(given, Graph)

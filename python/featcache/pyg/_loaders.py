@@ -7,12 +7,12 @@ from typing import Any
 import torch
 import torch_geometric.loader
 from torch_geometric.loader import LinkLoader, NodeLoader
-from torch_geometric.sampler.base import SubgraphType
 
 from featcache import errors
 from featcache._arguments import Folders
 from featcache._exchange import ArrayLike
 from featcache._graphs import Graph
+from featcache._hetero_graph import HeteroGraph
 from featcache.pyg._feature_store import FeatureStore
 from featcache.pyg._graph_store import GraphStore
 from featcache.pyg._prefetching import Prefetching
@@ -23,12 +23,7 @@ from featcache.torch._tensors import as_tensor, id_tensor
 
 #: Options of PyG's own loaders, and the values that ask for nothing more than this sampler does.
 _ONLY_IN_PYG: dict[str, list[Any]] = {
-    "disjoint": [False],
-    "time_attr": [None],
     "weight_attr": [None],
-    "subgraph_type": ["directional", SubgraphType.directional],
-    "temporal_strategy": ["uniform", "last"],
-    "directed": [True],
     "is_sorted": [False, True],
     "neighbor_sampler": [None],
 }
@@ -51,9 +46,31 @@ class _Stores(tuple[Any, Any]):
 
 
 def _as_stores(data: Any) -> Any:
-    if isinstance(data, Graph):
+    if isinstance(data, Graph | HeteroGraph):
         return _Stores((FeatureStore(), GraphStore(data)))
     return _Stores(data) if isinstance(data, tuple | list) else data
+
+
+def _sampler_for(data: Any, num_neighbors: Fanouts, options: dict[str, Any], **given: Any) -> NeighborSampler:
+    """It takes the sampler's options out of the loader's."""
+    names = ("subgraph_type", "disjoint", "temporal_strategy", "time_attr")
+    given |= {name: options.pop(name) for name in names if name in options}
+    if not options.pop("directed", True):
+        given["subgraph_type"] = "induced"
+    return NeighborSampler(data, num_neighbors, **given)
+
+
+def _seed_times(times: ArrayLike | None, name: str, count: int, sampler: NeighborSampler) -> torch.Tensor | None:
+    if times is None:
+        return None
+    if not sampler.is_temporal:
+        raise errors.ValueError(f"{name} is given, but no time_attr says what the times of the graph are")
+    tensor = as_tensor(times)
+    if tensor.shape != (count,) or tensor.is_floating_point():
+        raise errors.ValueError(
+            f"{name} is {tuple(tensor.shape)} {tensor.dtype}, but must be {count} integers, one per seed"
+        )
+    return tensor.long()
 
 
 def _base_options(data: Any, sampler: NeighborSampler, options: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +110,7 @@ def _seed_tensor(seeds: ArrayLike, num_nodes: int | None = None) -> torch.Tensor
 
 
 class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
-    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `NodeLoader`'s.
+    """PyG's loader of that name. It takes the options of `NeighborSampler`, and those of `NodeLoader`.
 
     `packed` and `distinct_epochs` are those of `featcache.Loader`: samples then repeat.
     """
@@ -111,7 +128,7 @@ class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # typ
         **options: Any,
     ) -> None:
         data = _as_stores(data)
-        sampler = NeighborSampler(data, num_neighbors, replace=replace, weights=weights)
+        sampler = _sampler_for(data, num_neighbors, options, replace=replace, weights=weights)
         if not _is_typed(input_nodes):
             node_type, seeds = None, input_nodes
         else:
@@ -120,13 +137,17 @@ class NeighborLoader(Prefetching, torch_geometric.loader.NeighborLoader):  # typ
         if seeds is None and node_type not in num_nodes:
             raise errors.ValueError(f"input_nodes must name one of the node types {[*num_nodes]}")
         seeds = torch.arange(num_nodes[node_type]) if seeds is None else _seed_tensor(seeds, num_nodes.get(node_type))
+        count = int(seeds.sum()) if seeds.dtype == torch.bool else len(seeds)
+        options["input_time"] = _seed_times(options.get("input_time"), "input_time", count, sampler)
+        if sampler.is_temporal and options["input_time"] is None and node_type not in sampler._node_times:
+            raise errors.ValueError("the seed nodes have no times of their own, so input_time must give them one each")
         input_nodes = seeds if node_type is None else (node_type, seeds)
         NodeLoader.__init__(self, data, sampler, input_nodes, **_base_options(data, sampler, options))
         self._pack(packed, distinct_epochs)
 
 
 class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader):  # type: ignore[misc]
-    """PyG's loader of that name. `replace` and `weights` are the sampler's, and other options are `LinkLoader`'s.
+    """PyG's loader of that name. It takes the options of `NeighborSampler`, and those of `LinkLoader`.
 
     `packed` and `distinct_epochs` are those of `featcache.Loader`: samples then repeat.
     """
@@ -145,7 +166,7 @@ class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader)
         **options: Any,
     ) -> None:
         data = _as_stores(data)
-        sampler = NeighborSampler(data, num_neighbors, replace=replace, weights=weights)
+        sampler = _sampler_for(data, num_neighbors, options, replace=replace, weights=weights)
         graphs = sampler._graphs
         if not _is_typed(edge_label_index):
             edge_type, edges = None, edge_label_index
@@ -157,6 +178,11 @@ class LinkNeighborLoader(Prefetching, torch_geometric.loader.LinkNeighborLoader)
         edges = edge_index(graphs[edge_type]) if edges is None else _seed_tensor(edges)
         if edges.dim() != 2 or len(edges) != 2:
             raise errors.ValueError(f"edge_label_index must have the shape (2, E), not {tuple(edges.shape)}")
+        options["edge_label_time"] = _seed_times(
+            options.get("edge_label_time"), "edge_label_time", edges.shape[1], sampler
+        )
+        if sampler.is_temporal and options["edge_label_time"] is None:
+            raise errors.ValueError("with a time_attr, edge_label_time must give each seed edge a time")
         # PyG takes a bare tensor with a Data, and only then.
         seeds = edges if edge_type is None and not isinstance(data, tuple) else (edge_type, edges)
         LinkLoader.__init__(self, data, sampler, seeds, edge_label, **_base_options(data, sampler, options))

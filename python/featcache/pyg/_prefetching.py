@@ -12,6 +12,7 @@ from torch.utils.data import RandomSampler, SequentialSampler
 
 from featcache import _native, errors
 from featcache._arguments import Folders, path_list
+from featcache._exchange import Call, Kind
 from featcache._pipeline import Pipeline, open_packs
 from featcache.pyg._feature_store import FeatureStore, PrefetchedRows, prefetched
 from featcache.pyg._repeated_epochs import RepeatedEpochs
@@ -56,9 +57,12 @@ def _ids_of(sample: Any, group: Any, per_edge: bool) -> Tensor:
 
 def _may_hold_more(samples: Sequence[Any]) -> bool:
     """Judged by the latest sample, as those of one loader are alike."""
-    if not samples or isinstance(last := samples[-1], Exception):
+    if not samples or isinstance(last := samples[-1][0], Exception):
         return True
     tensors = [ids for part in (last.node, last.row, last.col, last.edge) for ids in _by_type(part).values()]
+    tensors = [ids for ids in tensors if ids is not None]  # A bidirectional sample has no edge ids.
+    if last.batch is not None:
+        tensors += 2 * [*_by_type(last.batch).values()]  # The places take as much.
     size = sum(ids.nbytes for ids in tensors)
     files = sum(ids.is_shared() for ids in tensors)  # type: ignore[no-untyped-call]
     return len(samples) * size < _MAX_HELD_BYTES and len(samples) * files < _MAX_HELD_FILES
@@ -75,8 +79,14 @@ class _Requests:
             (feature, self._lists.index((group, per_edge))) for (group, _), (feature, per_edge) in self.tables.items()
         ]
 
-    def id_lists(self, sample: Any) -> list[Tensor]:
-        return [_ids_of(sample, *id_list) for id_list in self._lists]
+    def id_lists(self, sample: Any) -> tuple[list[Tensor], list[Tensor] | None]:
+        """Subgraphs that share a row read it once. For those it also gives each of their ids' place in its list."""
+        lists = [_ids_of(sample, *id_list) for id_list in self._lists]
+        if getattr(sample, "batch", None) is None:
+            return lists, None
+        call = Call(None, kind=Kind.TORCH)
+        pairs = [_native.distinct_ids(call.ids(ids)) for ids in lists]
+        return [call.result(distinct) for distinct, _ in pairs], [call.result(places) for _, places in pairs]
 
 
 class _SamplesWithRows:
@@ -98,10 +108,14 @@ class _SamplesWithRows:
         while pipeline.wants_batch() and _may_hold_more(pipeline.samples):
             if (sample := next(self._samples, None)) is None:
                 break
-            pipeline.add(sample, self._requests.id_lists(sample))
+            id_lists, places = self._requests.id_lists(sample)
+            pipeline.add((sample, places), id_lists)
         if not pipeline.samples:
             raise StopIteration
-        sample, rows = pipeline.take()
+        (sample, places), rows = pipeline.take()
+        if places is not None:
+            reads = zip(rows, self._requests.reads, strict=True)
+            rows = [part[places[id_list].to(part.device)] for part, (_, id_list) in reads]
         return sample, {
             key: (feature, _ids_of(sample, key[0], per_edge), part)
             for (key, (feature, per_edge)), part in zip(self._requests.tables.items(), rows, strict=True)
@@ -135,7 +149,7 @@ class Prefetching:
         requests = _Requests(self._store())
         rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
         _PACKS[self] = open_packs(
-            requests.reads, folders, rank, len(epochs.batches), lambda batch: requests.id_lists(epochs.sample(batch))
+            requests.reads, folders, rank, len(epochs.batches), lambda batch: requests.id_lists(epochs.sample(batch))[0]
         )
 
     if TYPE_CHECKING:

@@ -12,6 +12,7 @@ from featcache._arguments import DeviceLike, choice, device_name
 from featcache._exchange import ArrayLike, Kind
 from featcache._features import Feature, RowLease
 from featcache._graphs import Graph
+from featcache._hetero_graph import HeteroGraph
 from featcache._store import FeatureStore
 from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
@@ -93,6 +94,8 @@ class Loader:
         seed: int | None = None,
         **options: Any,
     ) -> None:
+        if isinstance(graph, HeteroGraph):
+            raise errors.ValueError("for a typed graph use featcache.Loader, which gives tensors if its seeds are some")
         if aggregate is not None:
             choice(_native.Reduce, aggregate, "aggregate")
             if len(fanouts) == 0:

@@ -51,29 +51,44 @@ bool changes_edges(const ImportOptions& options) {
   return options.undirected || options.drop_repeats || options.drop_self_loops;
 }
 
-template <class Id>
+/// In place of the time of an edge that has none.
+struct NoTime {
+  auto operator<=>(const NoTime&) const = default;
+};
+
+template <class Id, class Time>
 class EdgeSorter {
  public:
-  EdgeSorter(const Workspace& work, GraphOutput& out, int64_t memory_bytes)
-      : work_(work), options_(work.options), out_(out), memory_bytes_(memory_bytes) {}
+  EdgeSorter(const Workspace& work, GraphOutput& out, int64_t memory_bytes, const RelationLayout& layout)
+      : work_(work), options_(work.options), layout_(layout), out_(out), memory_bytes_(memory_bytes) {
+    if (layout.edge_times) edge_times_ = StoredArray::from_npy(File::open(*layout.edge_times));
+    if (layout.source_times) source_times_ = load_npy(*layout.source_times);
+  }
 
   void run(std::shared_ptr<const EdgeSpool> spool, int64_t nodes) {
     total_ = spool->count() * (options_.undirected ? 2 : 1);
-    Pile all{
-        total_, {0, nodes}, {0, nodes}, [this, edges = std::move(spool)](const Visit& visit) { read(*edges, visit); }};
+    Pile all{total_,
+             {0, nodes},
+             {0, nodes},
+             {1 - kTimeLimit, INT64_MAX},
+             [this, edges = std::move(spool)](const Visit& visit) { read(*edges, visit); }};
     is_large() ? place_large(std::move(all)) : place({&all, 1});
   }
 
  private:
+  static constexpr bool kHasTimes = std::is_integral_v<Time>;
+
   struct Edge {
     Id source;
     Id destination;
     /// Where edges are changed, 1 for a reverse and otherwise 0.
     Id number;
+    [[no_unique_address]] Time time = {};
   };
   struct Placed {
     Id source;
     Id number;
+    [[no_unique_address]] Time time = {};
   };
   struct Range {
     int64_t begin;
@@ -85,6 +100,7 @@ class EdgeSorter {
     int64_t count;
     Range destinations;
     Range sources;
+    Range times;
     std::function<void(const Visit&)> scan;
   };
 
@@ -92,19 +108,34 @@ class EdgeSorter {
     const ByteProgress progress = work_.step("dealing edges");
     std::vector<Edge> edges;
     int64_t done = 0;
+    const size_t source_at = layout_.reversed ? 1 : 0;
     const auto read_block = [&](std::span<const int64_t> ends) {
       edges.clear();
       for (size_t at = 0; at < ends.size(); at += 2, ++done) {
-        const auto source = static_cast<Id>(ends[at]);
-        const auto destination = static_cast<Id>(ends[at + 1]);
+        const auto source = static_cast<Id>(ends[at + source_at]);
+        const auto destination = static_cast<Id>(ends[at + 1 - source_at]);
         if (source == destination && options_.drop_self_loops) continue;
         edges.push_back({source, destination, changed_ ? Id{0} : static_cast<Id>(done)});
         if (options_.undirected) edges.push_back({destination, source, 1});
       }
+      add_times(edges);
       visit(edges);
       progress(done, spool.count());
     };
-    spool.for_each_block(read_block, is_large());
+    spool.for_each_block(read_block, is_large() && !layout_.keeps_spool);
+  }
+
+  /// The edges have consecutive numbers.
+  void add_times(std::span<Edge> edges) const {
+    if constexpr (kHasTimes) {
+      if (edges.empty()) return;
+      const Array own =
+          edge_times_ ? edge_times_->read(edges.front().number, int64_t{edges.back().number} + 1) : Array();
+      for (size_t i = 0; i < edges.size(); ++i) {
+        edges[i].time = std::max(edge_times_ ? elements<int64_t>(own)[i] : INT64_MIN,
+                                 source_times_ ? elements<int64_t>(*source_times_)[edges[i].source] : INT64_MIN);
+      }
+    }
   }
 
   /// A pile's edges by destination, and where those of each end.
@@ -144,6 +175,9 @@ class EdgeSorter {
     if (pile.count == 0) return;
     if (pile.destinations.size > 1) return deal(std::move(pile), &Pile::destinations, &Edge::destination);
     if (changed_ && pile.sources.size > 1) return deal(std::move(pile), &Pile::sources, &Edge::source);
+    if constexpr (kHasTimes) {
+      if (pile.times.size > 1) return deal(std::move(pile), &Pile::times, &Edge::time);
+    }
     pass_through(pile);
   }
 
@@ -156,7 +190,8 @@ class EdgeSorter {
     work_.step("sorting edges")(done_, total_);
   }
 
-  void deal(Pile pile, Range Pile::* range, Id Edge::* key) {
+  template <class Key>
+  void deal(Pile pile, Range Pile::* range, Key Edge::* key) {
     const Range whole = pile.*range;
     const int shift = std::max<int>(std::bit_width(static_cast<uint64_t>(whole.size - 1)), kFanOutBits) - kFanOutBits;
     const int64_t piles = ((whole.size - 1) >> shift) + 1;
@@ -210,10 +245,13 @@ class EdgeSorter {
     });
     std::exclusive_scan(ends, ends + nodes, ends, int64_t{0});
     pile.scan([=, placed = elements<Placed>(sorted.edges)](std::span<const Edge> edges) {
-      for (const Edge& edge : edges) placed[ends[edge.destination - base]++] = {edge.source, edge.number};
+      for (const Edge& edge : edges) placed[ends[edge.destination - base]++] = {edge.source, edge.number, edge.time};
     });
     for (int64_t node = 0; changed_ && node < nodes; ++node)
       std::ranges::sort(sorted.edges_of(node), {}, &Placed::source);
+    for (int64_t node = 0; kHasTimes && node < nodes; ++node)
+      std::ranges::sort(sorted.edges_of(node), {},
+                        [](const Placed& edge) { return std::pair(edge.time, edge.number); });
     return sorted;
   }
 
@@ -251,8 +289,11 @@ class EdgeSorter {
 
   const Workspace& work_;
   const ImportOptions& options_;
+  const RelationLayout& layout_;
   GraphOutput& out_;
   int64_t memory_bytes_;
+  std::optional<StoredArray> edge_times_;
+  std::optional<Array> source_times_;
   bool changed_ = changes_edges(options_);
   int64_t total_ = 0;
   int64_t done_ = 0;
@@ -263,13 +304,18 @@ class EdgeSorter {
 
 }  // namespace
 
-void write_sorted_graph(Workspace& work, std::shared_ptr<const EdgeSpool> edges, int64_t nodes, SortLimits limits) {
+void write_sorted_graph(Workspace& work, std::shared_ptr<const EdgeSpool> edges, int64_t nodes, SortLimits limits,
+                        const RelationLayout& layout) {
   const int64_t given = edges->count();
-  const DType node_type = nodes <= INT32_MAX ? kInt32 : kInt64;
-  const bool numbered = !changes_edges(work.options) && !edges->destinations_ascend();
+  const DType node_type = layout.node_type.value_or(nodes <= INT32_MAX ? kInt32 : kInt64);
+  const bool numbered =
+      !changes_edges(work.options) && (!edges->destinations_ascend() || layout.reversed || layout.has_times());
   GraphOutput out(work.writer, node_type, numbered ? std::optional(id_type_for(given)) : std::nullopt);
-  with_id_type(limits.wide || given > INT32_MAX ? kInt64 : node_type,
-               [&]<class Id>(Id) { EdgeSorter<Id>(work, out, limits.memory_bytes).run(std::move(edges), nodes); });
+  with_id_type(limits.wide || given > INT32_MAX ? kInt64 : node_type, [&]<class Id>(Id) {
+    if (layout.has_times())
+      return EdgeSorter<Id, int64_t>(work, out, limits.memory_bytes, layout).run(std::move(edges), nodes);
+    EdgeSorter<Id, NoTime>(work, out, limits.memory_bytes, layout).run(std::move(edges), nodes);
+  });
   const int64_t kept = out.finish(nodes);
   work.writer.set_counts(nodes, kept);
   if (changes_edges(work.options)) work.note("The {} edges that were given became {}.", given, kept);

@@ -2,6 +2,7 @@
 
 #include "dataset/generate.h"
 #include "dataset/import/node_values.h"
+#include "dataset/import/parquet.h"
 #include "runtime/arrays.h"
 #include "storage/quantized_writer.h"
 
@@ -21,7 +22,7 @@ bool needs_table_files(const TableLocation& location) {
   const File file = File::open(location.files[0]);
   if (starts_as_npy(file)) return read_npy_header(file).quantized.has_value();
   const bool is_archive = file.read_text(std::min<int64_t>(file.size(), 2), 0) == "PK";
-  return !is_archive && (holds_tensors(file) || file.path().extension() == ".npy");
+  return !is_archive && !is_parquet(file) && (holds_tensors(file) || file.path().extension() == ".npy");
 }
 
 bool is_usable_in_place(const Input& input, const StoredArray& array, const ImportOptions& options) {
@@ -98,7 +99,7 @@ void write_features(Workspace& work, const std::optional<Input>& input, const st
                           work.step("writing features"));
     work.note("The features are random numbers.");
   } else if (table) {
-    write_feature_table(work, *table, nodes, work.writer.add_file("features"));
+    write_feature_table(work, {&*table, 1}, nodes, work.writer.add_file("features"));
   } else if (published.write_features) {
     published.write_features(work, nodes);
   }

@@ -31,6 +31,13 @@ struct LabelledSet {
   Source labels;
 };
 
+Array as_int64(const Array& piece, const std::string& name) {
+  const Array wide = Array::empty(piece.shape(), kInt64);
+  const Array numbers = piece.dtype() == kBool ? relaid(piece, 0, kUInt8, {piece.size()}, {}) : piece;
+  std::ranges::copy(ids_in(numbers, name, 0), elements<int64_t>(wide));
+  return wide;
+}
+
 /// GraphBolt keeps labels by seed, so other nodes get none.
 void write_seed_labels(const std::vector<LabelledSet>& sets, Workspace& work, Nodes& nodes) {
   std::optional<GrowingNpy> out;
@@ -41,18 +48,22 @@ void write_seed_labels(const std::vector<LabelledSet>& sets, Workspace& work, No
         labels.array()->shape().empty() || labels.array()->shape()[0] != seeds.array()->shape()[0])
       fail<ValueError>("{} must be an array with a row for each id in {}", labels.name(), seeds.name());
     const StoredArray& values = *labels.array();
+    // These types have no value that could stand for no label.
+    const bool widens = values.dtype().kind == DType::Kind::kUInt || values.dtype() == kBool;
+    const DType dtype = widens ? kInt64 : values.dtype();
     if (!out) {
-      work.writer.require_space(byte_size(with_rows(nodes.count(), row_shape_of(values.shape())), values.dtype()));
-      out.emplace(work.writer.add_file("labels"), values.dtype(), row_shape_of(values.shape()));
-      const std::vector<std::byte> none = no_label(values.dtype());
+      work.writer.require_space(byte_size(with_rows(nodes.count(), row_shape_of(values.shape())), dtype));
+      out.emplace(work.writer.add_file("labels"), dtype, row_shape_of(values.shape()));
+      const std::vector<std::byte> none = no_label(dtype);
       const int64_t step = std::min(values.piece_length(), nodes.count());
       std::vector<std::byte> rows(step * out->row_bytes());
       for (size_t at = 0; at < rows.size(); ++at) rows[at] = none[at % none.size()];
       while (out->rows() < nodes.count()) out->append(rows.data(), std::min(step, nodes.count() - out->rows()));
     }
-    if (values.dtype() != out->dtype() || byte_size(row_shape_of(values.shape()), values.dtype()) != out->row_bytes())
+    if (dtype != out->dtype() || byte_size(row_shape_of(values.shape()), dtype) != out->row_bytes())
       fail<ValueError>("{} has labels of another type or shape than {}", values.name(), sets[0].labels.path.string());
-    work.for_each_piece(values, "writing labels", [&](const Array& piece, int64_t first) {
+    work.for_each_piece(values, "writing labels", [&](const Array& stored, int64_t first) {
+      const Array piece = widens ? as_int64(stored, values.name()) : stored;
       const std::vector<int64_t> ids =
           ids_in(seeds.array()->read(first, first + piece.shape()[0]), seeds.name(), first);
       for (int64_t i = 0; i < std::ssize(ids); ++i)
@@ -71,10 +82,12 @@ class Metadata {
 
   Published read() {
     read_graph();
-    read_features();
+    is_typed_ ? read_typed_features() : read_features();
     read_task();
     Published published{.count_origin = (options_.from / "metadata.yaml").string()};
-    if (!labelled_.empty()) published.write_labels = std::bind_front(write_seed_labels, labelled_);
+    for (const auto& [type, sets] : labelled_)
+      (is_typed_ ? options_.of_type({type}).write_labels : published.write_labels) =
+          std::bind_front(write_seed_labels, sets);
     if (!unused_.empty()) work_.note("Left out of {}: {}.", published.count_origin, fmt::join(unused_, ", "));
     return published;
   }
@@ -85,21 +98,49 @@ class Metadata {
     return {options_.from / text_at(entry, "path"), "", false};
   }
 
+  static int64_t count_in(const YAML::Node& entry) {
+    const int64_t count = entry["num"] ? entry["num"].as<int64_t>() : -1;
+    if (count < 0) throw YAML::Exception(entry.Mark(), "num must be the number of nodes");
+    return count;
+  }
+
+  TypeOptions& type_of(const YAML::Node& entry, bool of_edges) {
+    const std::string name = text_at(entry, "type");
+    const std::optional<std::vector<std::string>> relation = relation_in(name, ":");
+    if (name.empty() || relation.has_value() != of_edges)
+      throw YAML::Exception(entry.Mark(),
+                            of_edges ? "type must be SOURCE:RELATION:DESTINATION" : "type must name nodes");
+    return options_.of_type(relation.value_or(std::vector{name}));
+  }
+
+  void read_typed_features() {
+    for (const YAML::Node& owner : {root_, root_["graph"]}) {
+      for (const YAML::Node& entry : list_at(owner, "feature_data")) {
+        const std::string name = text_at(entry, "name");
+        const std::string domain = text_at(entry, "domain");
+        if (domain != "node" && domain != "edge") {
+          unused_.push_back(fmt::format("the {} feature {}", domain, name));
+          continue;
+        }
+        TypeOptions& type = type_of(entry, domain == "edge");
+        offer(name == "label" || name == "labels" ? type.labels : type.features[name].first, source_of(entry));
+      }
+    }
+  }
+
   void read_graph() {
     const std::vector<YAML::Node> nodes = list_at(root_["graph"], "nodes");
     const std::vector<YAML::Node> edges = list_at(root_["graph"], "edges");
     if (nodes.empty() || edges.empty())
       throw YAML::Exception(root_.Mark(),
                             "it needs graph.nodes and graph.edges; for a preprocessed folder, import the one above it");
-    if (nodes.size() > 1 || edges.size() > 1) {
-      std::vector<std::string> types;
-      for (const auto* list : {&nodes, &edges}) {
-        for (const YAML::Node& entry : *list) types.push_back(text_at(entry, "type").substr(0, 100));
-      }
-      reject_heterogeneous(options_.from, fmt::format("{}", fmt::join(types, ", ")));
+    is_typed_ = nodes.size() > 1 || edges.size() > 1;
+    if (is_typed_) {
+      for (const YAML::Node& entry : nodes) type_of(entry, /*of_edges=*/false).count = count_in(entry);
+      for (const YAML::Node& entry : edges) type_of(entry, /*of_edges=*/true).tables.push_back(source_of(entry));
+      return;
     }
-    options_.num_nodes = nodes[0]["num"] ? nodes[0]["num"].as<int64_t>() : -1;
-    if (options_.num_nodes < 0) throw YAML::Exception(nodes[0].Mark(), "num must be the number of nodes");
+    options_.num_nodes = count_in(nodes[0]);
     options_.edges = source_of(edges[0]);
     for (const YAML::Node& entry : list_at(root_["graph"], "feature_data")) unused_.push_back(text_at(entry, "name"));
   }
@@ -150,14 +191,16 @@ class Metadata {
       return seeds.array() != nullptr && seeds.array()->shape().size() != 1;
     };
     if (!parts.seeds || is_pairs()) return unused_.push_back(fmt::format("the {}, which has no seed nodes", key));
-    offer(options_.splits[role], parts.seeds);
-    if (parts.labels) labelled_.push_back(parts);
+    offer((is_typed_ ? type_of(set, /*of_edges=*/false).splits : options_.splits)[role], parts.seeds);
+    if (parts.labels) labelled_[is_typed_ ? text_at(set, "type") : ""].push_back(parts);
   }
 
   Workspace& work_;
   ImportOptions& options_;
   const YAML::Node root_;
-  std::vector<LabelledSet> labelled_;
+  bool is_typed_ = false;
+  /// By the type of their nodes.
+  std::map<std::string, std::vector<LabelledSet>> labelled_;
   std::vector<std::string> unused_;
 };
 

@@ -18,7 +18,7 @@ size_t NameTable::slot_of(std::string_view wanted) const {
 }
 
 void NameTable::require_room(size_t more_bytes) const {
-  if (static_cast<int64_t>(text_.size() + 8 * (ends_.size() + slots_.size()) + more_bytes) > most_bytes_)
+  if (static_cast<int64_t>(more_bytes) > *free_bytes_)
     fail<MemoryError>("the first {} names fill the memory that the import may take; raise --memory", size());
 }
 
@@ -29,10 +29,12 @@ int64_t NameTable::add(std::string_view added) {
   require_room(added.size() + (text_.size() + added.size() >= text_.capacity() ? text_.size() : 0) +
                (ends_.size() == ends_.capacity() ? 8 * ends_.size() : 0));
   text_.append(added).push_back('\n');
+  *free_bytes_ -= std::ssize(added) + 1 + 8;
   slots_[slot] = size();
   ends_.push_back(std::ssize(text_));
   if (const size_t slots = slots_.size(); 4 * ends_.size() > 3 * slots) {
     require_room(8 * slots);
+    *free_bytes_ -= static_cast<int64_t>(8 * slots);
     slots_ = std::vector<int64_t>();
     slots_.resize(2 * slots, kAbsent);
     for (int64_t number = 0; number < size(); ++number) slots_[slot_of(name(number))] = number;

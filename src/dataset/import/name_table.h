@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +15,9 @@ class NameTable {
   static constexpr int64_t kAbsent = -1;
 
   /// Adding throws a MemoryError before the table would take more than that.
-  explicit NameTable(int64_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit NameTable(int64_t most_bytes) : NameTable(std::make_shared<int64_t>(most_bytes)) {}
+  /// For tables that share a limit. Each takes what it needs from `free_bytes`, and gives nothing back.
+  explicit NameTable(std::shared_ptr<int64_t> free_bytes) : free_bytes_(std::move(free_bytes)) {}
 
   [[nodiscard]] int64_t size() const { return std::ssize(ends_); }
   [[nodiscard]] std::string_view name(int64_t number) const;
@@ -29,7 +32,7 @@ class NameTable {
   [[nodiscard]] size_t slot_of(std::string_view wanted) const;
   void require_room(size_t more_bytes) const;
 
-  int64_t most_bytes_;
+  std::shared_ptr<int64_t> free_bytes_;
   /// Each name, and a line end.
   std::string text_;
   std::vector<int64_t> ends_;

@@ -118,7 +118,6 @@ int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& enco
     }
   };
   table.scan(parse, take, work.step(step));
-  if (!id_column) nodes.fix(out.rows(), table.name());
 
   constexpr int64_t kFillerBytes = int64_t{1} << 20;
   std::vector<std::byte> fillers(round_up(kFillerBytes, row_bytes));
@@ -132,6 +131,20 @@ int64_t NodeTable::write(const Workspace& work, Nodes& nodes, const Encode& enco
     out.write(node, fillers.data(), end - node);
     missing += end - node;
   }
+  return missing;
+}
+
+int64_t write_tables(const Workspace& work, NodeTables inputs, Nodes& nodes, const NodeTable::Encode& encode,
+                     GrowingNpy& out, std::span<const std::byte> filler, const std::string& step) {
+  int64_t missing = 0;
+  for (const NodeTable& input : inputs) {
+    if (input.columns.size() != inputs[0].columns.size()) {
+      fail<ValueError>("{} gives {} columns, but {} gives {}", input.table.name(), input.columns.size(),
+                       inputs[0].table.name(), inputs[0].columns.size());
+    }
+    missing += input.write(work, nodes, encode, out, filler, step);
+  }
+  if (!inputs[0].id_column) nodes.fix(out.rows(), inputs[0].table.name());
   return missing;
 }
 

@@ -22,7 +22,7 @@ struct NodeTable {
   /// Throws for an empty row among those that go by position, as leaving it out would shift the others.
   [[nodiscard]] int64_t count_rows(const Workspace& work) const;
   /// Puts each row in its node's place. Nodes without one get the element `filler`, or without that are an error.
-  /// Returns their number.
+  /// Returns their number. Without a column of ids the rows are appended.
   int64_t write(const Workspace& work, Nodes& nodes, const Encode& encode, GrowingNpy& out,
                 std::span<const std::byte> filler, const std::string& step) const;
 
@@ -30,5 +30,12 @@ struct NodeTable {
   std::optional<size_t> id_column;
   std::vector<size_t> columns = {};
 };
+
+/// The files of one input, in order. If there are several, none has a column of ids.
+using NodeTables = std::span<const NodeTable>;
+
+/// `NodeTable::write` for them all. It throws unless they have a row for each node.
+int64_t write_tables(const Workspace& work, NodeTables inputs, Nodes& nodes, const NodeTable::Encode& encode,
+                     GrowingNpy& out, std::span<const std::byte> filler, const std::string& step);
 
 }  // namespace featcache

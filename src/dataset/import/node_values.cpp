@@ -61,7 +61,8 @@ struct LabelSurvey {
   }
 };
 
-NameTable sorted_classes(const Workspace& work, const NodeTable& input) {
+NameTable sorted_classes(const Workspace& work, NodeTables inputs) {
+  const NodeTable& input = inputs[0];
   if (input.columns.size() > 1)
     fail<ValueError>(
         "{} has text in its {} columns of labels; choose one as FILE:COLUMN, or give --separator labels=none",
@@ -69,17 +70,35 @@ NameTable sorted_classes(const Workspace& work, const NodeTable& input) {
   constexpr int64_t kMaxClassBytes = int64_t{1} << 30;
   const int64_t room = std::min(work.spare_bytes() / 4, kMaxClassBytes);
   NameTable found(room);
-  input.table.for_each_row(
-      [&](const TextTable::Rows& row) {
-        if (!is_missing(row[input.columns[0]])) found.add(name_in(row, input.columns[0]));
-      },
-      work.step("finding classes"));
+  for (const NodeTable& own : inputs) {
+    own.table.for_each_row(
+        [&](const TextTable::Rows& row) {
+          if (!is_missing(row[own.columns[0]])) found.add(name_in(row, own.columns[0]));
+        },
+        work.step("finding classes"));
+  }
   std::vector<int64_t> order(found.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int64_t number) { return found.name(number); });
   NameTable sorted(room);
   for (const int64_t number : order) sorted.add(found.name(number));
   return sorted;
+}
+
+void write_floats(Workspace& work, NodeTables inputs, Nodes& nodes, const std::filesystem::path& path,
+                  bool takes_missing) {
+  GrowingNpy out(path, work.options.dtype.value_or(kFloat32), {std::ssize(inputs[0].columns)});
+  const FloatType type = float_type(out.dtype(), "the features");
+  std::atomic<int64_t> not_finite = 0;
+  const auto encode = [&](const TextTable::Rows& row, size_t column, std::byte* to) {
+    const bool is_gap = takes_missing && is_missing(row[column]);
+    if (is_gap) store_float(NAN, type, to);
+    if (is_gap || !encode_float(row, column, type, to)) ++not_finite;
+  };
+  write_tables(work, inputs, nodes, encode, out, {}, "writing features");
+  out.finish();
+  if (not_finite > 0)
+    work.note("{}: {} of the features are NaN or infinite.", inputs[0].table.name(), not_finite.load());
 }
 
 }  // namespace
@@ -109,32 +128,31 @@ void copy_stored_array(const Workspace& work, const StoredArray& array, const st
   out.finish();
 }
 
-void write_feature_table(Workspace& work, const NodeTable& input, Nodes& nodes, const std::filesystem::path& path) {
-  GrowingNpy out(path, work.options.dtype.value_or(kFloat32), {std::ssize(input.columns)});
-  const FloatType type = float_type(out.dtype(), "the features");
-  std::atomic<int64_t> not_finite = 0;
-  const auto encode = [&](const TextTable::Rows& row, size_t column, std::byte* to) {
-    if (!encode_float(row, column, type, to)) ++not_finite;
-  };
-  input.write(work, nodes, encode, out, {}, "writing features");
-  out.finish();
-  if (not_finite > 0) work.note("{}: {} of the features are NaN or infinite.", input.table.name(), not_finite.load());
+void write_feature_table(Workspace& work, NodeTables inputs, Nodes& nodes, const std::filesystem::path& path) {
+  write_floats(work, inputs, nodes, path, /*takes_missing=*/false);
 }
 
-void write_label_table(Workspace& work, const NodeTable& input, Nodes& nodes, const std::filesystem::path& path) {
+void write_attribute_columns(Workspace& work, NodeTables inputs, Nodes& nodes, const std::filesystem::path& path) {
+  write_floats(work, inputs, nodes, path, /*takes_missing=*/true);
+}
+
+void write_label_table(Workspace& work, NodeTables inputs, Nodes& nodes, const std::filesystem::path& path) {
+  const NodeTable& input = inputs[0];
   LabelSurvey survey;
   int64_t rows = 0;
-  input.table.for_each_row(
-      [&](const TextTable::Rows& row) {
-        for (const size_t column : input.columns) survey.add(row, column);
-        ++rows;
-      },
-      work.step("reading labels"));
+  for (const NodeTable& own : inputs) {
+    own.table.for_each_row(
+        [&](const TextTable::Rows& row) {
+          for (const size_t column : own.columns) survey.add(row, column);
+          ++rows;
+        },
+        work.step("reading labels"));
+  }
   const bool is_text = work.options.text_labels || !survey.word.empty();
   if (is_text && !work.options.text_labels && !survey.number.empty() && input.columns.size() == 1)
     fail<ValueError>("{} is text, but other labels are numbers; if they are all names of classes, give --text-labels",
                      survey.word);
-  const NameTable classes = is_text ? sorted_classes(work, input) : NameTable(0);
+  const NameTable classes = is_text ? sorted_classes(work, inputs) : NameTable(0);
   // -1 can stand for no label only if it is none.
   const bool has_gaps = survey.missing > 0 || rows < nodes.count();
   const bool is_float = !is_text && (survey.has_fractions || (has_gaps && survey.has_negatives));
@@ -153,14 +171,15 @@ void write_label_table(Workspace& work, const NodeTable& input, Nodes& nodes, co
       std::memcpy(to, &label, sizeof label);
     }
   };
-  const int64_t missing =
-      survey.missing + std::ssize(input.columns) * input.write(work, nodes, encode, out, filler, "writing labels");
+  const int64_t missing = survey.missing + std::ssize(input.columns) *
+                                               write_tables(work, inputs, nodes, encode, out, filler, "writing labels");
   out.finish();
   if (missing > 0)
     work.note("{}: {} labels are missing, and became {}.", input.table.name(), missing, is_float ? "NaN" : "-1");
   if (!is_text) return;
-  classes.save(work.writer.add_file("class_names", ".txt"));
-  work.note("The labels are {} classes, numbered as in class_names.txt.", classes.size());
+  const std::filesystem::path names = work.writer.add_file("class_names", ".txt");
+  classes.save(names);
+  work.note("The labels are {} classes, numbered as in {}.", classes.size(), names.filename().string());
 }
 
 std::vector<std::byte> no_label(DType dtype) {

@@ -1,5 +1,6 @@
 #include "dataset/import/nodes.h"
 
+#include "dataset/import/parquet.h"
 #include "formats/text/cells.h"
 
 namespace featcache {
@@ -16,7 +17,8 @@ void refuse_thousands_point(const TextTable::Rows& row, size_t column) {
 
 std::string name_in(const TextTable::Rows& row, size_t column) {
   const std::string_view cell = row[column];
-  if (cell.empty()) row.reject(column, "names nothing");
+  if (cell.empty() || cell == kDatabaseNull) row.reject(column, "names nothing");
+  if (cell.starts_with(kUnreadableCell)) row.reject(column, "is no name; save that column as numbers or text");
   refuse_thousands_point(row, column);
   if (cell.find_first_of("\r\n") != std::string_view::npos) row.reject(column, "is a name with a line end in it");
   if (has_lost_digits(cell, row.decimal_mark()))
@@ -29,15 +31,16 @@ std::string name_in(const TextTable::Rows& row, size_t column) {
   return name;
 }
 
-Nodes::Nodes(const Workspace& work)
-    : first_id_(work.options.one_based ? 1 : 0),
+Nodes::Nodes(const Workspace& work, std::string plural)
+    : plural_(std::move(plural)),
+      first_id_(work.options.one_based ? 1 : 0),
       order_is_stated_(work.options.in_node_order || work.options.relabel || !work.options.from.empty()) {
-  if (work.options.relabel) names_.emplace(work.spare_bytes());
+  if (work.options.relabel) names_.emplace(work.room_for_names);
 }
 
 void Nodes::fix(int64_t count, const std::string& origin) {
   if (is_fixed() && count != count_)
-    fail<ValueError>("{} has {} rows, but by {} there are {} nodes", origin, count, origin_, count_);
+    fail<ValueError>("{} has {} rows, but by {} there are {} {}", origin, count, origin_, count_, plural_);
   if (!is_fixed()) origin_ = origin;
   count_ = count;
 }
@@ -60,7 +63,8 @@ int64_t Nodes::of_cell(const TextTable::Rows& row, size_t column) {
   if (names_) {
     const std::string name = name_in(row, column);
     const int64_t node = is_fixed() ? names_->find(name) : names_->add(name);
-    if (node == NameTable::kAbsent) row.reject(column, fmt::format("is not one of the nodes in {}", origin_));
+    if (node == NameTable::kAbsent)
+      row.reject(column, fmt::format("is not one of the nodes in {}; add it there, or take it out here", origin_));
     return node;
   }
   refuse_thousands_point(row, column);
@@ -77,8 +81,8 @@ void Nodes::reject(int64_t id, const std::string& place) const {
   if (id < first_id_)
     fail<IndexError>("{}: the id {} is below {}; for any other ids, give --relabel", place, id, first_id_);
   if (!is_fixed()) fail<IndexError>("{}: the id {} is too large; give --relabel", place, id);
-  fail<IndexError>("{}: the id {} is out of range, as by {} there are {} nodes; if ids {}", place, id, origin_, count_,
-                   id == count_ ? "start at 1, give --one-based" : "have gaps, give --relabel");
+  fail<IndexError>("{}: the id {} is out of range, as by {} there are {} {}; if ids {}", place, id, origin_, count_,
+                   plural_, id == count_ ? "start at 1, give --one-based" : "have gaps, give --relabel");
 }
 
 std::string Nodes::text_of(int64_t node) const {

@@ -11,11 +11,13 @@ std::string name_in(const TextTable::Rows& row, size_t column);
 /// Which node an id in an input stands for. Until their count is fixed, any id or name makes a node.
 class Nodes {
  public:
-  explicit Nodes(const Workspace& work);
+  /// `plural` is what messages call them, as the edges of a type are counted by this class too.
+  explicit Nodes(const Workspace& work, std::string plural = "nodes");
 
   [[nodiscard]] bool have_names() const { return names_.has_value(); }
   [[nodiscard]] bool is_fixed() const { return !origin_.empty(); }
   [[nodiscard]] int64_t count() const { return count_; }
+  [[nodiscard]] const std::string& plural() const { return plural_; }
   /// `origin` is what says so. Throws if the count is fixed at another.
   void fix(int64_t count, const std::string& origin);
   /// At the names that were declared.
@@ -34,6 +36,9 @@ class Nodes {
   /// Whether several threads may call `of_cell` at once.
   [[nodiscard]] bool is_shareable() const { return !names_ || is_fixed(); }
   int64_t of_cell(const TextTable::Rows& row, size_t column);
+  [[nodiscard]] bool has_name(std::string_view name) const {
+    return names_ && names_->find(name) != NameTable::kAbsent;
+  }
   /// For nodes without names. `place` gives the text that says where the id stands.
   template <class Place>
   [[nodiscard]] int64_t of_id(int64_t id, const Place& place) const {
@@ -50,6 +55,7 @@ class Nodes {
  private:
   [[noreturn]] void reject(int64_t id, const std::string& place) const;
 
+  std::string plural_;
   int64_t first_id_;
   int64_t count_ = INT64_MAX;
   std::string origin_;

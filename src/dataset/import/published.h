@@ -1,6 +1,8 @@
 // The layouts of published datasets.
 #pragma once
 
+#include <set>
+
 #include "dataset/import/nodes.h"
 
 namespace featcache {
@@ -21,20 +23,21 @@ struct Published {
 };
 
 /// Fills in the inputs that `options` lacks from its folder, which `work` has too. Each returns nothing for a folder of
-/// another layout, and refuses a heterogeneous graph by the names of its types.
+/// another layout. For a typed graph it fills in the options' `types`.
+std::optional<Published> find_typed_ogb(Workspace& work, ImportOptions& options);
+/// MAG240M and IGB.
+std::optional<Published> find_processed(Workspace& work, ImportOptions& options);
 std::optional<Published> find_ogb(Workspace& work, ImportOptions& options);
 std::optional<Published> find_tu(Workspace& work, ImportOptions& options);
 std::optional<Published> find_graphbolt(Workspace& work, ImportOptions& options);
 
 inline void offer(Source& target, Source source) {
-  if (!target) target = std::move(source);
+  if (!target.is_given()) target = std::move(source);
 }
 
-[[noreturn]] inline void reject_heterogeneous(const std::filesystem::path& folder, std::string_view types) {
-  fail<ValueError>(
-      "{} is a heterogeneous graph ({}), but a dataset has one type of node and of edge; import one "
-      "relation with --edges and --features",
-      folder.string(), types);
-}
+/// The names within it, or none if it is no folder.
+std::set<std::string> names_within(const std::filesystem::path& folder);
+/// The three parts of a name such as "author___writes___paper", or nothing if it has another number.
+std::optional<std::vector<std::string>> relation_in(std::string_view name, std::string_view separator);
 
 }  // namespace featcache

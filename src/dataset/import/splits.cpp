@@ -58,7 +58,7 @@ class SplitWriter {
           "the mask {} has no ids, so it cannot be matched to named nodes; list their names in order, in --nodes FILE",
           name);
     if (rows != nodes_.count())
-      fail<ValueError>("the mask {} has {} entries, but there are {} nodes", name, rows, nodes_.count());
+      fail<ValueError>("the mask {} has {} entries, but there are {} {}", name, rows, nodes_.count(), nodes_.plural());
   }
 
   [[nodiscard]] bool has_only_flags(const StoredArray& array) const {

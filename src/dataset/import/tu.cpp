@@ -1,4 +1,5 @@
 // The TU collection's layout: many small graphs as one, with ids from 1.
+#include <array>
 #include <cstring>
 
 #include "dataset/import/node_values.h"
@@ -69,7 +70,7 @@ class TuFolder {
     const TextTable labels = table(targets);
     Nodes each_graph(work);
     each_graph.fix(graphs, source("graph_indicator").path.string() + ", counting graphs as nodes,");
-    write_label_table(work, whole(labels), each_graph, work.writer.add_file("graph_labels"));
+    write_label_table(work, std::array{whole(labels)}, each_graph, work.writer.add_file("graph_labels"));
   }
 
  private:
@@ -89,7 +90,7 @@ class TuFolder {
                                        decltype(write_label_table) write) const {
     if (!has(part)) return std::nullopt;
     const std::filesystem::path path = work.writer.scratch_folder() / part;
-    write(work, whole(table(part)), nodes, path);
+    write(work, std::array{whole(table(part))}, nodes, path);
     StoredArray array = StoredArray::from_npy(File::open(path));
     std::filesystem::remove(path);
     return array;

@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "dataset/import/elements.h"
+#include "dataset/import/parquet.h"
+#include "dataset/import/sparse_matrix.h"
 #include "formats/archived_array.h"
 #include "runtime/arrays.h"
 
@@ -29,6 +31,36 @@ void append_quoted(std::string& text, const std::byte* element, const NpyHeader&
   text += '"';
 }
 
+void refuse_other_formats(const std::string& name, std::string_view start) {
+  using namespace std::string_view_literals;
+  constexpr const char* kUnpack = "unpack it, or pack it with gzip";
+  constexpr const char* kExport = "save its tables as Parquet or CSV, and its arrays with numpy.save";
+  constexpr struct {
+    size_t offset;
+    std::string_view magic;
+    const char* format;
+    const char* cure;
+  } kFormats[] = {{4, "1AY&SY", "bzip2", kUnpack},
+                  {0,
+                   "\xfd"
+                   "7zXZ",
+                   "xz", kUnpack},
+                  {0, "\x28\xb5\x2f\xfd", "Zstandard", kUnpack},
+                  {0, "\x04\x22\x4d\x18", "LZ4", kUnpack},
+                  {0, "7z\xbc\xaf", "7-Zip", kUnpack},
+                  {0, "\x89HDF", "HDF5", kExport},
+                  {0, "ARROW1\0"sv, "Arrow or Feather", kExport},
+                  {0, "SQLite format 3", "SQLite", kExport},
+                  {0, "MATLAB 5.0 MAT", "MATLAB", kExport},
+                  {0, "\xd0\xcf\x11\xe0", "Excel", kExport},
+                  {0, "\x80\x04\x95", "Python's pickle", kExport},
+                  {0, "\x80\x05\x95", "Python's pickle", kExport}};
+  for (const auto& [offset, magic, format, cure] : kFormats) {
+    if (start.substr(std::min(offset, start.size())).starts_with(magic))
+      fail<ValueError>("{} is in the format of {}, which cannot be read; {}", name, format, cure);
+  }
+}
+
 }  // namespace
 
 Source::Source(const std::filesystem::path& text) { std::tie(path, key) = TableLocation::split_key(text); }
@@ -37,28 +69,47 @@ Input Workspace::open(const Source& source, std::string_view role) {
   const std::string name = source.path.string();
   if (source.elements) return {StoredArray(name, *source.elements)};
   File file = File::open(source.path);
-  const std::string start = file.read_text(std::min<int64_t>(file.size(), 4), 0);
-  if (start == "PK\x03\x04" || start == "PK\x05\x06")
+  if (source.raw_dtype) {
+    TableLocation location(source.path);
+    location.dtype = source.raw_dtype;
+    location.row_shape = Shape();
+    return {StoredArray(std::make_shared<TableFiles>(location))};
+  }
+  const std::string start = file.read_text(std::min<int64_t>(file.size(), 16), 0);
+  if (start.starts_with("PK\x03\x04") || start.starts_with("PK\x05\x06")) {
+    if (std::optional<Input> matrix = open_sparse_matrix(*this, source, role)) return std::move(*matrix);
     return {open_archived_array(source.path, source.key, writer.scratch_folder(), step("unpacking"))};
+  }
+  if (is_parquet(file)) return open_text(parquet_as_text(*this, source.path), source, role, /*is_converted=*/true);
+  refuse_other_formats(name, start);
   if (start.starts_with("\x93NU") || source.path.extension() == ".npy") {
     if (!source.key.empty()) fail<ValueError>("{} is a single array, so it has no {:?}", name, source.key);
     return {.contents = StoredArray::from_npy(std::move(file)), .is_npy_file = true};
   }
   if (holds_tensors(file) && source.path.extension() != ".json")
     fail<ValueError>("{} is safetensors, which can only give the features; save the {} with numpy.save", name, role);
+  return open_text(std::move(file), source, role, /*is_converted=*/false);
+}
+
+Input Workspace::open_text(File file, const Source& source, std::string_view role, bool is_converted) {
+  const std::string name = source.path.string();
+  const bool edges = role == "edges";
   TextTable table(std::move(file),
-                  {source.header, options.relabel, options.decimal_comma, role == "edges", source.separator});
+                  is_converted ? TableHints{.header = true, .edges = edges, .separator = ',', .is_converted = true}
+                               : TableHints{source.header, options.relabel, options.decimal_comma, edges,
+                                            source.separator, source.skipped_lines});
   if (table.is_matrix_market() && role != "edges")
     fail<ValueError>("{} is MatrixMarket, which can only give the edges; save it with numpy.save", name);
   if (table.is_matrix_market()) return {std::move(table)};
   const TableLayout& layout = table.layout();
-  if (const int64_t first = layout.first_skipped_line; first == layout.data_line) {
+  if (const int64_t first = is_converted ? -1 : layout.first_skipped_line; first == layout.data_line) {
     note("{}: line {} was taken as a {}.", name, first, layout.headers.empty() ? "title" : "header");
   } else if (first > 0) {
     note("{}: lines {} to {} were taken as titles and headers.", name, first, layout.data_line);
   }
   if (layout.header_unsure)
-    note("{}: its first row was taken as data; if it is a header, give --header {}.", name, role);
+    note("{}: its first row was taken as data; if it is a header, give --header {}.", name,
+         input_name_.empty() ? role : input_name_);
   std::vector<size_t> chosen = source.key.empty() ? std::vector<size_t>() : table.columns_of(source.key);
   return {std::move(table), std::move(chosen)};
 }

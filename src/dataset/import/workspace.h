@@ -22,6 +22,8 @@ struct Input {
   std::vector<size_t> chosen = {};
   /// And not a part of an archive.
   bool is_npy_file = false;
+  /// Set for the edges of a sparse matrix: its rows and its columns, which are the sources and the destinations.
+  std::optional<Shape> matrix_shape = std::nullopt;
 };
 
 class Workspace {
@@ -31,6 +33,13 @@ class Workspace {
   static constexpr int64_t kLeastMemoryBytes = kFixedBytes + (int64_t{8} << 20);
 
   Workspace(const ImportOptions& import_options, DatasetWriter& dataset) : options(import_options), writer(dataset) {}
+  /// For one input of a typed import, which has options of its own. Flags such as --header call it `name`.
+  Workspace(const ImportOptions& own_options, const Workspace& whole, std::string name)
+      : options(own_options),
+        writer(whole.writer),
+        notes(whole.notes),
+        room_for_names(whole.room_for_names),
+        input_name_(std::move(name)) {}
 
   /// `role` is its flag without the dashes, for messages.
   [[nodiscard]] Input open(const Source& source, std::string_view role);
@@ -48,12 +57,19 @@ class Workspace {
   template <class... Args>
   void note(fmt::format_string<Args...> text, Args&&... args) {
     std::string line = fmt::format(text, std::forward<Args>(args)...);
-    if (std::ranges::find(notes, line) == notes.end()) notes.push_back(std::move(line));
+    if (std::ranges::find(*notes, line) == notes->end()) notes->push_back(std::move(line));
   }
 
   const ImportOptions& options;
   DatasetWriter& writer;
-  std::vector<std::string> notes;
+  std::shared_ptr<std::vector<std::string>> notes = std::make_shared<std::vector<std::string>>();
+  /// The bytes that the names of all types may still take.
+  std::shared_ptr<int64_t> room_for_names = std::make_shared<int64_t>(spare_bytes());
+
+ private:
+  [[nodiscard]] Input open_text(File file, const Source& source, std::string_view role, bool is_converted);
+
+  std::string input_name_;
 };
 
 }  // namespace featcache

@@ -71,7 +71,8 @@ std::optional<int64_t> whole_number_in(std::string_view cell, char decimal_mark)
 }
 
 bool is_missing(std::string_view cell) {
-  constexpr std::string_view kWords[] = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NULL", "null"};
+  constexpr std::string_view kWords[] = {"",    "NA",  "N/A",  "n/a",  "#N/A",       "<NA>",
+                                         "nan", "NaN", "NULL", "null", kDatabaseNull};
   return std::ranges::find(kWords, cell) != std::end(kWords);
 }
 

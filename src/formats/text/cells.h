@@ -8,6 +8,9 @@
 
 namespace featcache {
 
+/// How MySQL and PostgreSQL export a missing value.
+inline constexpr std::string_view kDatabaseNull = "\\N";
+
 /// Also "nan", "inf", "true" and "false", in any case. A number beyond a double's range is none.
 std::optional<double> number_in(std::string_view cell, char decimal_mark);
 /// Also "12.0" and "1.2e1", but not what `has_lost_digits`.

@@ -1,6 +1,7 @@
 #include "formats/text/table_layout.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
@@ -152,6 +153,13 @@ size_t rows_above_numbers(Records rows, size_t width, std::span<const size_t> nu
   return above < rows.size() ? above : 0;
 }
 
+/// Whether the first row has one or two counts, as for the rows and columns of a wider table that follows.
+bool starts_with_counts(Records rows, size_t width) {
+  const Record& first = rows[0];
+  return first.filled <= 2 && first.cells.size() < width &&
+         std::ranges::all_of(first.cells, [](std::string_view cell) { return whole_number_in(cell, '.').has_value(); });
+}
+
 size_t rows_above_data(Records rows, size_t width, const TableHints& hints, bool& unsure) {
   if (hints.header == false) return 0;
   const Records body = body_of(rows);
@@ -161,6 +169,12 @@ size_t rows_above_data(Records rows, size_t width, const TableHints& hints, bool
           rows, [&](const Record& row) { return row.cells.size() == width && (row.filled > 1 || !all_filled); }) -
       rows.begin();
   if (titles == rows.size() || titles > kMaxRowsAbove) return 0;
+  if (titles == 1 && starts_with_counts(rows, width)) {
+    // word2vec's second count is that of the numbers after each name. Any other such line may be a row that is cut
+    // short.
+    const bool counts_values = rows[0].filled == 2 && whole_number_in(rows[0].cells[1], '.') == width - 1;
+    if (is_number(rows[1].cells.back()) && (hints.header == true || (counts_values && !hints.edges))) return 1;
+  }
   if (hints.header == true) return titles + 1;
   if (const std::vector<size_t> numeric = numeric_columns(body, width, hints.names); !numeric.empty()) {
     const size_t above = rows_above_numbers(rows, width, numeric, hints);
@@ -204,7 +218,20 @@ std::vector<int64_t> leading_numbers(Records data) {
   return numbers;
 }
 
+bool has_relation_between(Records data) {
+  std::array<std::set<std::string_view>, 3> seen;
+  for (const Record& row : data) {
+    if (row.filled != seen.size() || is_number(row.cells[1])) return false;
+    for (size_t column = 0; column < seen.size(); ++column) seen[column].insert(row.cells[column]);
+  }
+  const auto meet = [&](size_t a, size_t b) {
+    return std::ranges::any_of(seen[a], [&](std::string_view cell) { return seen[b].contains(cell); });
+  };
+  return meet(0, 2) && !meet(0, 1) && !meet(2, 1);
+}
+
 void describe_rows(Records data, const std::vector<int64_t>& ids, TableLayout& layout) {
+  layout.has_relation_between = has_relation_between(data);
   layout.starts_with_integers = !ids.empty();
   layout.starts_with_ids = ids.size() > 2 && std::set(ids.begin(), ids.end()).size() == ids.size();
   layout.starts_with_words =
@@ -231,6 +258,7 @@ TableLayout find_layout(std::string_view head, const TableHints& hints) {
   const Records data = Records(rows).subspan(above);
   if (above > 0) {
     layout.first_skipped_line = rows[0].line;
+    layout.has_count_line = above == 1 && starts_with_counts(rows, width);
     const Record& last = rows[above - 1];
     layout.data_offset = last.text.data() + last.text.size() - head.data();
     layout.data_line = last.line + count_line_ends(last.text);

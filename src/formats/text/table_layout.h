@@ -20,6 +20,11 @@ struct TableHints {
   /// Its rows are edges, and not nodes.
   bool edges = false;
   std::optional<char> separator = std::nullopt;
+  /// So many lines come before the table, whatever they hold.
+  int64_t skipped_lines = 0;
+  /// The text stands for a file that has rows but no lines, below a header of one line. Columns that share a name
+  /// there are the parts of a list.
+  bool is_converted = false;
 };
 
 struct TableLayout {
@@ -34,6 +39,8 @@ struct TableLayout {
   std::vector<std::vector<std::string>> headers = {};
   /// The first line that was passed over as a title or a header, or 0.
   int64_t first_skipped_line = 0;
+  /// That line has counts, and is the only one.
+  bool has_count_line = false;
   /// The first row was taken as data, but nothing shows that it is no header.
   bool header_unsure = false;
   /// Of the rows that were seen: the first column has whole numbers; different ones, and more than two; or words.
@@ -43,6 +50,8 @@ struct TableLayout {
   /// All cells have whole numbers; or 0 or 1.
   bool has_only_integers = false;
   bool has_only_flags = false;
+  /// There are three columns. The second has words that are not in the others, and the third has some of the first's.
+  bool has_relation_between = false;
 };
 
 /// `head` is whole lines.

@@ -22,6 +22,16 @@ const char* separator_text(char separator) {
   }
 }
 
+/// That of the text's first lines, with their ends, or of all if it has no more.
+size_t length_of_lines(std::string_view text, int64_t lines) {
+  size_t length = 0;
+  for (; lines > 0 && length < text.size(); --lines) {
+    length = std::min(text.find_first_of("\r\n", length), text.size() - 1);
+    length += text.substr(length).starts_with("\r\n") ? 2 : 1;
+  }
+  return length;
+}
+
 }  // namespace
 
 bool TextTable::Rows::next() {
@@ -60,7 +70,7 @@ void TextTable::Rows::reject_row() const {
 }
 
 std::string TextTable::Rows::place(size_t column) const {
-  return fmt::format("{}, line {}, column {}", table_.name(), row_.line, table_.column_text(column));
+  return fmt::format("{}, {} {}, column {}", table_.name(), table_.unit(), row_.line, table_.column_text(column));
 }
 
 void TextTable::Rows::reject(size_t column, std::string_view problem) const {
@@ -68,14 +78,15 @@ void TextTable::Rows::reject(size_t column, std::string_view problem) const {
   fail<ValueError>("{}: {} {}", place(column), cell.empty() ? "an empty cell" : excerpt(cell), problem);
 }
 
-TextTable::TextTable(File file, const TableHints& hints) : file_(std::move(file)), names_(hints.names) {
+TextTable::TextTable(File file, const TableHints& hints)
+    : file_(std::move(file)), names_(hints.names), is_converted_(hints.is_converted) {
   constexpr int64_t kLeastLines = 16;
   TextStream stream(file_);
   std::string head;
   bool more = true;
   const auto has_enough = [&] {
-    if (count_line_ends(head) < kLeastLines) return false;
-    RecordReader reader(head, kNoSeparator);
+    if (count_line_ends(head) - kLeastLines < hints.skipped_lines) return false;
+    RecordReader reader(std::string_view(head).substr(length_of_lines(head, hints.skipped_lines)), kNoSeparator);
     int64_t rows = 0;
     for (Record row; rows < kLeastLines && reader.next(row);) rows += row.is_comment ? 0 : 1;
     return rows == kLeastLines;
@@ -84,9 +95,17 @@ TextTable::TextTable(File file, const TableHints& hints) : file_(std::move(file)
   if (more && stream.append_to(head, 2)) head.resize(head.find_last_of("\r\n") + 1);
   require_text(head, 1);
   if (more && head.empty()) reject_long_line(1);
+  const size_t skipped = length_of_lines(head, hints.skipped_lines);
+  head.erase(0, skipped);
   const size_t start = std::min(head.find_first_not_of(" \t\r\n"), head.size());
   first_line_ = head.substr(start, std::min<size_t>(head.find_first_of("\r\n", start) - start, 1024));
   layout_ = find_layout(head, hints);
+  if (more && layout_.width == 0)
+    fail<ValueError>("{} has no row in its first {} MiB; delete the lines above the first", name(),
+                     2 * kMaxLineBytes >> 20);
+  layout_.data_offset += skipped;
+  layout_.data_line += hints.skipped_lines - (is_converted_ ? 1 : 0);
+  if (layout_.first_skipped_line > 0) layout_.first_skipped_line += hints.skipped_lines;
   least_width_ = most_width_ = layout_.width;
 }
 
@@ -138,9 +157,10 @@ std::vector<size_t> TextTable::columns_of(std::string_view list) const {
     const bool by_number = item.find_first_not_of("0123456789-") == std::string_view::npos;
     const std::optional<size_t> named = by_number ? std::nullopt : column_named(item);
     const int64_t first = named ? *named + 1 : whole_number_in(item.substr(0, dash), '.').value_or(0);
-    const int64_t last = named || dash == std::string_view::npos ? first
-                         : dash + 1 == item.size()               ? width
-                                                   : whole_number_in(item.substr(dash + 1), '.').value_or(0);
+    int64_t last = named || dash == std::string_view::npos ? first
+                   : dash + 1 == item.size()               ? width
+                                                           : whole_number_in(item.substr(dash + 1), '.').value_or(0);
+    while (named && is_converted_ && last < width && layout_.headers[0][last] == layout_.headers[0][*named]) ++last;
     if (first < 1 || first > last || last > width) {
       fail<ValueError>("{} has no column {}; its columns are {} to {}", name(), excerpt(item), column_text(0),
                        column_text(std::max<int64_t>(width, 1) - 1));

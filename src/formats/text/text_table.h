@@ -62,6 +62,8 @@ class TextTable {
   /// That is not blank.
   [[nodiscard]] const std::string& first_line() const { return first_line_; }
   [[nodiscard]] bool is_matrix_market() const;
+  /// What its places are counted in: "line", or "row" if it was converted.
+  [[nodiscard]] const char* unit() const { return is_converted_ ? "row" : "line"; }
 
   /// The first of these words that a header has, as `folded` gives them.
   [[nodiscard]] std::optional<size_t> find_column(std::span<const std::string_view> words) const;
@@ -71,6 +73,8 @@ class TextTable {
   [[nodiscard]] std::string column_text(size_t column) const;
   /// From now on rows may have any width from this one on.
   void allow_ragged_rows(size_t least_width);
+  /// From now on rows may end after so many columns, but still have no more than the table.
+  void allow_short_rows(size_t least_width) { least_width_ = least_width; }
   /// From now on every line is a row of words, however many.
   void read_as_words();
 
@@ -87,6 +91,7 @@ class TextTable {
 
   File file_;
   bool names_;
+  bool is_converted_;
   TableLayout layout_;
   std::string first_line_;
   size_t least_width_;

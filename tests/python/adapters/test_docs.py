@@ -90,6 +90,12 @@ def test_a_python_example_runs(page, line, code, names, table):
             np.save(name, table)
         np.ones((3, 768), np.float16).tofile("node_feat.bin")
         pytest.importorskip("safetensors.numpy").save_file({"embedding.weight": table}, "model.safetensors")
+    if page == "typed.md":
+        shop = HeteroData(
+            user={"num_nodes": 500, "train_mask": torch.arange(500) < 50}, item={"x": torch.from_numpy(table)}
+        )
+        shop["user", "buys", "item"].update({"edge_index": names["graph"].edge_index, "time": torch.arange(4000)})
+        featcache.pyg.import_data(shop, "shop", undirected=True, time_attr="time")
     if page == "import.md":
         os.rename("mygraph", "elsewhere")
     exec(compile("\n" * (line - 1) + code, page, "exec"), names)

@@ -319,7 +319,7 @@ def test_a_loader_passes_for_pygs_own_with_its_usual_options(edges, table):
     )
     assert_close(model.inference(loader), model(data.x, edges))
     for source, options, message in [
-        (data, {"disjoint": True}, "cannot do disjoint=True"),
+        (data, {"weight_attr": "w"}, "cannot do weight_attr=.w."),
         (Data(x=data.x), {}, "no edge_index"),
         (Data(x=fc.MemoryFeature(table), edge_index=edges), {}, "give a FeatureStore"),
     ]:

@@ -33,25 +33,40 @@ class Importer:
         else:
             np.save(name, contents)
 
-    def __call__(self, **options):
-        result = subprocess.run(self.command(options), capture_output=True, text=True, check=False)
+    def run(self, command):
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
         assert (result.returncode, result.stderr) == (0, "")
         self.notes = result.stdout
         subprocess.run([self.program, "info", "out", "--check"], stdout=subprocess.DEVNULL, check=True)
+
+    def __call__(self, **options):
+        self.run(self.command(options))
         return fc.Dataset.open("out")
+
+    def typed(self, words):
+        self.run(self.command({}) + words.split())
+        return fc.HeteroDataset.open("out")
 
     def edges(self, **options):
         return self.edges_of(self(**options))
 
+    def edges_of(self, data):
+        return self.pairs(data.graph)
+
     @staticmethod
-    def edges_of(data):
-        """[source, destination] for each, by their numbers."""
-        graph = data.graph
+    def pairs(graph):
+        """[source, destination] for each edge, by their numbers."""
         pairs = np.stack([graph.indices, np.repeat(np.arange(graph.num_nodes), np.diff(graph.indptr))], 1)
         return (pairs if graph.edge_ids is None else pairs[np.argsort(graph.edge_ids)]).tolist()
 
     def refuses(self, *parts, **options):
-        command = self.command(options)
+        self.refuses_command(self.command(options), parts)
+
+    def refuses_words(self, words, *parts):
+        self.refuses_command(self.command({}) + words.split(), parts)
+
+    @staticmethod
+    def refuses_command(command, parts):
         before = sorted(Path().iterdir())
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, check=False)
         assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result.stdout

@@ -1,5 +1,8 @@
+import bz2
 import gzip
 import io
+import lzma
+import pickle
 import struct
 import subprocess
 import zipfile
@@ -180,3 +183,55 @@ def test_no_repeated_flag_drops_a_value(words, message, imported):
     command = imported.command({"edges": ("e.csv", "0,1\n")}) + words.split()
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode == 0) if message is None else (result.returncode != 0 and message in result.stderr)
+
+
+@pytest.mark.parametrize(
+    "text", ["userId,movieId,rating\n1,1,4.0\n1,2,3.5\n2,1,5.0", "% bip unweighted\n1 1\n1 2\n2 1"]
+)
+def test_two_kinds_of_node_are_not_merged_unasked(imported, text):
+    imported.refuses("--edges-of", "FILE:1,2", edges=("e.csv", text), relabel=True)
+    assert imported.edges(edges="e.csv:1,2", relabel=True) == [[0, 0], [0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    "header", ["user_id,friend_id", "txId1,txId2", "follower_id,followee_id", "paper_id,cited_paper_id"]
+)
+def test_columns_that_are_named_for_their_part_are_of_one_kind(imported, header):
+    assert imported.edges(edges=("e.csv", f"{header}\n0,1")) == [[0, 1]]
+
+
+def test_konects_header_is_followed(imported):
+    assert imported.edges(edges=("out.a", "% sym unweighted\n% 2 2 2\n1 2\n2 2")) == [[0, 1], [1, 0], [1, 1]]
+    assert imported.edges(edges=("out.a", "% asym positive\n1 2")) == [[0, 1]]
+
+
+def test_a_line_of_counts_loses_no_row(imported):
+    expected = [[0, 1], [1, 2]]
+    assert imported.edges(edges=("e.txt", "2\n0 1 5\n1 2 5"), header="edges") == expected
+    assert imported.edges(edges=("e.txt", "3 2\r\n\r\n0 1\r\n1 2"), skip_lines="edges=2") == expected
+    imported.refuses("line 4", edges=("e.txt", "3 2\n0 1\n1 2\n1 x"), skip_lines="edges=1")
+    vectors = ("v.txt", "3 2\n0 0.5 1\n2 4.5 5\n1 2.5 3")
+    for flags in {}, {"header": "features"}:
+        data = imported(edges=("e.txt", "0 1"), features=vectors, id_column=1, **flags)
+        assert data.features.read().numpy().tolist() == [[0.5, 1], [2.5, 3], [4.5, 5]]
+
+
+def test_data_below_very_many_comments_is_not_ignored(imported):
+    late = ("late.txt", ("#" + " " * 998 + "\n") * 9000 + "0\n")
+    imported.refuses("late.txt", "first 8 MiB", edges=("e.txt", "0 1"), train=late)
+
+
+@pytest.mark.parametrize(("pack", "name"), [(bz2.compress, "bzip2"), (lzma.compress, "xz"), (pickle.dumps, "pickle")])
+def test_another_format_is_named(imported, pack, name):
+    imported.refuses("e.bin", name, edges=("e.bin", pack(b"0 1\n")))
+
+
+def test_unusual_tensors_are_right_or_refused_by_name(imported):
+    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
+    ends = torch.tensor([[0, 1, 40000], [1, 2, 0]])
+    torch.save(ends.to(torch.uint16), "e.pt")
+    assert imported.edges(edges="e.pt") == ends.T.tolist()
+    torch.save(pyg.EdgeIndex(ends), "e.pt")
+    imported.refuses("EdgeIndex", "plain", edges="e.pt")
+    torch.save(torch._neg_view(torch.ones(2, 2)), "x.pt")
+    imported.refuses("negative", "resolve_neg", edges=("e.txt", "0 1"), features="x.pt")

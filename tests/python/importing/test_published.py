@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -39,15 +40,97 @@ def test_a_folder_that_ogb_saves_is_imported(imported):
     assert imported(from_=saver.dataset_dir, split="time").test.tolist() == [1]
 
 
-def test_a_heterogeneous_folder_of_ogbs_is_refused_by_name(imported):
-    graph = {"edge_index_dict": {("author", "writes", "paper"): EDGES}, "num_nodes_dict": {"author": 4, "paper": 3}}
-    saver = saved_by_ogb(graph, {"paper": np.zeros((3, 1))}, {name: {"paper": np.array([0])} for name in SPLITS}, True)
-    imported.refuses("heterogeneous", "author___writes___paper", from_=saver.dataset_dir)
-    imported.write("mag/raw/relations/paper___cites___paper/edge.csv.gz", "")
-    imported.refuses("heterogeneous", "paper___cites___paper", from_="mag")
+WRITES = ("author", "writes", "paper")
 
 
-@pytest.mark.parametrize("name", ["ogbn_arxiv", "ogbn_products"])
+def expect_papers(imported, data, feature="x"):
+    assert data.graph.num_nodes == {"author": 6, "paper": 5}
+    assert imported.pairs(data.graph[WRITES]) == EDGES.T.tolist()
+    assert np.array_equal(data.features["node", "paper", feature].read(), FEATURES)
+    assert data.labels["paper"][[4, 2]].tolist() == [4, 2]
+    assert {name: getattr(data, name)["paper"].tolist() for name in SPLITS} == {
+        name: ids.tolist() for name, ids in SPLITS.items()
+    }
+
+
+def test_a_typed_folder_that_ogb_saves_is_imported(imported):
+    graph = {"edge_index_dict": {WRITES: EDGES}, "num_nodes_dict": {"author": 6, "paper": 5}}
+    graph |= {"node_feat_dict": {"paper": FEATURES}, "node_year": {"paper": np.arange(5)[:, None]}}
+    graph["edge_feat_dict"] = {WRITES: FEATURES[:4]}
+    splits = {name: {"paper": ids} for name, ids in SPLITS.items()}
+    folder = saved_by_ogb(graph, {"paper": np.arange(5)[:, None]}, splits, True).dataset_dir
+    data = imported.typed(f"--from {folder} --times-of paper={folder}/raw/node_year.npz:paper")
+    expect_papers(imported, data)
+    assert data.graph.node_times["paper"].tolist() == [*range(5)] and ("node", "paper", "year") in data.features
+    assert np.array_equal(data.features["edge", WRITES, "x"].read(), FEATURES[:4])
+
+
+def test_ogbs_typed_csv_form_gives_what_its_reader_does(imported):
+    relation = "raw/relations/author___writes___paper"
+    parts = {"raw/num-node-dict": [["author", "paper"], [6, 5]], "raw/triplet-type-list": [WRITES]}
+    parts |= {f"{relation}/edge": EDGES.T, f"{relation}/num-edge-list": [4], "raw/node-feat/paper/node-feat": FEATURES}
+    parts |= {"raw/node-label/paper/node-label": range(5)} | {
+        f"split/time/paper/{name}": ids for name, ids in SPLITS.items()
+    }
+    for path, rows in parts.items():
+        Path("mag", path).parent.mkdir(parents=True, exist_ok=True)
+        pandas.DataFrame(rows).to_csv(f"mag/{path}.csv.gz", header=False, index=False)
+    assert np.array_equal(
+        ogb_io.read_graph_raw.read_csv_heterograph_raw("mag/raw")[0]["edge_index_dict"][WRITES], EDGES
+    )
+    expect_papers(imported, imported.typed("--from mag"))
+    imported.write("mine.csv", "9,0")
+    data = imported.typed("--from mag --edges-of author:writes:paper=mine.csv --num-nodes-of author=10")
+    assert imported.pairs(data.graph[WRITES]) == [[9, 0]]
+
+
+def test_mag240ms_layout(imported):
+    imported.write("mag/processed/author___writes___paper/edge_index.npy", EDGES)
+    for name, rows in {"feat": FEATURES, "label": np.arange(5.0), "year": np.arange(5)}.items():
+        imported.write(f"mag/processed/paper/node_{name}.npy", rows)
+    torch.save({"paper": 5, "author": 6, "num_classes": 153}, "mag/meta.pt")
+    torch.save({name.replace("test", "test-whole"): ids for name, ids in SPLITS.items()}, "mag/split_dict.pt")
+    expect_papers(imported, imported.typed("--from mag"))
+
+
+def test_igbs_layout_with_files_that_have_no_header(imported):
+    rows = np.random.default_rng(0).random((5, 1024), np.float32)
+    imported.write("igb/processed/paper__cites__paper/edge_index.npy", EDGES.T)
+    imported.write("igb/processed/paper/node_feat.npy", rows.tobytes())
+    imported.write("igb/processed/paper/node_label_19.npy", np.arange(5, dtype=np.float32).tobytes())
+    imported.write("igb/processed/paper/node_label_2K.npy", np.arange(5) + 100)
+    data = imported(from_="igb")
+    assert np.array_equal(data.features.read(), rows) and data.labels.tolist() == [*range(5)]
+    imported.write("igb/processed/paper__written_by__author/edge_index.npy", EDGES.T)
+    imported.write("igb/processed/author/node_feat.npy", np.zeros((6, 1024), np.float32))
+    data = imported.typed("--from igb --split 2K")
+    assert data.graph.num_nodes == {"author": 6, "paper": 5} and data.labels["paper"][0] == 100
+    assert imported.pairs(data.graph["paper", "written_by", "author"]) == EDGES.T.tolist()
+    assert np.array_equal(data.features["node", "paper", "x"].read(), rows)
+
+
+def test_graphbolts_typed_layout_with_unsigned_labels(imported):
+    def entry(path, rows, **more):
+        imported.write(f"gb/{path}.npy", rows)
+        return {"format": "numpy", "path": f"{path}.npy", **more}
+
+    sets = {
+        f"{name.replace('valid', 'validation')}_set": [
+            {"type": "paper", "data": [entry(name, ids, name="seeds"), entry(f"y{name}", np.uint8(ids), name="labels")]}
+        ]
+        for name, ids in SPLITS.items()
+    }
+    nodes = [{"type": "author", "num": 6}, {"type": "paper", "num": 5}]
+    metadata = {"graph": {"nodes": nodes, "edges": [entry("e", EDGES, type=":".join(WRITES))]}, "tasks": [sets]}
+    metadata["feature_data"] = [entry("x", FEATURES, domain="node", type="paper", name="feat")]
+    imported.write("gb/metadata.yaml", json.dumps(metadata))
+    data = imported.typed("--from gb")
+    expect_papers(imported, data, "feat")
+    labelled = np.concatenate([*SPLITS.values()])
+    assert data.labels["paper"].tolist() == [node if node in labelled else -1 for node in range(5)]
+
+
+@pytest.mark.parametrize("name", ["ogbn_arxiv", "ogbn_products", "ogbl_collab", "ogbl_ppa", "ogbl_ddi"])
 def test_ogbs_csv_form_gives_what_its_reader_does(imported, name):
     def write(path, rows):
         Path(name, path).parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +141,7 @@ def test_ogbs_csv_form_gives_what_its_reader_does(imported, name):
         write(f"raw/{part}", rows)
     for split, ids in SPLITS.items():
         write(f"split/time/{split}", ids)
-    theirs = ogb_io.read_graph_raw.read_csv_graph_raw(f"{name}/raw", add_inverse_edge=name == "ogbn_products")[0]
+    theirs = ogb_io.read_graph_raw.read_csv_graph_raw(f"{name}/raw", add_inverse_edge=name != "ogbn_arxiv")[0]
     data = imported(from_=name)
     assert imported.edges_of(data) == theirs["edge_index"].T.tolist()
     assert np.array_equal(data.features.read().numpy(), theirs["node_feat"])
@@ -120,7 +203,10 @@ def test_graphbolts_folder_is_imported(imported):
     assert imported(from_="gb", split="links").labels is None
     assert "no seed nodes" in imported.notes
     for text, parts in [
-        (METADATA.replace("[{num: 5}]", "[{type: user, num: 5}, {type: item, num: 1}]"), ["user, item"]),
+        (
+            METADATA.replace("[{num: 5}]", "[{type: user, num: 5}, {type: item, num: 1}]"),
+            ["line 5", "SOURCE:RELATION:DESTINATION"],
+        ),
         (METADATA.replace("num: 5", "num: many"), ["metadata.yaml, line 4"]),
         ("[" * 100_000, ["metadata.yaml"]),
         (f"a: &a {{name: {'x' * 100_000}}}\nfeature_data: [{'*a, ' * 50_000}]", ["metadata.yaml", "too many entries"]),
@@ -162,8 +248,6 @@ def test_a_pyg_graph_is_imported_from_python(imported):
     )
     with pytest.raises(OSError, match="dataset already"):
         fcg.import_data(graph, "out", split=0)
-    with pytest.raises(ValueError, match="heterogeneous.*paper"):
-        fcg.import_data(pyg.HeteroData(paper={"x": graph.x}), "other")
     graph.y = np.arange(5)
     assert fcg.import_data(graph, "other", split=0).labels.tolist() == [*range(5)]
     graph.y = np.arange(4)
