@@ -7,7 +7,7 @@
 namespace featcache::test {
 namespace {
 
-using Reads = std::vector<std::pair<int64_t, int64_t>>;
+using ByteRanges = std::vector<std::pair<int64_t, int64_t>>;
 
 class Planning : public testing::Test {
  protected:
@@ -21,8 +21,8 @@ class Planning : public testing::Test {
   }
 
   /// Plans and completes up to `limit` reads.
-  Reads run(size_t limit = SIZE_MAX, const std::exception_ptr& error = nullptr) {
-    Reads reads;
+  ByteRanges run(size_t limit = SIZE_MAX, const std::exception_ptr& error = nullptr) {
+    ByteRanges reads;
     for (Extent extent; reads.size() < limit && !elevator_.empty();) {
       elevator_.plan_next(extent);
       if (!extent.parts.empty()) reads.emplace_back(extent.offset, extent.bytes);
@@ -44,9 +44,9 @@ class Planning : public testing::Test {
 
 TEST_F(Planning, SortsAlignsAndMergesUpToTheGapAndTheLargestRead) {
   add({100, 0, 4, 0, 9, 100});
-  EXPECT_EQ(run(), (Reads{{0, 3072}, {4608, 1024}, {51'200, 1024}}));
+  EXPECT_EQ(run(), (ByteRanges{{0, 3072}, {4608, 1024}, {51'200, 1024}}));
   add(ids_from(0, 20));
-  EXPECT_EQ(run(), (Reads{{0, 8192}, {7680, 3072}}));
+  EXPECT_EQ(run(), (ByteRanges{{0, 8192}, {7680, 3072}}));
   EXPECT_EQ(finished_, (std::vector{0, 1}));
 }
 
@@ -54,7 +54,7 @@ TEST_F(Planning, ALaterRequestJoinsAtTheCursorAndSharesReads) {
   add({100, 200, 300});
   EXPECT_EQ(run(1).size(), 1);
   add({50, 201, 300});
-  EXPECT_EQ(run(), (Reads{{102'400, 1536}, {153'600, 1024}, {25'600, 1024}}));
+  EXPECT_EQ(run(), (ByteRanges{{102'400, 1536}, {153'600, 1024}, {25'600, 1024}}));
   EXPECT_EQ(finished_, (std::vector{0, 1}));
 }
 
@@ -73,7 +73,7 @@ TEST_F(Planning, AFailedRequestIsReadNoFurther) {
   add({0, 100, 200});
   add({300});
   run(1, std::make_exception_ptr(IoError("bad block")));
-  EXPECT_EQ(run(), (Reads{{153'600, 1024}}));
+  EXPECT_EQ(run(), (ByteRanges{{153'600, 1024}}));
   EXPECT_EQ(failed_, std::vector{0});
   EXPECT_EQ(finished_, std::vector{1});
 }

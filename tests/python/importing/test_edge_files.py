@@ -227,7 +227,8 @@ def test_another_format_is_named(imported, pack, name):
 
 
 def test_unusual_tensors_are_right_or_refused_by_name(imported):
-    torch, pyg = pytest.importorskip("torch"), pytest.importorskip("torch_geometric")
+    torch = pytest.importorskip("torch", "2.4", reason="it needs a torch that can save uint16")
+    pyg = pytest.importorskip("torch_geometric")
     ends = torch.tensor([[0, 1, 40000], [1, 2, 0]])
     torch.save(ends.to(torch.uint16), "e.pt")
     assert imported.edges(edges="e.pt") == ends.T.tolist()
