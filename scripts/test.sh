@@ -38,7 +38,7 @@ if [[ ${1:-} == --asan ]]; then
   configure_sanitised address,undefined
   targets=(tests/host_tests)
   # --full runs the model test at its whole length.
-  RC_PARAMS=${RC_PARAMS:-seed=1 max_success=5} run_tests "$folder" --no-rebuild host host_planner
+  RC_PARAMS=${RC_PARAMS:-seed=1 max_success=5} run_tests "$folder" --no-rebuild host host_model host_planner
 elif [[ ${1:-} != --full ]]; then
   run_tests "$root/build" --no-suite full
 else

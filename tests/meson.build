@@ -42,9 +42,10 @@ forks_under_asan = not get_option('b_sanitize').contains('address') ? {} : {
   'GLIBC_TUNABLES': 'glibc.pthread.stack_cache_size=4294967296',
   'LSAN_OPTIONS': 'suppressions="@0@"'.format(meson.current_source_dir() / 'lsan_suppressions.txt'),
 }
-test('host', host_tests, args: '--gtest_filter=-ReadPlanner.*', env: forks_under_asan, kwargs: test_settings)
-# These take six minutes under ThreadSanitizer, so they have a time limit of their own.
+test('host', host_tests, args: '--gtest_filter=-ReadPlanner.*:*RandomWork.*', env: forks_under_asan, kwargs: test_settings)
+# Each of these takes about five minutes under ThreadSanitizer, so it has a time limit of its own.
 test('host_planner', host_tests, args: '--gtest_filter=ReadPlanner.*', kwargs: test_settings)
+test('host_model', host_tests, args: '--gtest_filter=*RandomWork.*', kwargs: test_settings)
 test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Quantized.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
