@@ -253,6 +253,9 @@ std::shared_ptr<Scan::Step> Scan::next_step() {
   step->ids = Array::empty({count}, kInt64);
   step->targets = make_records<std::byte*>(count);
   steps_.push_back(step);
+  // At once, as another thread may plan a step between an error below and `abandon`. Over the same ids, that step would
+  // take new rows in place of those that this one has pinned.
+  cursor_ = end;
   slots_->take_free_rows(rows);
   count = 0;
   for (size_t member = 0; member < rows.size(); ++member) {
@@ -262,7 +265,6 @@ std::shared_ptr<Scan::Step> Scan::next_step() {
     }
   }
   step->ids = slice(step->ids, 0, count);
-  cursor_ = end;
   return step;
 }
 
