@@ -12,7 +12,7 @@ from tidy import ROOT
 
 FOLDERS = ["include", "src", "python", "tools", "tests", "bench", "examples", "scripts", "subprojects/ptxsim"]
 #: The folders of src/. Each may include only itself and those before it.
-LAYERS = "base runtime io formats storage table cache pack graph sampling ops passes loader dataset"
+LAYERS = "base runtime io formats storage table cache pack graph sampling ops embedding passes loader dataset"
 SHELL_SCRIPTS = [ROOT / "dev", ROOT / ".ci/run"]
 
 

@@ -21,17 +21,21 @@ host_sources = {
     'cells.cpp', 'dates.cpp', 'records.cpp', 'table_layout.cpp', 'text_stream.cpp', 'text_table.cpp',
   ],
   'storage': [
-    'compact.cpp', 'file_source.cpp', 'joined_files.cpp', 'key_source.cpp', 'memory_source.cpp', 'new_table_file.cpp',
-    'quantized_writer.cpp', 'row_writer.cpp', 'update_folder.cpp', 'update_overlay.cpp',
+    'compact.cpp', 'file_source.cpp', 'folder_group.cpp', 'folder_source.cpp', 'joined_files.cpp', 'key_source.cpp',
+    'memory_source.cpp', 'new_table_file.cpp', 'quantized_writer.cpp', 'row_writer.cpp', 'update_folder.cpp',
+    'update_overlay.cpp',
+  ],
+  'storage/write_back': [
+    'spill_file.cpp', 'unflushed_rows.cpp',
   ],
   'storage/rocks': [
-    'database.cpp', 'description.cpp', 'folder.cpp', 'key_reader.cpp', 'log_guard.cpp', 'progress.cpp', 'settings.cpp',
-    'shared_jobs.cpp', 'update_entries.cpp', 'write_buffers.cpp',
+    'database.cpp', 'database_steps.cpp', 'description.cpp', 'folder.cpp', 'joint_changes.cpp', 'key_reader.cpp',
+    'log_guard.cpp', 'progress.cpp', 'settings.cpp', 'shared_jobs.cpp', 'update_entries.cpp', 'write_buffers.cpp',
   ],
   'table': [
-    'at_exit.cpp', 'device_tier.cpp', 'host_tier.cpp', 'memory_feature.cpp', 'prefetch.cpp', 'request.cpp',
-    'stored_features.cpp', 'table.cpp', 'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp', 'update_request.cpp',
-    'update_watch.cpp',
+    'at_exit.cpp', 'device_tier.cpp', 'host_tier.cpp', 'kv_keys.cpp', 'memory_feature.cpp', 'prefetch.cpp',
+    'request.cpp', 'stored_features.cpp', 'table.cpp', 'tier.cpp', 'tier_hints.cpp', 'update_queue.cpp',
+    'update_request.cpp', 'update_watch.cpp',
   ],
   'cache': [
     'ageing.cpp', 'cache_layout.cpp', 'capacity.cpp', 'feature_store.cpp', 'shadow_sets.cpp',
@@ -41,7 +45,7 @@ host_sources = {
   ],
   'cache/host': [
     'cache_fill.cpp', 'host_cache.cpp', 'host_slots.cpp', 'row_pool.cpp', 'scan.cpp', 'scanned_rows.cpp',
-    'slot_lending.cpp', 'slot_table.cpp', 'upcoming_uses.cpp',
+    'slot_lending.cpp', 'slot_table.cpp', 'slot_write_back.cpp', 'upcoming_uses.cpp',
   ],
   'cache/gpu': [],
   'pack': [
@@ -58,6 +62,10 @@ host_sources = {
   'ops': [
     'aggregation.cpp', 'edge_softmax.cpp', 'gcn_norm.cpp', 'knn.cpp', 'knn_cpu.cpp', 'operands.cpp', 'readout.cpp',
     'sddmm.cpp', 'sorted_entries.cpp', 'sparse_bmm.cpp', 'spmm.cpp',
+  ],
+  'embedding': [
+    'checkpoints.cpp', 'device_step.cpp', 'embedding_bag.cpp', 'gradient.cpp', 'host_step.cpp', 'id_runs.cpp',
+    'optimizer_state.cpp', 'sparse_optimizer.cpp', 'trained_table.cpp', 'upcoming_step.cpp',
   ],
   'passes': [
     'edges_by_source.cpp', 'propagate.cpp', 'quantize.cpp', 'table_pass.cpp',
@@ -96,12 +104,15 @@ cuda_sources = {
   'ops': [
     'edge_softmax_cuda.cu', 'knn_cuda.cu', 'ops_steps.cu', 'sddmm_cuda.cu', 'spmm_cuda.cu',
   ],
+  'embedding': [
+    'step_cuda.cu',
+  ],
 }
 sources_without_cuda = {'runtime': ['cuda_absent.cpp'], 'cache/gpu': ['gpu_cache_absent.cpp']}
 # These include themselves once for each instruction set, so a unity build cannot join them.
 highway_sources = files(
   'runtime/decode_cpu.cpp', 'runtime/rows_cpu.cpp', 'cache/host/slot_search.cpp', 'ops/edge_softmax_cpu.cpp',
-  'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp',
+  'ops/knn_pairs_cpu.cpp', 'ops/sddmm_cpu.cpp', 'ops/spmm_cpu.cpp', 'embedding/step_cpu.cpp',
 )
 
 configure_file(output: 'build_config.h', configuration: {

@@ -18,7 +18,7 @@ on_every_device = static_library('on_every_device',
   'table/update_test.cpp', 'cache/cache_test.cpp', 'cache/drift_test.cpp', 'cache/feature_store_test.cpp', 'cache/plan/lookahead_test.cpp',
   'graph/batching_test.cpp', 'graph/graph_test.cpp', 'sampling/sample_test.cpp', 'sampling/sampling_methods_test.cpp',
   'sampling/typed_sample_test.cpp',
-  'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
+  'embedding/optimizer_test.cpp', 'ops/aggregation_test.cpp', 'ops/edges_test.cpp', 'ops/gradient_test.cpp', 'ops/knn_test.cpp',
   'ops/quantized_test.cpp', 'passes/propagate_test.cpp', 'table/table_kinds_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp',
   'loader/loader_test.cpp', 'loader/packed_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
@@ -32,7 +32,8 @@ host_tests = executable('host_tests',
   'storage/joined_files_test.cpp', 'storage/update_folder_test.cpp', 'table/fork_test.cpp', 'table/update_queue_test.cpp',
   'cache/capacity_test.cpp', 'cache/host/slot_table_test.cpp', 'cache/plan/lap_test.cpp',
   'cache/plan/read_planner_test.cpp', 'cache/host/scan_test.cpp', 'cache/plan/window_test.cpp', 'loader/pipeline_test.cpp', 'pack/pack_files_test.cpp',
-  'sampling/graph_paging_test.cpp',
+  'sampling/graph_paging_test.cpp', 'storage/spill_file_test.cpp', 'embedding/checkpoint_test.cpp',
+  'embedding/keys_test.cpp', 'embedding/write_back_test.cpp',
   'dataset/dataset_test.cpp', 'dataset/edge_sort_test.cpp', 'tools/levers_test.cpp', 'tools/verifier_test.cpp',
   objects: on_every_device.extract_all_objects(recursive: false), link_with: [test_support, bench_parts],
   include_directories: test_headers, dependencies: [test_deps, highway, rocksdb], override_options: quick, cpp_args: unchecked)
@@ -46,7 +47,9 @@ test('host', host_tests, args: '--gtest_filter=-ReadPlanner.*:*RandomWork.*', en
 # Each of these takes about five minutes under ThreadSanitizer, so it has a time limit of its own.
 test('host_planner', host_tests, args: '--gtest_filter=ReadPlanner.*', kwargs: test_settings)
 test('host_model', host_tests, args: '--gtest_filter=*RandomWork.*', kwargs: test_settings)
-test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Quantized.*:Sddmm.*:Spmm.*',
+test('host_many_kills', host_tests, args: '--gtest_filter=WriteBack.AKill*', env: {'FEATCACHE_TEST_KILLS': '500'},
+  suite: 'full', kwargs: test_settings)
+test('host_scalar', host_tests, args: '--gtest_filter=Aggregation.*:EdgeSoftmax.*:Knn.*:Optimizers.*:Quantized.*:Sddmm.*:Spmm.*',
   env: {'FEATCACHE_TEST_SCALAR': '1'}, kwargs: test_settings)
 whole_bunny = {'args': '--gtest_filter=*Bunny', 'env': {'FEATCACHE_TEST_WHOLE_BUNNY': '1'}, 'suite': 'full', 'timeout': 900}
 test('host_whole_bunny', host_tests, kwargs: whole_bunny)
@@ -68,7 +71,8 @@ if have_cuda and meson.get_compiler('cuda').version().startswith('13.')
   ptxsim = subproject('ptxsim')
   simulator_lib = ptxsim.get_variable('ptxsim_lib')
   simulator_path = simulator_lib.full_path()
-  simulator_tests = ['cache/gpu/busy_streams_test.cpp', 'runtime/counts_test.cpp', 'runtime/devices_test.cpp']
+  simulator_tests = ['cache/gpu/busy_streams_test.cpp', 'embedding/device_step_test.cpp',
+    'runtime/counts_test.cpp', 'runtime/devices_test.cpp']
   simulator_headers = ptxsim.get_variable('ptxsim_headers')
   # A test that depended on the library itself would have it on its LD_LIBRARY_PATH, and never see a real GPU.
   simulator = custom_target(output: 'simulator.stamp', depends: simulator_lib, command: ['touch', '@OUTPUT@'])

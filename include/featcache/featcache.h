@@ -8,6 +8,7 @@
 #include "featcache/device.h"
 #include "featcache/dtype.h"
 #include "featcache/edges.h"
+#include "featcache/embedding.h"
 #include "featcache/error.h"
 #include "featcache/feature.h"
 #include "featcache/feature_store.h"

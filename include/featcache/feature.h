@@ -148,7 +148,7 @@ class Feature {
   virtual void flush() = 0;
   /// Flushes, and frees the table's folder for others even if that throws. Every tier of the table then refuses reads
   /// and updates; leases stay valid. Dropping the last tier does the same, as does a normal exit, but neither can
-  /// report an error.
+  /// report an error. Only if rows that write-back has kept cannot be stored, it throws and leaves the table open.
   virtual void close() = 0;
 
   [[nodiscard]] virtual int64_t num_rows() const = 0;

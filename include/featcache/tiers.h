@@ -74,6 +74,8 @@ enum class MissingKeys {
   kError,
   /// It gives a row of zeros.
   kZeros,
+  /// It gives random floats that depend only on the key and on `KvOptions::seed`, so that new keys can be trained.
+  kRandom,
 };
 
 struct KvOptions {
@@ -83,6 +85,10 @@ struct KvOptions {
   MissingKeys missing = MissingKeys::kError;
   /// Accept no updates. A folder has one writer or any number of such readers.
   bool read_only = false;
+  /// For kRandom, whose elements are uniform in [-scale, scale]. By default the scale is one over the root of their
+  /// number. Like `missing`, neither is stored in the folder.
+  uint64_t seed = 0;
+  std::optional<double> scale = std::nullopt;
 };
 
 struct HostCacheOptions {
@@ -95,6 +101,9 @@ struct HostCacheOptions {
   /// Scan the file, where the disk gains by that: for the misses of many announced batches at once, or to fill a cache
   /// that has room for most of the table. See docs/lookahead.md.
   bool sweeps = true;
+  /// Keep updated rows in memory, and store them only at `flush`: a crash then takes the table and its optimiser's
+  /// state back to the last flush. The fallback must be the DiskFeature or KvFeature itself. See docs/embeddings.md.
+  bool write_back = false;
 };
 
 struct GpuCacheOptions {
@@ -102,6 +111,9 @@ struct GpuCacheOptions {
   Policy policy = Policy::kLfu;
   /// As for a HostCache, but about 6%.
   bool lookahead = true;
+  /// Let a SparseOptimizer change the cached rows on the device. The table gets them when they are evicted, when it is
+  /// read or updated, and at `flush`. The fallback must be a MemoryFeature in pinned memory, with no other cache.
+  bool write_back = false;
 };
 
 /// The rows of an array in pageable, pinned or device memory, with no copy. Each row must be packed,
@@ -134,6 +146,19 @@ struct DiskFeature {
 struct KvFeature {
   KvFeature() = delete;
   static std::shared_ptr<Feature> open(const std::filesystem::path& folder, const KvOptions& options = {});
+
+  // These take a KvFeature or a cache over one, and flush it first. A key that was only read is not in the table.
+
+  /// It reads the whole table.
+  [[nodiscard]] static int64_t num_keys(Feature& table);
+  /// Up to `limit` keys from `first` on, ascending as unsigned numbers, as int64 on the host.
+  [[nodiscard]] static Array list_keys(Feature& table, uint64_t first = 0, int64_t limit = INT64_MAX);
+  /// Removes the keys and their optimiser state, all or nothing, and empties the table's caches. Keys that are not
+  /// there are skipped.
+  static void erase(Feature& table, const ArrayView& keys, Stream stream = {});
+  /// Writes the keys as `list_keys` gives them, and their rows, to two .npy files. Each appears whole or not at all.
+  static void export_rows(Feature& table, const std::filesystem::path& keys_file,
+                          const std::filesystem::path& rows_file);
 };
 
 /// A cache in pinned memory, or in ordinary memory without a GPU. A fallback on a device is a PlacementError.

@@ -5,6 +5,7 @@ from featcache import _runtime  # noqa: F401
 # isort: split
 from featcache import _native, errors
 from featcache._array import Array
+from featcache._checkpoints import prune_checkpoints, restore_checkpoint, save_checkpoint
 from featcache._dataset import Dataset
 from featcache._devices import gpu_name, num_gpus, num_threads, release_idle_memory, set_num_threads, synchronize
 from featcache._exchange import asarray
@@ -97,12 +98,15 @@ __all__ = [
     "num_gpus",
     "num_threads",
     "propagate",
+    "prune_checkpoints",
     "quantize",
     "random_walks",
     "readout",
     "readout_grad",
     "release_idle_memory",
+    "restore_checkpoint",
     "sample",
+    "save_checkpoint",
     "sddmm",
     "set_num_threads",
     "sparse_bmm",

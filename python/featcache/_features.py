@@ -1,5 +1,6 @@
 """The tiers."""
 
+import operator
 import os
 import pathlib
 import warnings
@@ -21,6 +22,7 @@ from featcache._arguments import (
     dtype_name,
     path_list,
     path_text,
+    random_seed,
     raw_dtype_name,
     shape_list,
     stream_handle,
@@ -310,6 +312,14 @@ class Feature:
         return f"featcache.{type(self).__name__}({rows}{f', codec={self.codec}' if self.codec else ''})"
 
 
+def feature_around(native: _native.Feature) -> Feature:
+    """For a tier that the library has made itself."""
+    kind = HostCache if native.is_cache else KvFeature if native.table.folder else MemoryFeature
+    feature: Feature = kind.__new__(kind)
+    Feature.__init__(feature, native)
+    return feature
+
+
 def is_in_memory(feature: Feature) -> bool:
     """Whether the table at the bottom of its stack is an array."""
     return feature._table.device != "disk"
@@ -441,7 +451,9 @@ class DiskFeature(Feature):
 class KvFeature(Feature):
     """Rows under sparse 64-bit keys, in a folder; `update` inserts. A new table needs `row_shape` and `dtype`.
 
-    Reading a key that was never written is an IndexError, or with missing="zeros" gives a row of zeros.
+    Reading a key that was never written is an IndexError, or with missing="zeros" gives a row of zeros. With
+    missing="random" it gives floats that depend only on the key and the `seed`, uniform in [-scale, scale]; the scale
+    is one over the root of their number by default. A key that was only read is not in the table.
     """
 
     def __init__(
@@ -452,13 +464,41 @@ class KvFeature(Feature):
         *,
         missing: str = "error",
         read_only: bool = False,
+        seed: int = 0,
+        scale: float | None = None,
     ) -> None:
         when_missing = choice(_native.MissingKeys, missing, "missing")
-        super().__init__(_native.kv_feature(path_text(folder), row_shape, dtype_name(dtype), when_missing, read_only))
+        shape = None if row_shape is None else shape_list(row_shape)
+        native = _native.kv_feature(
+            path_text(folder), shape, dtype_name(dtype), when_missing, read_only, random_seed(seed), scale
+        )
+        super().__init__(native)
+
+    def num_keys(self) -> int:
+        """It reads the whole table. Like the three methods below, it flushes what write-back has kept."""
+        return _native.num_keys(self._native)
+
+    def list_keys(self, first: int = 0, limit: int | None = None) -> NDArray[np.int64]:
+        """Up to `limit` keys from `first` on, ascending as unsigned numbers."""
+        most = np.iinfo(np.int64).max if limit is None else operator.index(limit)
+        return Array(_native.list_keys(self._native, operator.index(first) % 2**64, most), _native.Ready()).numpy()
+
+    def erase(self, keys: ArrayLike, *, stream: StreamLike = None) -> None:
+        """Removes the keys and their optimiser state, all or nothing, and empties the table's caches."""
+        call = Call(stream, keys)
+        _native.erase(self._native, call.ids(keys), call.stream)
+
+    def export_rows(self, keys_file: Path, rows_file: Path) -> None:
+        """Writes the keys as `list_keys` gives them, and their rows, to two .npy files."""
+        _native.export_rows(self._native, path_text(keys_file), path_text(rows_file))
 
 
 class HostCache(Feature):
-    """A cache in pinned memory, or in ordinary memory without a GPU. The capacity is bytes, "8GiB" or "10%"."""
+    """A cache in pinned memory, or in ordinary memory without a GPU. The capacity is bytes, "8GiB" or "10%".
+
+    With `write_back` it keeps updated rows in memory, and stores them only at `flush`: a crash then takes the table and
+    its optimiser's state back to the last flush.
+    """
 
     def __init__(
         self,
@@ -469,16 +509,21 @@ class HostCache(Feature):
         pinned: bool = True,
         lookahead: bool = True,
         sweeps: bool = True,
+        write_back: bool = False,
     ) -> None:
         score = choice(_native.Policy, policy, "policy")
-        super().__init__(
-            _native.host_cache(native_feature(fallback), capacity_text(capacity), score, pinned, lookahead, sweeps),
-            fallback._loans,
+        native = _native.host_cache(
+            native_feature(fallback), capacity_text(capacity), score, pinned, lookahead, sweeps, write_back
         )
+        super().__init__(native, fallback._loans)
 
 
 class GpuCache(Feature):
-    """A cache in one device's memory. A fallback that is on a device already is a PlacementError."""
+    """A cache in one device's memory. A fallback that is on a device already is a PlacementError.
+
+    With `write_back`, which needs a `MemoryFeature` in pinned memory, optimisers change the cached rows on the device.
+    The array gets them when they are evicted, when its feature is read or updated, and at `flush`.
+    """
 
     def __init__(
         self,
@@ -488,9 +533,10 @@ class GpuCache(Feature):
         *,
         policy: str = "lfu",
         lookahead: bool = True,
+        write_back: bool = False,
     ) -> None:
         score = choice(_native.Policy, policy, "policy")
         native = _native.gpu_cache(
-            native_feature(fallback), capacity_text(capacity), device_number(device), score, lookahead
+            native_feature(fallback), capacity_text(capacity), device_number(device), score, lookahead, write_back
         )
         super().__init__(native, fallback._loans)

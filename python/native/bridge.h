@@ -82,6 +82,7 @@ std::optional<DType> dtype_named(const std::optional<std::string>& name);
 
 void install_bridge();
 void bind_arrays(nb::module_& module);
+void bind_embeddings(nb::module_& module);
 void bind_features(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_datasets(nb::module_& module);

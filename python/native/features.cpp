@@ -78,23 +78,7 @@ void bind_table(nb::module_& module) {
       .def_prop_ro("device", [](Self self) { return self.table().source_info().placement.name(); })
       .def_prop_ro("files", [](Self self) { return self.table().source_info().files; })
       .def_prop_ro("folder", [if_any](Self self) { return if_any(self.table().source_info().folder); })
-      .def(
-          "find_folder", [](Self self) { return self.table().find_folder(); }, Working())
-      .def(
-          "stored_updates", [](Self self) { return self.table().stored_updates(); }, Working())
-      .def(
-          "companion",
-          [](Self self, const std::string& name) {
-            const std::shared_ptr<Feature> found = self.table().companion(name);
-            return found ? std::optional(FeatureHandle{found}) : std::nullopt;
-          },
-          Working())
-      .def(
-          "add_companion",
-          [](Self self, const std::string& name, const FeatureHandle& other) {
-            self.table().add_companion(name, other.feature);
-          },
-          Working());
+      .def("stored_updates", [](Self self) { return self.table().stored_updates(); }, Working());
 }
 
 void bind_feature(nb::module_& module) {
@@ -152,6 +136,12 @@ void bind_feature(nb::module_& module) {
           "stats", [](Self self) { return self.feature->stats(); }, Working())
       .def_prop_ro("table", [](Self self) { return TableHandle{self.feature}; })
       .def_prop_ro("is_cache", [](Self self) { return Tier::of(*self.feature).is_cache(); })
+      .def_prop_ro(
+          "without_device_caches",
+          [](Self self) { return FeatureHandle{Tier::of(*self.feature).without_device_caches().shared_from_this()}; })
+      .def_prop_ro(
+          "writes_back",
+          [](Self self) { return Tier::of(*self.feature).is_cache() && Tier::of(*self.feature).cache().writes_back(); })
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
@@ -167,7 +157,10 @@ void bind_factories(nb::module_& module) {
       .value("auto", IoBackend::kAuto)
       .value("io_uring", IoBackend::kIoUring)
       .value("pread", IoBackend::kPread);
-  nb::enum_<MissingKeys>(module, "MissingKeys").value("error", MissingKeys::kError).value("zeros", MissingKeys::kZeros);
+  nb::enum_<MissingKeys>(module, "MissingKeys")
+      .value("error", MissingKeys::kError)
+      .value("zeros", MissingKeys::kZeros)
+      .value("random", MissingKeys::kRandom);
   nb::class_<DiskOptions>(module, "DiskOptions")
       .def(nb::init<IoBackend, bool, std::optional<int64_t>, std::filesystem::path, bool>());
 
@@ -189,20 +182,22 @@ void bind_factories(nb::module_& module) {
   module.def(
       "kv_feature",
       [](Path folder, const std::optional<Shape>& row_shape, const std::optional<std::string>& dtype,
-         MissingKeys missing, bool read_only) {
-        return FeatureHandle{KvFeature::open(folder, {row_shape, dtype_named(dtype), missing, read_only})};
+         MissingKeys missing, bool read_only, uint64_t seed, std::optional<double> scale) {
+        return FeatureHandle{KvFeature::open(folder, {row_shape, dtype_named(dtype), missing, read_only, seed, scale})};
       },
       Working());
   module.def(
       "host_cache",
-      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned, bool lookahead, bool sweeps) {
-        return FeatureHandle{HostCache::create(fallback.feature, capacity, {policy, pinned, lookahead, sweeps})};
+      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned, bool lookahead, bool sweeps,
+         bool write_back) {
+        return FeatureHandle{
+            HostCache::create(fallback.feature, capacity, {policy, pinned, lookahead, sweeps, write_back})};
       },
       Working());
   module.def(
       "gpu_cache",
-      [](const FeatureHandle& fallback, Text capacity, int device, Policy policy, bool lookahead) {
-        return FeatureHandle{GpuCache::create(fallback.feature, capacity, {device, policy, lookahead})};
+      [](const FeatureHandle& fallback, Text capacity, int device, Policy policy, bool lookahead, bool write_back) {
+        return FeatureHandle{GpuCache::create(fallback.feature, capacity, {device, policy, lookahead, write_back})};
       },
       Working());
 }

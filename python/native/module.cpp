@@ -16,6 +16,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param): na
   bind_typed(module);
   bind_datasets(module);
   bind_operations(module);
+  bind_embeddings(module);
   bind_out_of_core(module);
   bind_torch_memory(module);
 

@@ -49,8 +49,9 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int3
     return ways * (row_bytes + int64_t{sizeof(Slot)}) + max_ways + counters +
            extra_bytes(on_host, ways, uses, id_bytes);
   };
-  // Announcements take at most an eighth of what rows do.
-  int64_t uses = rows.lookahead && ways == max_ways ? ways * std::min<int64_t>(row_bytes / 64, kMaxUsesPerSlot) : 0;
+  // Announcements take at most an eighth of what rows do, unless those are trained.
+  const int64_t uses_per_slot = std::clamp<int64_t>(row_bytes / 64, rows.trained ? 2 : 0, kMaxUsesPerSlot);
+  int64_t uses = rows.lookahead && ways == max_ways ? ways * uses_per_slot : 0;
   if (set_bytes(most_counters, uses) > budget_bytes) uses = 0;
   const auto sets_with = [&](int64_t counters) {
     return std::min(kMaxSlots / ways, budget_bytes / set_bytes(counters, uses));
@@ -67,10 +68,12 @@ CacheLayout CacheLayout::plan(int64_t budget_bytes, const CachedRows& rows, int3
           extra_bytes(on_host, ways, uses, id_bytes)};
 }
 
-CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead) {
+CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead,
+                       bool trained) {
   const Schema& stored = table.schema();
   return CacheLayout::plan(capacity.bytes(stored.bytes()),
-                           {stored.num_rows, stored.row_bytes(), stored.updatable(), lookahead}, max_ways, policy);
+                           {stored.num_rows, stored.row_bytes(), stored.updatable(), lookahead, trained}, max_ways,
+                           policy);
 }
 
 Array keys_by_score(const CacheView& cache) {

@@ -87,6 +87,8 @@ struct CachedRows {
   bool updatable = false;
   /// Set memory aside for announcements, unless all rows fit.
   bool lookahead = false;
+  /// Do so for narrow rows too. A trained row that is not kept until its step is read from the disk again.
+  bool trained = false;
 };
 
 struct CacheLayout {
@@ -145,7 +147,8 @@ struct CacheLayout {
 
 class Table;
 /// The layout of a cache of the table.
-CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead);
+CacheLayout plan_cache(const Table& table, Capacity capacity, int32_t max_ways, Policy policy, bool lookahead,
+                       bool trained = false);
 
 /// A table's memory. Slot s is way s % ways of set s / ways.
 struct CacheView : CacheLayout {

@@ -291,6 +291,8 @@ void File::sync() const {
   if (fsync(descriptor_) != 0) fail_with_errno("write", path_);
 }
 
+void File::expect_random_reads() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
+
 void File::drop_cached_pages() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
 
 std::optional<int64_t> File::try_direct_io() {

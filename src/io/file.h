@@ -71,6 +71,8 @@ class File {
   void start_writeback(int64_t offset, int64_t bytes) const;
   /// Returns once the contents would survive a power cut.
   void sync() const;
+  /// Keeps the system from reading ahead.
+  void expect_random_reads() const;
   /// Takes what is synced out of the page cache, for a file that will be read with direct I/O.
   void drop_cached_pages() const;
 

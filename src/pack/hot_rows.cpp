@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/checksum.h"
 #include "cache/cache_layout.h"
-#include "pack/checksum.h"
 #include "runtime/arrays.h"
 #include "runtime/memory_account.h"
 

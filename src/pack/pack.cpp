@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/checksum.h"
 #include "base/fail.h"
 #include "base/text.h"
 #include "base/threads.h"
 #include "cache/cache_layout.h"
-#include "pack/checksum.h"
 #include "pack/pack_writer.h"
 #include "pack/packed_batch.h"
 

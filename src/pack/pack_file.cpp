@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/checksum.h"
 #include "base/fail.h"
 #include "base/text.h"
-#include "pack/checksum.h"
 #include "runtime/arrays.h"
 
 namespace featcache {

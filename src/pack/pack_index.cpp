@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "base/checksum.h"
 #include "base/fail.h"
-#include "pack/checksum.h"
 
 namespace featcache {
 namespace {

@@ -12,12 +12,12 @@
 #include <future>
 #include <limits>
 
+#include "base/checksum.h"
 #include "base/fail.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "base/text.h"
 #include "base/threads.h"
-#include "pack/checksum.h"
 #include "pack/ranked_ids.h"
 #include "runtime/arrays.h"
 #include "runtime/memory_account.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/fail.h"
 #include "base/trace.h"
-#include "pack/checksum.h"
 #include "runtime/arrays.h"
 #include "runtime/rows.h"
 

@@ -49,6 +49,19 @@ class Deferred {
     return finished;
   }
 
+  /// Removes and returns all items, and makes later work on the stream wait for their events.
+  std::vector<T> take_all_behind(Stream stream) {
+    std::vector<T> all;
+    const std::lock_guard lock(mutex_);
+    all.reserve(entries_.size());
+    for (const Entry& entry : entries_) {
+      for (const cuda::Event& event : entry.events) event.precede(stream);
+      all.push_back(entry.item);
+    }
+    entries_.clear();
+    return all;
+  }
+
  private:
   struct Entry {
     T item;

@@ -37,7 +37,7 @@ TierStats memory_stats(const SourceInfo& info, int64_t rows_read) {
   return stats;
 }
 
-class HostMemorySource final : public HostSource, private PinnedRows {
+class HostMemorySource final : public HostSource, private ArrayRows, private PinnedRows {
  public:
   explicit HostMemorySource(Array table) : HostSource(info_of(table)), table_(std::move(table)) {}
 
@@ -50,15 +50,18 @@ class HostMemorySource final : public HostSource, private PinnedRows {
 
   void write(Update& update) override {
     if (may_overlap(update.values, table_)) update.values = Array::copy_of(update.values);
-    Readers& all = readers();
-    all.kernels.wait();  // Mostly before the lock, which holds up the CPU's workers.
-    const std::lock_guard lock(all.mutex);
-    all.kernels.wait();
+    const auto lock = lock_to_write();
     scatter_rows(update.values, update.positions.values<int64_t>(), table_, update.ids.values<int64_t>(), {});
   }
 
+  void sync() override {
+    if (readers_.find() != nullptr) static_cast<void>(lock_to_read(0));
+  }
+  void release_files() override { sync(); }
+
   void require_intact() const override { require_unchanged(table_); }
 
+  [[nodiscard]] ArrayRows* array_rows() override { return this; }
   [[nodiscard]] PinnedRows* pinned_rows() override {
     return table_.placement() == Placement::pinned() && table_.size() > 0 ? this : nullptr;
   }
@@ -75,6 +78,7 @@ class HostMemorySource final : public HostSource, private PinnedRows {
 
     /// Exclusive for a write. Readers cannot starve it, as new ones wait for pending updates.
     std::shared_mutex mutex;
+    std::function<void()> write_back;
     StreamEnds kernels;
     TaskGroup tasks{cpu_workers()};
   };
@@ -83,9 +87,30 @@ class HostMemorySource final : public HostSource, private PinnedRows {
     return readers_.get([] { return std::make_unique<Readers>(); });
   }
 
+  [[nodiscard]] const Array& array() const override { return table_; }
+
+  [[nodiscard]] std::shared_lock<std::shared_mutex> lock_to_read(int64_t rows) override {
+    return lock_to_read(readers(), rows);
+  }
+
+  [[nodiscard]] std::shared_lock<std::shared_mutex> lock_to_read(Readers& all, int64_t rows) {
+    rows_read_ += rows;
+    std::shared_lock lock(all.mutex);
+    if (all.write_back) all.write_back();
+    return lock;
+  }
+
+  [[nodiscard]] std::unique_lock<std::shared_mutex> lock_to_write() override {
+    Readers& all = readers();
+    all.kernels.wait();  // Mostly before the lock, which holds up the CPU's workers.
+    std::unique_lock lock(all.mutex);
+    if (all.write_back) all.write_back();
+    all.kernels.wait();
+    return lock;
+  }
+
   void copy(Readers& all, const Array& ids, const RowMap& out) {
-    rows_read_ += ids.size();
-    const std::shared_lock lock(all.mutex);
+    const auto lock = lock_to_read(all, ids.size());
     copy_rows({rows_of(table_), id_span(ids), out, ids.size(), info().schema.row_bytes()});
   }
 
@@ -96,6 +121,18 @@ class HostMemorySource final : public HostSource, private PinnedRows {
   void read_in_place(const std::function<cuda::Event()>& queue) override {
     Readers& all = readers();
     const std::shared_lock lock(all.mutex);
+    all.kernels.add(queue());
+  }
+
+  void set_write_back(std::function<void()> write_back) override {
+    Readers& all = readers();
+    const std::lock_guard lock(all.mutex);
+    all.write_back = std::move(write_back);
+  }
+
+  void change_in_place(const std::function<cuda::Event()>& queue) override {
+    Readers& all = readers();
+    const std::lock_guard lock(all.mutex);
     all.kernels.add(queue());
   }
 
@@ -136,6 +173,7 @@ void DeviceMemorySource::write(Update& update) {
     update.values = Array::copy_of(update.values, Placement::cuda(device), own_stream_);
   const Lock lock(order_mutex_);
   readers_.precede(own_stream_);
+  last_write_.precede(own_stream_);
   scatter_rows(update.values, update.positions.values<int64_t>(), table_, update.ids.values<int64_t>(), own_stream_);
   const cuda::Event written = last_write_ = cuda::Event(own_stream_);
   {
@@ -143,6 +181,23 @@ void DeviceMemorySource::write(Update& update) {
     written.wait();
   }
   last_write_ = {};
+}
+
+void DeviceMemorySource::change_in_place(Stream stream, const std::function<void(const Array&)>& queue) {
+  const Lock lock(order_mutex_);
+  readers_.precede(stream);
+  last_write_.precede(stream);
+  note_use(table_, stream);
+  queue(table_);
+  last_write_ = cuda::Event(stream);
+  readers_.add(last_write_);
+}
+
+void DeviceMemorySource::sync() {
+  const Lock lock(order_mutex_);
+  const cuda::Event written = last_write_;
+  const Unlock unlock(order_mutex_);
+  written.wait();
 }
 
 }  // namespace featcache

@@ -25,6 +25,12 @@ class DeviceMemorySource final : public RowSource {
   /// range gives a row of zeros, and is reported to `bad_id` if that is set.
   cuda::Event gather(const Array& ids, BadId* bad_id, const Array& out, Stream stream);
   void write(Update& update) override;
+  /// In the place of a `write`: calls `queue` with the table, which queues work on the stream that changes it. The
+  /// device must be current. It does not wait, but `sync` does.
+  void change_in_place(Stream stream, const std::function<void(const Array& table)>& queue);
+  void sync() override;
+  void release_files() override { sync(); }
+  [[nodiscard]] const Array& array() const { return table_; }
   [[nodiscard]] TierStats stats() const override;
   /// The stream of its writes, for reads that cannot use their caller's.
   [[nodiscard]] Stream own_stream() const { return own_stream_; }

@@ -3,6 +3,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -51,10 +53,6 @@ class RowSource : public UpdateTarget {
   [[nodiscard]] virtual TierStats stats() const = 0;
   /// Throws if a file that holds the rows has been written since it was opened. It costs a system call for each.
   virtual void require_intact() const {}
-  /// Where the folder for updates is now, if there is one. Throws if it is gone.
-  [[nodiscard]] virtual std::filesystem::path find_folder() const { return {}; }
-  /// The updates that such a folder has stored in its whole life. Not beside a write.
-  [[nodiscard]] virtual uint64_t stored_updates() const { return 0; }
 
  protected:
   explicit RowSource(SourceInfo info) : info_(std::move(info)) {}
@@ -70,9 +68,25 @@ class PinnedRows {
   [[nodiscard]] virtual RowMap device_rows() const = 0;
   /// Calls `queue`, which queues work that reads the rows and returns its end. Updates wait for that work.
   virtual void read_in_place(const std::function<cuda::Event()>& queue) = 0;
+  /// For a device that keeps newer rows than the table has, or writes it. The host calls `write_back` before it uses or
+  /// flushes the table, and that returns once the table is up to date. Null ends that.
+  virtual void set_write_back(std::function<void()> write_back) = 0;
+  /// As `read_in_place`, for work that makes the table out of date. The host does not use the table during the call.
+  virtual void change_in_place(const std::function<cuda::Event()>& queue) = 0;
 
  protected:
   ~PinnedRows() = default;
+};
+
+/// A whole table in the host's memory, which the CPU can use in place. The lock keeps out writers, or everybody else.
+class ArrayRows {
+ public:
+  [[nodiscard]] virtual const Array& array() const = 0;
+  [[nodiscard]] virtual std::shared_lock<std::shared_mutex> lock_to_read(int64_t rows) = 0;
+  [[nodiscard]] virtual std::unique_lock<std::shared_mutex> lock_to_write() = 0;
+
+ protected:
+  ~ArrayRows() = default;
 };
 
 class RowFile;
@@ -101,7 +115,8 @@ class HostSource : public RowSource {
   /// Whether any row differs from that file's, and whether this one does.
   [[nodiscard]] virtual bool has_updated_rows() const { return false; }
   [[nodiscard]] virtual bool is_updated(int64_t /*id*/) const { return false; }
-  /// Null for any other table.
+  /// Each is null for any other table.
+  [[nodiscard]] virtual ArrayRows* array_rows() { return nullptr; }
   [[nodiscard]] virtual PinnedRows* pinned_rows() { return nullptr; }
 
  protected:

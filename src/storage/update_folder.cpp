@@ -67,32 +67,47 @@ rocks::DatabaseOptions options_for(const TableFiles& table, const std::filesyste
 UpdateFolder::UpdateFolder(const TableFiles& table, const std::filesystem::path& folder, bool read_only,
                            std::shared_ptr<rocksdb::FileSystem> files)
     : database_(options_for(table, folder, read_only, std::move(files))),
-      bits_(ceil_div(table.num_rows(), 64)),
-      reader_(database_, [this](uint64_t id) {
-        fail<IoError>("{} is damaged: the updated row {} is missing", database_.name(), id);
-      }) {
+      held_(table.num_rows()),
+      held_before_(table.num_rows()),
+      reader_(database_) {
+  find_held_rows(held_);
+}
+
+void UpdateFolder::find_held_rows(RowBits& held) const {
   database_.scan_new_ids([&](std::span<const int64_t> ids) {
     for (const int64_t id : ids) {
-      if (!in_range(id, table.num_rows()))
-        fail<IoError>("{} is damaged: it lists the row {} of {}", database_.name(), id, table.num_rows());
+      if (!in_range(id, held_.bound()))
+        fail<IoError>("{} is damaged: it lists the row {} of {}", database_.name(), id, held_.bound());
+      held.insert(id);
     }
-    mark(ids);
   });
 }
 
-void UpdateFolder::mark(std::span<const int64_t> ids) {
-  int64_t added = 0;
-  for (const int64_t id : ids) {
-    added += holds(id) ? 0 : 1;
-    std::atomic<uint64_t>& word = bits_[id / 64];  // Only this thread writes.
-    word.store(word.load(std::memory_order_relaxed) | uint64_t{1} << (id % 64), std::memory_order_release);
-  }
-  num_rows_ += added;
+void UpdateFolder::note_replaced() {
+  held_.for_each([this](int64_t id) { held_before_.insert(id); });
+  RowBits now(held_.bound());
+  find_held_rows(now);
+  held_.assign(now);
+}
+
+void UpdateFolder::read(std::span<const int64_t> ids, const RowMap& out, Completion done) {
+  const auto on_missing = [this](uint64_t id, std::byte* /*place*/) {
+    fail<IoError>("{} is damaged, or was restored during this read: the updated row {} is missing", database_.name(),
+                  id);
+  };
+  reader_.read(ids, out, on_missing, std::move(done));
 }
 
 void UpdateFolder::write(const Update& update) {
-  database_.write(update, [this](int64_t id) { return !holds(id); });
-  mark(update.ids.values<int64_t>());
+  const std::span<const int64_t> ids = update.ids.values<int64_t>();
+  rocks::Changes changes = rocks::changes_of(update);
+  changes.new_ids = [&](const rocks::VisitId& visit) {
+    for (const int64_t id : ids) {
+      if (!holds(id)) visit(id);
+    }
+  };
+  database_.write(changes, update.size());
+  for (const int64_t id : ids) held_.insert(id);
 }
 
 }  // namespace featcache

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <atomic>
-#include <vector>
-
 #include "formats/table_files.h"
 #include "storage/rocks/key_reader.h"
+#include "storage/row_bits.h"
 
 namespace featcache {
 
@@ -15,22 +13,29 @@ class UpdateFolder {
   UpdateFolder(const TableFiles& table, const std::filesystem::path& folder, bool read_only,
                std::shared_ptr<rocksdb::FileSystem> files = nullptr);
 
-  [[nodiscard]] bool holds(int64_t id) const {
-    return (bits_[id / 64].load(std::memory_order_acquire) >> (id % 64) & 1) != 0;
-  }
-  [[nodiscard]] int64_t num_rows() const { return num_rows_; }
+  [[nodiscard]] bool holds(int64_t id) const { return held_.contains(id); }
+  [[nodiscard]] int64_t num_rows() const { return held_.size(); }
+  /// Whether it holds the row, or did before its database was replaced. Those who keep copies of the file's rows, and
+  /// hear of no update, must not serve these.
+  [[nodiscard]] bool has_held(int64_t id) const { return holds(id) || (has_lost_rows() && held_before_.contains(id)); }
+  [[nodiscard]] bool has_lost_rows() const { return held_before_.size() > 0; }
 
-  /// Only for rows that it `holds`.
-  [[nodiscard]] rocks::KeyReader& reader() { return reader_; }
+  /// As KeyReader's methods, and only for rows that it `holds`.
+  void read(std::span<const int64_t> ids, const RowMap& out, Completion done);
+  [[nodiscard]] int64_t lookups() const { return reader_.lookups(); }
+
   [[nodiscard]] rocks::Database& database() { return database_; }
   void write(const Update& update);
+  /// As DatabaseSource's methods.
+  void note_stored(int64_t id) { held_.insert(id); }
+  void note_replaced();
 
  private:
-  void mark(std::span<const int64_t> ids);
+  void find_held_rows(RowBits& held) const;
 
   rocks::Database database_;
-  std::vector<std::atomic<uint64_t>> bits_;
-  std::atomic<int64_t> num_rows_ = 0;
+  RowBits held_;
+  RowBits held_before_;
   rocks::KeyReader reader_;
 };
 

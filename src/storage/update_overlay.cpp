@@ -10,10 +10,10 @@ SourceInfo with_updates(SourceInfo info, const rocks::Database& database, bool r
   return info;
 }
 
-class UpdateOverlay final : public HostSource {
+class UpdateOverlay final : public DatabaseSource {
  public:
   UpdateOverlay(std::unique_ptr<HostSource> original, std::unique_ptr<UpdateFolder> folder, bool read_only)
-      : HostSource(with_updates(original->info(), folder->database(), read_only)),
+      : DatabaseSource(with_updates(original->info(), folder->database(), read_only)),
         folder_(std::move(folder)),
         original_(std::move(original)) {}
 
@@ -36,8 +36,8 @@ class UpdateOverlay final : public HostSource {
     const Completion part_done = joined(2, [target_list, done = std::move(done)](const auto& error) { done(error); });
     original_->read(slice(id_list, 0, originals), RowMap::listed(targets), priority, part_done);
     updated_rows_read_ += count - originals;
-    const std::exception_ptr error = error_of(
-        [&] { folder_->reader().read(listed.subspan(originals), RowMap::listed(targets + originals), part_done); });
+    const std::exception_ptr error =
+        error_of([&] { folder_->read(listed.subspan(originals), RowMap::listed(targets + originals), part_done); });
     if (error) part_done(error);
   }
 
@@ -47,8 +47,10 @@ class UpdateOverlay final : public HostSource {
     require_intact();  // The folder would not open with the file as it is now.
   }
   void require_intact() const override { original_->require_intact(); }
-  [[nodiscard]] std::filesystem::path find_folder() const override { return folder_->database().find_folder(); }
-  [[nodiscard]] uint64_t stored_updates() const override { return folder_->database().num_updates(); }
+  [[nodiscard]] rocks::Database& database() override { return folder_->database(); }
+  [[nodiscard]] bool is_stored(int64_t id) const override { return folder_->holds(id); }
+  void note_stored(int64_t id) override { folder_->note_stored(id); }
+  void note_replaced() override { folder_->note_replaced(); }
   void release_files() override {
     folder_->database().close();
     if (info().schema.updatable() && folder_->num_rows() > 0) require_intact();
@@ -61,14 +63,14 @@ class UpdateOverlay final : public HostSource {
   }
 
   [[nodiscard]] RowFile* original_file() override { return original_->original_file(); }
-  [[nodiscard]] bool has_updated_rows() const override { return folder_->num_rows() > 0; }
-  [[nodiscard]] bool is_updated(int64_t id) const override { return folder_->holds(id); }
+  [[nodiscard]] bool has_updated_rows() const override { return folder_->num_rows() > 0 || folder_->has_lost_rows(); }
+  [[nodiscard]] bool is_updated(int64_t id) const override { return folder_->has_held(id); }
 
   [[nodiscard]] TierStats stats() const override {
     TierStats stats = original_->stats();
     stats.hits += updated_rows_read_;
     stats.updated_rows = folder_->num_rows();
-    stats.key_lookups += folder_->reader().lookups();
+    stats.key_lookups += folder_->lookups();
     return stats;
   }
 
@@ -80,8 +82,8 @@ class UpdateOverlay final : public HostSource {
 
 }  // namespace
 
-std::unique_ptr<HostSource> overlay_updates(std::unique_ptr<HostSource> original, std::unique_ptr<UpdateFolder> folder,
-                                            bool read_only) {
+std::unique_ptr<DatabaseSource> overlay_updates(std::unique_ptr<HostSource> original,
+                                                std::unique_ptr<UpdateFolder> folder, bool read_only) {
   return std::make_unique<UpdateOverlay>(std::move(original), std::move(folder), read_only);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/process.h"
 #include "base/unheard.h"
+#include "table/tier.h"
 
 namespace featcache {
 namespace {
@@ -27,8 +28,9 @@ void finish_open_features(bool may_close) {
   for (const auto& [held, how] : open.entries) {
     const std::shared_ptr<Feature> feature = held.lock();
     if (!feature) continue;
-    const auto finish = may_close && how != AtExit::kFlush ? &Feature::close : &Feature::flush;
-    print_unheard("the process is ending with an update that was not stored", error_of([&] { (*feature.*finish)(); }));
+    const auto finish = may_close && how != AtExit::kFlush ? &Table::close_for_good : &Table::flush;
+    print_unheard("the process is ending with an update that was not stored",
+                  error_of([&] { (Tier::of(*feature).table().*finish)(); }));
   }
   if (may_close) open.entries.clear();
 }

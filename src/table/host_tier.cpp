@@ -63,6 +63,11 @@ void HostTier::deliver(const Request& request, const RowMap& out, Completion don
 void HostTier::deliver_now(const Request& request, const RowMap& out) {
   updates().wait_for_pending();
   if (codec() == Codec::kNone) return fetch_now(request, out);
+  const RowLease leased = lease_now(request);
+  detail::LeaseState::gather_into(leased, leased.num_rows(), out, {});
+}
+
+RowLease HostTier::lease_now(const Request& request) {
   RowLease leased;
   await([&](Completion done) {
     lease(request, Placement::cpu(), [&leased, done = std::move(done)](RowLease rows, const std::exception_ptr& error) {
@@ -70,7 +75,7 @@ void HostTier::deliver_now(const Request& request, const RowMap& out) {
       done(error);
     });
   });
-  detail::LeaseState::gather_into(leased, leased.num_rows(), out, {});
+  return leased;
 }
 
 Array HostTier::read(const ArrayView& ids, Stream stream) {

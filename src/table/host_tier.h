@@ -31,6 +31,10 @@ class HostTier : public Tier {
   virtual void fetch(const Request& request, const RowMap& out, Completion done) = 0;
   /// The lease lies in `where`, which is pageable or pinned memory, or else in pinned memory.
   virtual void lease(const Request& request, Placement where, LeaseCompletion done);
+  /// Those of the packed int64 ids that this tier would ask its fallback for.
+  [[nodiscard]] virtual Array uncached(const Array& ids) { return slice(ids, 0, 0); }
+  /// `lease` that blocks, for ids that may have been announced.
+  [[nodiscard]] RowLease lease_now(const Array& ids) { return lease_now(identify({ids})); }
   /// For a cache above that had every row of the request. See Request.
   void pass_on_without_ids(const Request& request) noexcept;
 
@@ -51,6 +55,7 @@ class HostTier : public Tier {
   /// The user's request, as caches pass it on.
   [[nodiscard]] Request accept(const Request& request, Stream stream);
 
+  [[nodiscard]] RowLease lease_now(const Request& request);
   /// `fetch` and `fetch_now` of rows as reads deliver them. Quantised rows are leased, and decoded where they lie.
   void deliver(const Request& request, const RowMap& out, Completion done);
   void deliver_now(const Request& request, const RowMap& out);

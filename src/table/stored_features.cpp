@@ -1,6 +1,7 @@
 #include "table/stored_features.h"
 
 #include "base/fail.h"
+#include "storage/folder_source.h"
 #include "storage/joined_files.h"
 #include "storage/key_source.h"
 #include "storage/update_overlay.h"
@@ -10,7 +11,8 @@
 namespace featcache {
 namespace {
 
-std::shared_ptr<Feature> over_database(std::unique_ptr<HostSource> source, bool read_only) {
+std::shared_ptr<Feature> over_folder(std::unique_ptr<FolderSource> source) {
+  const bool read_only = !source->info().schema.updatable();
   std::shared_ptr<Feature> feature = HostTier::over(std::move(source));
   finish_at_exit(feature, read_only ? AtExit::kCloseReader : AtExit::kCloseWriter);
   return feature;
@@ -45,12 +47,25 @@ std::shared_ptr<Feature> open_disk_feature(const TableLocation& location, const 
                                       table.is_one_npy() ? ".npy file is" : "files are");
   std::unique_ptr<HostSource> source = open_table_source(std::move(table), read_only_reason, options, find_disk);
   if (!folder) return HostTier::over(std::move(source));
-  return over_database(overlay_updates(std::move(source), std::move(folder), options.read_only), options.read_only);
+  return over_folder(
+      std::make_unique<FolderSource>(overlay_updates(std::move(source), std::move(folder), options.read_only)));
 }
 
 std::shared_ptr<Feature> open_kv_feature(const std::filesystem::path& folder, const KvOptions& options,
                                          const std::shared_ptr<rocksdb::FileSystem>& files) {
-  return over_database(open_key_source(folder, options, files), options.read_only);
+  return over_folder(std::make_unique<FolderSource>(open_key_source(folder, options, files)));
+}
+
+std::shared_ptr<Feature> open_follower(FolderSource& leader, const std::string& name, const RowFormat& format) {
+  auto lock = leader.group().lock();
+  leader.group().settle();
+  const KvOptions options{format.row_shape, format.dtype, MissingKeys::kZeros};
+  auto source = std::make_unique<FolderSource>(
+      open_key_source(leader.database().find_folder() / name, options, leader.database().files()),
+      std::max<int64_t>(leader.info().schema.num_rows, 0));
+  source->follow(leader, name);
+  lock.unlock();  // A process that exits takes the lock of its open tables first.
+  return over_folder(std::move(source));
 }
 
 std::shared_ptr<Feature> DiskFeature::open(const std::filesystem::path& file, const DiskOptions& options) {

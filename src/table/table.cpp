@@ -1,5 +1,10 @@
 #include "table/table.h"
 
+#include "base/fail.h"
+#include "storage/folder_group.h"
+#include "storage/folder_source.h"
+#include "table/tier.h"
+
 namespace featcache {
 
 Table::Table(std::unique_ptr<RowSource> source)
@@ -11,23 +16,46 @@ void Table::require_own_process() const {
   if (info.placement == Placement::pinned()) require_reachable(info.placement);
 }
 
-std::filesystem::path Table::find_folder() {
-  require_own_process();
-  std::filesystem::path folder;
-  updates_.run_between_updates([&] { folder = source_->find_folder(); });
-  return folder;
-}
+FolderSource* Table::folder_source() const { return dynamic_cast<FolderSource*>(source_.get()); }
 
 uint64_t Table::stored_updates() {
   require_own_process();
-  uint64_t count = 0;
-  updates_.run_between_updates([&] { count = source_->stored_updates(); });
-  return count;
+  updates_.wait_for_pending();
+  return folder_source() != nullptr ? folder_source()->num_updates() : 0;
 }
 
-void Table::add_companion(const std::string& name, std::shared_ptr<Feature> feature) {
+void Table::add_cache(bool excludes_others) {
+  for (int64_t count = caches_; count == 0 || (count > 0 && !excludes_others);) {
+    if (caches_.compare_exchange_weak(count, excludes_others ? -1 : count + 1)) return;
+  }
+  fail<ValueError>("a GpuCache with write-back must be its table's only cache, as no other could be told of its steps");
+}
+
+void Table::remove_cache() noexcept { caches_ < 0 ? ++caches_ : --caches_; }
+
+void Table::change_behind_caches(const std::function<void()>& work) {
+  require_own_process();
   const Lock lock(mutex_);
-  companions_.emplace(name, std::move(feature));
+  std::function<void()> nested = work;
+  const auto nest_in = [&nested](UpdateQueue& queue) {
+    nested = [&queue, inner = std::move(nested)] {
+      queue.edit([&](UpdateQueue::Editor& editor) {
+        const std::exception_ptr error = error_of(inner);
+        editor.distrust_copies();
+        if (error) std::rethrow_exception(error);
+      });
+    };
+  };
+  for (const auto& entry : companions_) {
+    if (UpdateQueue& queue = Tier::of(*entry.second).table().updates(); queue.is_open()) nest_in(queue);
+  }
+  nest_in(updates_);
+  nested();
+}
+
+void Table::set_companion(const std::string& name, std::shared_ptr<Feature> feature) {
+  const Lock lock(mutex_);
+  companions_[name].swap(feature);
   has_companions_ = true;
 }
 
@@ -37,12 +65,12 @@ std::shared_ptr<Feature> Table::companion(const std::string& name) {
   return found != companions_.end() ? found->second : nullptr;
 }
 
-void Table::call_on_all(void (Feature::*method)(), void (UpdateQueue::*own)()) {
+void Table::call_on_all(void (Table::*method)(), void (UpdateQueue::*own)()) {
   std::exception_ptr first;
   if (has_companions_) {
     const Lock lock(mutex_);
     for (const auto& entry : companions_) {
-      const std::exception_ptr error = error_of([&] { (*entry.second.*method)(); });
+      const std::exception_ptr error = error_of([&] { (Tier::of(*entry.second).table().*method)(); });
       if (!first) first = error;
     }
   }
@@ -50,8 +78,29 @@ void Table::call_on_all(void (Feature::*method)(), void (UpdateQueue::*own)()) {
   if (first) std::rethrow_exception(first);
 }
 
-void Table::flush() { call_on_all(&Feature::flush, &UpdateQueue::flush); }
+void Table::wait_for_all_pending() {
+  if (!has_companions_) return;
+  updates_.wait_for_pending();
+  const Lock lock(mutex_);
+  for (const auto& entry : companions_) Tier::of(*entry.second).table().updates().wait_for_pending();
+}
 
-void Table::close() { call_on_all(&Feature::close, &UpdateQueue::close); }
+void Table::flush() {
+  wait_for_all_pending();
+  call_on_all(&Table::flush, &UpdateQueue::flush);
+}
+
+void Table::close() {
+  if (FolderSource* folder = folder_source()) {
+    wait_for_all_pending();
+    updates_.run_between_updates([&] { folder->group().commit_if_it_can_be_retried(); });
+  }
+  close_for_good();
+}
+
+void Table::close_for_good() {
+  wait_for_all_pending();
+  call_on_all(&Table::close_for_good, &UpdateQueue::close);
+}
 
 }  // namespace featcache

@@ -17,7 +17,11 @@ Tier::Tier(Tier& fallback, Placement where, Cache& cache, const char* name)
     : table_(fallback.table_), placement_(where), fallback_(&fallback), cache_(&cache), cache_name_(name) {}
 
 void Tier::attach() {
-  if (is_cache()) updates().add_listener(*cache_);
+  if (!is_cache()) return;
+  table_->add_cache(/*excludes_others=*/placement_.on_device() && cache_->writes_back());
+  is_counted_cache_ = true;
+  cache_->start();
+  updates().add_listener(*cache_);
 }
 
 void Tier::destroy(Tier* tier) noexcept {
@@ -27,7 +31,10 @@ void Tier::destroy(Tier* tier) noexcept {
   if (SerialQueue::is_in_task()) return run_unattended([tier] { start_thread([tier] { destroy(tier); }).detach(); });
   tier->updates().cancel(tier);
   if (tier->is_cache()) tier->updates().remove_listener(*tier->cache_);
+  // Until the cache has given its changed rows back, no other may be made.
+  const std::shared_ptr<Table> counting = tier->is_counted_cache_ ? tier->table_ : nullptr;
   delete tier;
+  if (counting) counting->remove_cache();
 }
 
 void Tier::require_own_process() const { is_cache() ? mark_.require_own(cache_name_) : table_->require_own_process(); }

@@ -16,6 +16,8 @@ struct CacheLayout;
 /// What a cache offers its stack beyond rows.
 class Cache : public UpdateListener {
  public:
+  /// Called once, when the table has accepted the cache.
+  virtual void start() = 0;
   [[nodiscard]] virtual const CacheLayout& layout() const = 0;
   [[nodiscard]] virtual int64_t slots() const = 0;
   [[nodiscard]] virtual Policy policy() const = 0;
@@ -34,6 +36,8 @@ class Cache : public UpdateListener {
   [[nodiscard]] virtual bool has_residents() = 0;
   /// Adds to the stats what was served without a request.
   virtual void count_served(int64_t hits, int64_t misses) = 0;
+  /// Whether it may hold rows that nothing under it has.
+  [[nodiscard]] virtual bool writes_back() const = 0;
   /// As `Feature::cached_ids`.
   [[nodiscard]] virtual Array ids_by_score() = 0;
   /// Those of this cache, and then those of its fallbacks.
@@ -159,6 +163,7 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   /// Null at the bottom of a stack.
   Tier* fallback_ = nullptr;
   Cache* cache_ = nullptr;
+  bool is_counted_cache_ = false;
   const char* cache_name_ = nullptr;
   std::atomic<bool> has_captured_read_ = false;
   OpenAnnouncements announcements_;

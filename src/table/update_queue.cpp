@@ -117,6 +117,16 @@ class UpdateQueue::State {
     }
   }
 
+  void distrust_copies() {
+    const Lock lock(listeners_mutex_);
+    for (UpdateListener* listener : listeners_) listener->distrust_all(nullptr);
+  }
+
+  size_t num_listeners() {
+    const Lock lock(listeners_mutex_);
+    return listeners_.size();
+  }
+
   SerialQueue& tasks() { return tasks_; }
 
  private:
@@ -159,17 +169,40 @@ void UpdateQueue::require_open() const {
 void UpdateQueue::write(State& state, const UpdateRequest& request) {
   require_open();
   Update update = request.resolve();
-  if (update.size() == 0) return;
+  Editor(target_, state).write(update);
+}
+
+void UpdateQueue::Editor::write(Update& update) {
+  if (update.size() == 0 && update.step == 0) return;
   target_.write(update);
-  state.notify_listeners(update);
+  if (update.size() > 0) notify(update);
+}
+
+void UpdateQueue::Editor::notify(const Update& update) { state_.notify_listeners(update); }
+
+size_t UpdateQueue::Editor::num_listeners() const { return state_.num_listeners(); }
+
+void UpdateQueue::Editor::distrust_copies() { state_.distrust_copies(); }
+
+void UpdateQueue::edit(const std::function<void(Editor&)>& work) {
+  State& own = state();
+  ++pending_;
+  const std::exception_ptr error = error_of([&] {
+    own.tasks().run([&] {
+      require_open();
+      Editor editor(target_, own);
+      work(editor);
+    });
+  });
+  --pending_;
+  if (error) std::rethrow_exception(error);
 }
 
 void UpdateQueue::apply(const UpdateRequest& request) {
-  State& own = state();
-  ++pending_;
-  const std::exception_ptr error = error_of([&] { own.tasks().run([&] { write(own, request); }); });
-  --pending_;
-  if (error) std::rethrow_exception(error);
+  edit([&](Editor& editor) {
+    Update update = request.resolve();
+    editor.write(update);
+  });
 }
 
 std::shared_ptr<detail::FutureState<void>> UpdateQueue::apply_async(UpdateRequest request) {

@@ -20,7 +20,8 @@ class UpdateListener {
  public:
   /// The table has the update, as have the listeners that were added earlier.
   virtual void updated(const Update& update) = 0;
-  /// Called with what `updated` has thrown: none of the copies may be served again.
+  /// Called with what `updated` has thrown, or with null if the table has changed as a whole: none of the copies may be
+  /// served again.
   virtual void distrust_all(const std::exception_ptr& error) noexcept = 0;
 
  protected:
@@ -29,7 +30,28 @@ class UpdateListener {
 
 /// Any thread may call any method. Tasks that have to wait run on a few threads that all tables share.
 class UpdateQueue {
+ private:
+  class State;
+
  public:
+  /// What `edit` may do.
+  class Editor {
+   public:
+    /// Writes to the table, and tells the listeners.
+    void write(Update& update);
+    /// Tells the listeners of rows that were changed in the table itself.
+    void notify(const Update& update);
+    [[nodiscard]] size_t num_listeners() const;
+    void distrust_copies();
+
+   private:
+    friend class UpdateQueue;
+    Editor(UpdateTarget& target, State& state) : target_(target), state_(state) {}
+
+    UpdateTarget& target_;
+    State& state_;
+  };
+
   explicit UpdateQueue(UpdateTarget& target);
   UpdateQueue(const UpdateQueue&) = delete;
   UpdateQueue& operator=(const UpdateQueue&) = delete;
@@ -38,10 +60,14 @@ class UpdateQueue {
 
   void apply(const UpdateRequest& request);
   std::shared_ptr<detail::FutureState<void>> apply_async(UpdateRequest request);
+  /// Runs `work` on the caller's thread in the place of an update, so it may read rows and change them with no other
+  /// update in between. Its reads must not wait for pending updates. It may `edit` a companion of the table too.
+  void edit(const std::function<void(Editor&)>& work);
   /// As Feature's methods.
   void flush();
   void close();
   void require_open() const;
+  [[nodiscard]] bool is_open() const { return !closed_; }
 
   [[nodiscard]] bool has_pending() const { return pending_ > 0; }
   /// Blocks until the updates issued so far are in every tier.
@@ -61,7 +87,6 @@ class UpdateQueue {
   void remove_listener(UpdateListener& listener) noexcept;
 
  private:
-  class State;
   class Outcome;
 
   State& state();

@@ -44,6 +44,20 @@ def test_an_update_folder_with_rows_in_a_table_file_and_in_its_log(stored, read_
     assert np.array_equal(np.load(stored / "merged.npy"), expected)
 
 
+def test_a_checkpoint_with_adams_state(stored):
+    with fc.Dataset.open(stored / "dataset", stored / "new").features as rows:
+        fc.restore_checkpoint(rows, stored / "checkpoint")
+        assert np.allclose(rows.read(np.arange(6)), FEATURES - np.array([[0], [2], [0], [0], [2], [0]]))
+        assert fc._native.TrainedTable.create(rows._native, fc._native.Optimizer.adam, None, None).num_steps() == 2
+    with fc.KvFeature(stored / "new/adam") as moments:
+        assert np.allclose(moments.read([4]), [[[0.19], [0.001999]]])
+
+
+def test_a_keys_first_value(tmp_path):
+    rows = fc.KvFeature(tmp_path / "keys", 2, "float32", missing="random", seed=5, scale=1)
+    assert np.allclose(rows.read([0, -1]), [[-0.1332721, -0.4997788], [-0.9312335, 0.6936667]], atol=1e-7)
+
+
 def test_a_table_of_keys(stored):
     with fc.KvFeature(stored / "keys") as rows:
         assert (rows.row_shape, rows.dtype) == ((2,), "float16")

@@ -19,11 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-int64_t kills() {
-  const char* text = std::getenv("FEATCACHE_TEST_KILLS");
-  return text != nullptr ? std::stoll(text) : 20;
-}
-
 std::shared_ptr<Feature> in_static_storage;
 
 /// Updates are numbered from 1, and each one's ids and rows follow from its number.

@@ -1,9 +1,12 @@
 #include "support/file_faults.h"
 
 #include <rocksdb/file_system.h>
+#include <sys/resource.h>
 
 #include <algorithm>
+#include <csignal>
 #include <thread>
+#include <utility>
 
 namespace featcache::test {
 namespace {
@@ -38,7 +41,7 @@ class FaultyWriter final : public rocksdb::FSWritableFileOwnerWrapper {
   }
 
   IOStatus Sync(const IOOptions& options, IODebugContext* debug) override {
-    if (faults_.fail_syncs) {
+    if (faults_.syncs_before_a_failure-- == 0 || faults_.fail_syncs) {
       ++faults_.failed_syncs;
       return IOStatus::IOError("injected");
     }
@@ -103,7 +106,20 @@ class FaultyFiles final : public rocksdb::FileSystemWrapper {
   FileFaults& faults_;
 };
 
+uint64_t exchange_file_size_limit(uint64_t bytes) {
+  std::signal(SIGXFSZ, SIG_IGN);
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const uint64_t before = std::exchange(limit.rlim_cur, bytes);
+  setrlimit(RLIMIT_FSIZE, &limit);
+  return before;
+}
+
 }  // namespace
+
+FileSizeLimit::FileSizeLimit(uint64_t bytes) : before_(exchange_file_size_limit(bytes)) {}
+
+FileSizeLimit::~FileSizeLimit() { exchange_file_size_limit(before_); }
 
 std::shared_ptr<rocksdb::FileSystem> FileFaults::files() { return std::make_shared<FaultyFiles>(*this); }
 

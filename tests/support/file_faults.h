@@ -20,6 +20,8 @@ struct FileFaults {
   std::atomic<int64_t> free_bytes = kEndless;
   std::atomic<bool> fail_reads = false;
   std::atomic<bool> fail_syncs = false;
+  /// That many syncs succeed, and the next one fails. Negative for none.
+  std::atomic<int64_t> syncs_before_a_failure = -1;
   /// Writes to the log arrive whole, but are reported as failed.
   std::atomic<bool> misreport_writes = false;
   /// Writes to the log wait.
@@ -29,6 +31,18 @@ struct FileFaults {
   std::atomic<int64_t> failed_syncs = 0;
   /// Written to the log since it was last synced: what a power cut may take.
   std::atomic<int64_t> unsynced_log_bytes = 0;
+};
+
+/// While it lives, no file of the process can be written beyond that size. It reaches files that are not RocksDB's too.
+class FileSizeLimit {
+ public:
+  explicit FileSizeLimit(uint64_t bytes);
+  FileSizeLimit(const FileSizeLimit&) = delete;
+  FileSizeLimit& operator=(const FileSizeLimit&) = delete;
+  ~FileSizeLimit();
+
+ private:
+  uint64_t before_;
 };
 
 }  // namespace featcache::test

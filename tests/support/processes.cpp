@@ -99,6 +99,11 @@ testing::AssertionResult is_killed_in_child(const std::function<void()>& body, s
   return ends_in_child(body, delay);
 }
 
+int64_t kills() {
+  const char* text = std::getenv("FEATCACHE_TEST_KILLS");
+  return text != nullptr ? std::stoll(text) : 20;
+}
+
 void deny_system_call(long number, int error_number, uint32_t flag) {
   const uint32_t deny = SECCOMP_RET_ERRNO | error_number;
   sock_filter filter[] = {

@@ -29,6 +29,9 @@ testing::AssertionResult passes_in_child(const std::function<void()>& body);
 /// Runs `body`, which must not end by itself, in a forked child that gets SIGKILL after the delay.
 testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay);
 
+/// How often a test of crashes kills its child: FEATCACHE_TEST_KILLS, or 20.
+int64_t kills();
+
 /// Makes a system call of this process fail from now on, as a sandbox would. With `flag`, only the calls that have that
 /// bit set in their third argument.
 void deny_system_call(long number, int error_number, uint32_t flag = 0);

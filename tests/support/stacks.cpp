@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cache/host/host_cache.h"
 #include "runtime/arrays.h"
 #include "support/table_kinds.h"
 #include "table/stored_features.h"
@@ -58,7 +59,9 @@ std::shared_ptr<Feature> Stack::open_cache(const std::string& layer) const {
   Capacity capacity = layer.substr(size_start, layer.find(':', size_start) - size_start);
   if (top()->num_rows() == Feature::kNoRowCount) capacity = capacity.bytes(byte_size(table_.shape(), table_.dtype()));
   const Policy policy = layer.ends_with(":lru") ? Policy::kLru : Policy::kLfu;
-  if (layer.starts_with("gpu")) return GpuCache::create(top(), capacity, {.policy = policy});
+  if (layer.starts_with("back")) return create_write_back_cache(top(), capacity, {policy}, /*batch_bytes=*/8 << 10);
+  if (layer.starts_with("gpu"))
+    return GpuCache::create(top(), capacity, {.policy = policy, .write_back = layer.starts_with("gpuback")});
   return HostCache::create(top(), capacity, {policy, layer.starts_with("host")});
 }
 
@@ -67,6 +70,15 @@ std::vector<std::string> updatable_stacks() {
   const auto kv_stacks =
       target().on_device() ? std::array{"gpu:30%/kv", "gpu:10%:lru/host:30%/kv"} : std::array{"kv", "host:30%/kv"};
   stacks.insert(stacks.end(), kv_stacks.begin(), kv_stacks.end());
+  return stacks;
+}
+
+std::vector<std::string> with_write_back(std::vector<std::string> stacks) {
+  if (target().on_device()) {
+    stacks.emplace_back("gpu:10%/back:30%/disk");
+  } else {
+    stacks.insert(stacks.end(), {"back:30%/disk", "host:10%:lru/back:50%/kv"});
+  }
   return stacks;
 }
 

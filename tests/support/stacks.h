@@ -18,6 +18,7 @@ class Stack {
   /// From the bottom up.
   [[nodiscard]] const std::vector<std::shared_ptr<Feature>>& tiers() const { return tiers_; }
   [[nodiscard]] bool is_stored() const { return tiers_.front()->placement().kind == Placement::Kind::kDisk; }
+  [[nodiscard]] bool writes_back() const { return layers_.find("back:") != std::string::npos; }
   [[nodiscard]] DiskControl& control() { return control_; }
 
   /// Of a stack that `is_stored`. For a KvFeature the two are the same.
@@ -46,6 +47,8 @@ class Stack {
 
 /// `stacks_under_test`, and some of them over a KvFeature.
 std::vector<std::string> updatable_stacks();
+/// Those, and some whose HostCache writes back.
+std::vector<std::string> with_write_back(std::vector<std::string> stacks);
 
 /// For INSTANTIATE_TEST_SUITE_P.
 std::string stack_name(const testing::TestParamInfo<std::string>& stack);

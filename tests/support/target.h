@@ -19,6 +19,7 @@ std::shared_ptr<Feature> make_cache(const std::shared_ptr<Feature>& fallback, Ca
 ///     kv                                  a KvFeature
 ///     host:SIZE, gpu:SIZE                 a cache; with ":lru" after the size, of that policy
 ///     unpinned:SIZE                       a HostCache in pageable memory
+///     back:SIZE, gpuback:SIZE             a HostCache with write-back in batches of a few rows, or such a GpuCache
 std::vector<std::string> stacks_under_test();
 /// Those over the other kinds of files.
 std::vector<std::string> stacks_over_other_files();

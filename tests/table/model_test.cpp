@@ -72,7 +72,10 @@ enum Action : uint8_t {
   kMoveFolder,
   kDeleteFolder,
   kReplaceFile,
-  kRewriteFile
+  kRewriteFile,
+  kFailedFlush,
+  kSave,
+  kRestore
 };
 /// An action, and the seed of its arguments.
 using Step = std::pair<int, uint32_t>;
@@ -106,6 +109,9 @@ class Model {
       case kReplaceFile: return replace_file(tier, ids);
       case kRewriteFile: return rewrite_file(tier);
       case kFlush: return tier.flush();
+      case kFailedFlush: return flush_with_faults(tier, seed);
+      case kSave: return save(tier);
+      case kRestore: return restore(tier, seed);
       case kReopen: return reopen();
       case kFailedRead: return read_with_faults(tier, ids);
       case kFailedWrite:
@@ -256,9 +262,50 @@ class Model {
     faults.misreport_writes = false;
   }
 
+  /// Under write-back, updates go on while the disk fails until one is refused. Nothing is lost, by them or by a flush.
+  void flush_with_faults(Feature& tier, uint64_t seed) {
+    if (!stack_.writes_back()) return;
+    while (!reads_.empty()) finish_read();
+    loaders_ = {};
+    static_cast<void>(tier.read(Ids{0}));  // It waits for the updates that were left to the background.
+    FileFaults& faults = stack_.control().database();
+    std::optional<FileSizeLimit> limit;
+    if (seed % 3 == 0) limit.emplace(random_word(seed, 3) % 20'000);
+    if (seed % 3 == 1) faults.free_bytes = static_cast<int64_t>(random_word(seed, 3) % 20'000);
+    faults.fail_syncs = seed % 3 == 2;
+    try {
+      for (int round = 0; round < 4; ++round) {
+        const Ids ids = random_ids(60, kRows, seed + round);
+        update(ids, [&](const Array& rows) { tier.update(ids, rows); });
+      }
+      tier.flush();
+    } catch (const IoError&) {  // NOLINT(bugprone-empty-catch): the rows are checked either way.
+    }
+    const Ids all = ids_from(0, kRows);
+    const Ids found = versions_in(tier.read(all), all);
+    limit.reset();
+    faults.free_bytes = FileFaults::kEndless;
+    faults.fail_syncs = false;
+    RC_ASSERT(found == current(all));
+  }
+
+  void save(Feature& tier) {
+    if (!stack_.is_stored()) return;
+    save_checkpoint(tier, packs_ / std::to_string(saved_.size()));
+    saved_.push_back(current(ids_from(0, kRows)));
+  }
+
+  void restore(Feature& tier, uint64_t seed) {
+    if (saved_.empty()) return;
+    while (!reads_.empty()) finish_read();  // They expect versions only to rise. The loaders go on.
+    restore_checkpoint(tier, packs_ / std::to_string(seed % saved_.size()));
+    for (int64_t id = 0; id < kRows; ++id) history_[id] = {saved_[seed % saved_.size()][id]};
+  }
+
   /// The wait for an update is given up, and the update then succeeds or fails.
   void interrupt_wait(Feature& tier, const Ids& ids, uint64_t seed) {
-    if (!stack_.is_stored() || ids.empty() || seed % 3 != 0) return;  // Each takes 50 ms.
+    // Each takes 50 ms. It holds up a write to the log, which write-back does not make.
+    if (!stack_.is_stored() || stack_.writes_back() || ids.empty() || seed % 3 != 0) return;
     settle(tier);
     update(ids, [&](const Array& rows) { tier.update(ids, rows); });  // It is a writer again after any fault.
     struct Interruption {};
@@ -365,6 +412,8 @@ class Model {
   std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
   TempFolder packs_;
   std::map<int64_t, Ids> history_;
+  /// The versions in each checkpoint.
+  std::vector<Ids> saved_;
   int64_t next_version_ = 1;
   std::deque<Held<Future<Array>>> reads_;
   std::deque<Held<RowLease>> leases_;
@@ -383,7 +432,8 @@ TEST_P(RandomWork, MatchesAPlainMap) {
                                                      {1, kWithdraw},    {4, kLoad},         {1, kInterruptedWait},
                                                      {1, kMoveFolder},  {1, kDeleteFolder}, {1, kReplaceFile},
                                                      {1, kRewriteFile}, {1, kFlush},        {1, kReopen},
-                                                     {1, kFailedRead},  {1, kFailedWrite},  {1, kMisreportedWrite}});
+                                                     {1, kFailedRead},  {1, kFailedWrite},  {1, kMisreportedWrite},
+                                                     {2, kFailedFlush}, {1, kSave},         {1, kRestore}});
   const auto step = rc::gen::pair(action, rc::gen::noShrink(rc::gen::arbitrary<uint32_t>()));
   EXPECT_TRUE(rc::check([&] {
     const std::vector<Step> steps = *rc::gen::resize(100, rc::gen::container<std::vector<Step>>(step));
@@ -458,7 +508,7 @@ TEST_P(RandomWork, ThreadsFindNoStaleOrTornRow) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Stacks, RandomWork, testing::ValuesIn(updatable_stacks()), stack_name);
+INSTANTIATE_TEST_SUITE_P(Stacks, RandomWork, testing::ValuesIn(with_write_back(updatable_stacks())), stack_name);
 
 }  // namespace
 }  // namespace featcache::test

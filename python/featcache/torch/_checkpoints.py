@@ -1,23 +1,32 @@
 """What a `state_dict` holds of a table.
 
-For a table in memory that is its rows. For any other it is int64: a version, a digest of some rows, the number of
-updates that its folder has stored, and the ids of those rows, called *witnesses*. The number tells whether any row has
-changed since, and the digest whether it is the same table. Version 1 lacks the number, and there is no version 2.
+For a table in memory that is its rows. For any other it is int64, and starts with a version.
+
+Version 4 is for a table that was saved in a folder of checkpoints. It has only the number that names the checkpoint
+there, which is the time of the saving in nanoseconds.
+
+Version 3 holds no rows. It has a digest of some rows, the number of updates that the table's folder has stored, and the
+ids of those rows, called *witnesses*. The number tells whether any row has changed since, and the digest whether it is
+the same table. Version 1 lacks the number, and there is no version 2.
 """
 
 import hashlib
+import pathlib
+import time
 import warnings
 
 import torch
 from torch import Tensor
 
 from featcache import errors
-from featcache._features import Feature, is_in_memory
+from featcache._checkpoints import restore_checkpoint, save_checkpoint
+from featcache._features import Feature, feature_around, is_in_memory, native_feature
 from featcache.torch._tensors import as_tensor
 
-_VERSION = 3
+_WITHOUT_ROWS = 3
+_IN_A_FOLDER = 4
 #: By version.
-_NUMBERS_BEFORE_WITNESSES = {1: 2, _VERSION: 3}
+_NUMBERS_BEFORE_WITNESSES = {1: 2, _WITHOUT_ROWS: 3}
 
 
 def _digest(feature: Feature, ids: Tensor) -> int:
@@ -25,23 +34,33 @@ def _digest(feature: Feature, ids: Tensor) -> int:
     return int.from_bytes(hashlib.sha256(rows).digest()[:8], "little", signed=True)
 
 
-def saved_rows(feature: Feature, witnesses: Tensor) -> Tensor:
+def saved_rows(feature: Feature, witnesses: Tensor, checkpoints: pathlib.Path | None) -> Tensor:
     """It flushes the table."""
     feature.flush()
     if is_in_memory(feature):
-        return as_tensor(feature.read())
-    numbers = [_VERSION, _digest(feature, witnesses), feature._table.stored_updates()]
+        # A GpuCache would deliver the table to a device that has no room for it.
+        return as_tensor(feature_around(native_feature(feature).without_device_caches).read())
+    if checkpoints is not None and not feature._table.read_only_reason:
+        name = time.time_ns()
+        save_checkpoint(feature, checkpoints / str(name))
+        return torch.tensor([_IN_A_FOLDER, name], device="cpu")
+    numbers = [_WITHOUT_ROWS, _digest(feature, witnesses), feature._table.stored_updates()]
     return torch.cat([torch.tensor(numbers, device="cpu"), witnesses.cpu()])
 
 
-def restore_rows(feature: Feature, saved: Tensor) -> Tensor | None:
-    """Writes the rows back, or else warns if the table is not as it was, and returns the witnesses."""
+def restore_rows(feature: Feature, saved: Tensor, checkpoints: pathlib.Path | None) -> Tensor | None:
+    """Brings the rows back, or else warns if the table is not as it was, and returns the witnesses."""
     if saved.is_floating_point():
         feature.update(None, saved)
         return None
     if is_in_memory(feature):
         raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
-    if (version := int(saved[0])) not in _NUMBERS_BEFORE_WITNESSES:
+    if (version := int(saved[0])) == _IN_A_FOLDER:
+        if checkpoints is None:
+            raise errors.ValueError("the checkpoint's rows are in a folder; name it to the embedding, as checkpoints=")
+        restore_checkpoint(feature, checkpoints / str(int(saved[1])))
+        return None
+    if version not in _NUMBERS_BEFORE_WITNESSES:
         raise errors.ValueError(f"the checkpoint is of version {version}; it needs a newer featcache")
     witnesses = saved[_NUMBERS_BEFORE_WITNESSES[version] :].clone()
     has_other_updates = version > 1 and feature._table.stored_updates() != saved[2]

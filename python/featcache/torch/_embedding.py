@@ -1,47 +1,66 @@
+import operator
+import pathlib
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from featcache import errors
-from featcache._exchange import ArrayLike
-from featcache._features import Feature, native_feature
+from featcache import _native, errors
+from featcache._arguments import path_text
+from featcache._exchange import ArrayLike, Call
+from featcache._features import Feature, Path, is_in_memory, native_feature
 from featcache.torch._checkpoints import restore_rows, saved_rows
+from featcache.torch._gradients import LookUp, RowGradient
 from featcache.torch._parents import connect_to_torch, untrained
 from featcache.torch._tensors import id_tensor, uncompiled
 
 _WITNESSES = 1024
 #: The gradient of an embedding's anchor. It is so small that no clipping of that alone changes it.
-_ANCHOR_GRADIENT = 2.0**-40
+ANCHOR_GRADIENT = 2.0**-40
 
 
 class _CollectGradient(torch.autograd.Function):
     """Gives the rows as a result of `anchor`, and puts their gradient on the embedding's list."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, embedding: "Embedding", ids: Tensor, rows: Tensor) -> Tensor:
-        ctx.embedding = embedding
-        ctx.ids = ids.to(rows.device, torch.int64, copy=True)  # The caller may reuse them before the step.
+    def forward(ctx: Any, anchor: Tensor, embedding: "Embedding", look_up: LookUp, rows: Tensor) -> Tensor:
+        ctx.embedding, ctx.look_up = embedding, look_up
         ctx.mark_dirty(rows)  # Otherwise the result would be a view that may not be changed in place.
         return rows
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[None, ...]:
-        ctx.embedding._add_gradient(ctx.ids, grad)
+        ctx.embedding._add_gradient(ctx.look_up, grad)
         return None, None, None, None
 
 
+def _padding_id(padding_idx: int | None, num_rows: int | None) -> int | None:
+    """As an int64. A negative row counts from the end, as in torch."""
+    if padding_idx is None:
+        return None
+    given = operator.index(padding_idx)
+    if num_rows is None:
+        return (given + 2**63) % 2**64 - 2**63
+    if not -num_rows <= given < num_rows:
+        raise errors.ValueError(f"padding_idx is {given}, but there are {num_rows} rows")
+    return given % num_rows
+
+
 class Embedding(torch.nn.Module):
-    """A trainable table whose rows stay in a feature, through any tiers. `SparseSGD` or `SparseAdagrad` updates it.
+    """A trainable table whose rows stay in a feature, through any tiers. The optimisers of this package update it.
 
     It has no parameters, so `to()` and other optimisers leave it alone, but a parent's `zero_grad` and `requires_grad_`
-    reach it. Rows arrive where the feature puts its results.
-    A table that takes no updates is frozen. `state_dict()` holds a copy of a table in memory, and flushes any other.
+    reach it. Rows arrive where the feature puts its results. A table that takes no updates is frozen, and so is the row
+    `padding_idx`.
+
+    `state_dict()` holds a copy of a table in memory. Any other it flushes and, if `checkpoints` names a folder, saves
+    there with its optimiser's state, for `load_state_dict` to restore.
     """
 
-    def __init__(self, feature: Feature) -> None:
+    def __init__(self, feature: Feature, padding_idx: int | None = None, *, checkpoints: Path | None = None) -> None:
         super().__init__()
         if "float" not in native_feature(feature).dtype:
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
@@ -51,49 +70,95 @@ class Embedding(torch.nn.Module):
                 "train one of floats, or open this one with read_only=True to keep it frozen"
             )
         self.feature = feature
+        self.padding_idx = _padding_id(padding_idx, feature.num_rows)
+        self.checkpoints = None if checkpoints is None else pathlib.Path(path_text(checkpoints)).absolute()
         connect_to_torch(Embedding)
         #: What an optimiser has in place of a parameter. Its gradient is a constant, or NaN if any row's is not
         #: finite. So a GradScaler finds an overflow there, and leaves there the factor by which it unscales.
         self._anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=self._takes_updates())
         self._has_optimizer = False
+        #: The state of its latest optimiser, which is prefetched with the rows.
+        self._optimizer_state: _native.Feature | None = None
+        #: Set while the batch of a `Prefetcher` is in use.
+        self._prefetched: _native.UpcomingStep | None = None
         #: Some of the last step's ids, by whose rows a checkpoint knows its table.
         self._witnesses = torch.arange(min(feature.num_rows or 0, _WITNESSES), device="cpu")
-        #: Ids and the gradients of their rows, since the last step.
-        self._gradients: list[tuple[Tensor, Tensor]] = []
+        #: Since the last step.
+        self._gradients: list[RowGradient] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        gradients = [replace(part, look_up=replace(part.look_up, upcoming=None)) for part in self._gradients]
+        # A pickled tensor loses its gradient, and the anchor's is the factor by which these are still to be unscaled.
+        own = {"_optimizer_state": None, "_prefetched": None, "_gradients": gradients, "_mark": self._anchor.grad}
+        return vars(self) | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         connect_to_torch(Embedding)
-        super().__setstate__(state | {"_has_optimizer": False})  # type: ignore[no-untyped-call]
-        self._anchor.data = self._anchor.new_zeros((), dtype=torch.float32)  # In older pickles it is empty.
+        # Older pickles lack these, have an empty anchor, and have pairs for gradients.
+        later = dict.fromkeys(("padding_idx", "checkpoints", "_optimizer_state", "_prefetched"))
+        super().__setstate__(later | state | {"_has_optimizer": False})  # type: ignore[no-untyped-call]
+        self._anchor.data = self._anchor.new_zeros((), dtype=torch.float32)
+        self._anchor.grad = vars(self).pop("_mark", self._anchor.grad)
+        self._gradients = [
+            RowGradient(LookUp(part[0]), part[1]) if isinstance(part, tuple) else part for part in state["_gradients"]
+        ]
 
     def _takes_updates(self) -> bool:
         return not self.feature._table.read_only_reason
+
+    def _is_learning(self) -> bool:
+        return torch.is_grad_enabled() and self._anchor.requires_grad
 
     @uncompiled
     def forward(self, ids: ArrayLike) -> Tensor:
         """The rows of ids of any shape."""
         given = id_tensor(ids, self.feature.num_rows)
-        flat = given.reshape(-1)
-        return self._trainable(flat, self.feature.read(flat)).view((*given.shape, *self.feature.row_shape))
+        return self._look_up(given.reshape(-1)).view((*given.shape, *self.feature.row_shape))
 
-    def _trainable(self, ids: Tensor, rows: Tensor) -> Tensor:
-        if not (torch.is_grad_enabled() and self._anchor.requires_grad):
+    def _look_up(self, ids: Tensor) -> Tensor:
+        upcoming = self._arrived(ids)
+        if self._is_learning() and self.feature._native.writes_back and self.feature.device.startswith("cuda"):
+            rows = self.feature.read_async(ids).on()  # It does not wait, so a bad id is left to the step to report.
+        else:
+            rows = self.feature.read(ids)
+        return self._trainable(ids, rows, upcoming)
+
+    def _prefetch(self, ids: Tensor) -> _native.UpcomingStep:
+        call = Call(None, ids)
+        state = self._optimizer_state if self._is_learning() else None
+        return _native.UpcomingStep.create(native_feature(self.feature), state, call.array(ids), call.stream)
+
+    def _arrived(self, ids: Tensor) -> _native.UpcomingStep | None:
+        """Waits for the prefetched rows. Without a `Prefetcher` it starts on them now if a step is to follow, which
+        would otherwise read them from the disk again."""
+        upcoming = self._prefetched
+        if upcoming is None and self._is_learning() and _native.UpcomingStep.helps(self.feature._native):
+            upcoming = self._prefetch(ids)
+        if upcoming is not None:
+            upcoming.wait_for_rows()
+        return upcoming
+
+    def _trainable(self, ids: Tensor, rows: Tensor, upcoming: _native.UpcomingStep | None = None) -> Tensor:
+        if not self._is_learning():
             return rows
-        if self._anchor.device != rows.device:
-            self._anchor.data = torch.empty((), dtype=torch.float32, device=rows.device)
-        return _CollectGradient.apply(self._anchor, self, ids, rows)  # type: ignore[no-any-return]
+        return self._collecting(LookUp(ids.to(rows.device, torch.int64, copy=True), upcoming=upcoming), rows)
 
-    def _add_gradient(self, ids: Tensor, grad: Tensor) -> None:
-        self._gradients.append((ids, grad.clone()))
-        zero_or_nan = grad.sum(dtype=torch.promote_types(grad.dtype, torch.float32)).mul_(0).float()
-        self._anchor.grad = zero_or_nan + (_ANCHOR_GRADIENT if self._anchor.grad is None else self._anchor.grad)
+    def _collecting(self, look_up: LookUp, result: Tensor) -> Tensor:
+        if self._anchor.device != result.device:
+            self._anchor.data = torch.empty((), dtype=torch.float32, device=result.device)
+        return _CollectGradient.apply(self._anchor, self, look_up, result)  # type: ignore[no-any-return]
+
+    def _add_gradient(self, look_up: LookUp, grad: Tensor) -> None:
+        if self.padding_idx is not None and look_up.offsets is None:
+            kept = look_up.ids != self.padding_idx
+            look_up, values = LookUp(look_up.ids[kept], upcoming=look_up.upcoming), grad[kept]
+        else:
+            values = grad.clone(memory_format=torch.contiguous_format)
+        self._gradients.append(RowGradient(look_up, values))
+        zero_or_nan = values.sum(dtype=torch.promote_types(grad.dtype, torch.float32)).mul_(0).float()
+        self._anchor.grad = zero_or_nan + (ANCHOR_GRADIENT if self._anchor.grad is None else self._anchor.grad)
         if not self._has_optimizer:
             untrained.add(self)
-
-    def _unscaled(self, grad: Tensor) -> Tensor:
-        """Multiplied in place by whatever the anchor's gradient has been."""
-        marked = self._anchor.grad
-        return grad if marked is None else grad.mul_((marked / _ANCHOR_GRADIENT).nan_to_num(1.0))
 
     def requires_grad_(self, requires_grad: bool = True) -> "Embedding":
         """Freezes or thaws the table. One that takes no updates stays frozen."""
@@ -107,14 +172,15 @@ class Embedding(torch.nn.Module):
         untrained.discard(self)
 
     def _note_step(self, ids: Tensor) -> None:
-        self._witnesses = ids[:: len(ids) // _WITNESSES + 1].clone()
+        if not is_in_memory(self.feature) and len(ids) > 0:
+            self._witnesses = ids[:: len(ids) // _WITNESSES + 1].clone()
 
     def get_extra_state(self) -> Tensor:
-        return saved_rows(self.feature, self._witnesses)
+        return saved_rows(self.feature, self._witnesses, self.checkpoints)
 
     def set_extra_state(self, state: Tensor) -> None:
-        if (witnesses := restore_rows(self.feature, state)) is not None:
+        if (witnesses := restore_rows(self.feature, state, self.checkpoints)) is not None:
             self._witnesses = witnesses
 
     def extra_repr(self) -> str:
-        return repr(self.feature)
+        return repr(self.feature) + ("" if self.padding_idx is None else f", padding_idx={self.padding_idx}")

@@ -1,157 +1,285 @@
-"""Optimisers that read, change and write back the rows of an `Embedding` that have a gradient."""
+"""Optimisers for the rows of an `Embedding` that have a gradient. The engine adds those up and changes the rows."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from featcache import errors
-from featcache._features import Feature, KvFeature, MemoryFeature, native_feature
+from featcache import _exit, _native, errors
+from featcache._arguments import capacity_text
+from featcache._exchange import Call
+from featcache._features import Feature, feature_around, is_in_memory, native_feature
+from featcache._loans import note_write
 from featcache.torch._checkpoints import restore_rows, saved_rows
-from featcache.torch._embedding import Embedding
+from featcache.torch._embedding import ANCHOR_GRADIENT, Embedding
+from featcache.torch._gradients import joined
 from featcache.torch._parents import untrained
-from featcache.torch._tensors import torch_dtype
+
+Embeddings = Embedding | Iterable[Embedding]
 
 
-def _require_not_negative(**settings: float) -> None:
-    for name, value in settings.items():
-        if not 0 <= value < math.inf:
-            raise errors.ValueError(f"{name} is {value}, but must be finite and not negative")
+def _step_options(group: dict[str, Any]) -> _native.StepOptions:
+    """Each optimiser has only its own settings, and older checkpoints have no weight decay."""
+    settings = group["lr"], group.get("eps", 0), *group.get("betas", (0, 0)), group.get("weight_decay", 0)
+    return _native.StepOptions(*map(float, settings))
+
+
+class _Table:
+    """One embedding under an optimiser, and its state."""
+
+    def __init__(
+        self, embedding: Embedding, kind: _native.Optimizer, state_cache: int | str | None, own_state: Feature | None
+    ) -> None:
+        self.embedding = embedding
+        self._native = _native.TrainedTable.create(
+            native_feature(embedding.feature),
+            kind,
+            None if state_cache is None else capacity_text(state_cache),
+            None if own_state is None else native_feature(own_state),
+        )
+        self._kind = kind
+        #: Whether the state lies in the table's folder, and so is in the table's own checkpoints.
+        self._state_follows_table = own_state is None and not is_in_memory(embedding.feature)
+        made = self._native.state
+        self.state = own_state or (None if made is None else feature_around(made))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Table, (self.embedding, self._kind, None, self.state), {"steps": self._native.num_steps()}
+
+    def __setstate__(self, state: dict[str, int]) -> None:
+        self._native.set_num_steps(state["steps"])
+
+    def adopt_embedding(self) -> None:
+        self.embedding._has_optimizer = True
+        self.embedding._optimizer_state = self._native.state
+        untrained.discard(self.embedding)
+
+    def step(self, options: _native.StepOptions, grad_scale: Tensor | None) -> None:
+        if not (parts := self.embedding._gradients):
+            return
+        gradient = joined(parts)
+        look_up, values = gradient.look_up, self._unscaled(gradient.values, grad_scale)
+        for part in parts:
+            if part.look_up.upcoming is not None:
+                part.look_up.upcoming.wait()
+        feature = self.embedding.feature
+        _exit.prepare_for_updates()
+        for written in filter(None, (feature, self.state)):
+            native_feature(written)  # It checks that a borrowed tensor's memory has not moved.
+            note_write(written._loans)
+        for used in (look_up.ids, look_up.offsets, look_up.weights, values):
+            if used is not None and used.is_cuda:  # The backward pass may have made it on another stream.
+                used.record_stream(torch.cuda.current_stream(used.device))
+        call = Call(None, values, device=feature.device)
+        offsets = None if look_up.offsets is None else call.array(look_up.offsets)
+        weights = call.maybe_values(look_up.weights)
+        self._native.step(call.array(look_up.ids), call.array(values), offsets, weights, options, call.stream)
+        self.embedding._note_step(look_up.ids)
+        self.embedding.zero_grad()
+
+    def _unscaled(self, values: Tensor, grad_scale: Tensor | None) -> Tensor:
+        """Divided by the scale, or else multiplied by whatever the anchor's gradient has been."""
+        if grad_scale is not None:
+            factor = grad_scale.to(values.device).double().reciprocal()
+        elif (marked := self.embedding._anchor.grad) is not None:
+            factor = (marked / ANCHOR_GRADIENT).nan_to_num(1.0)
+        else:
+            return values
+        if not factor.is_cuda and factor == 1:  # On a device, looking would be a wait.
+            return values
+        return values.to(torch.promote_types(values.dtype, torch.float32)) * factor.reshape(())
+
+    def saved_state(self) -> Tensor:
+        assert self.state is not None
+        checkpoints = None if self._state_follows_table else self.embedding.checkpoints
+        return saved_rows(self.state, self.embedding._witnesses, checkpoints)
+
+    def restore_state(self, saved: Tensor, steps: int) -> None:
+        assert self.state is not None
+        checkpoints = self.embedding.checkpoints
+        if not (self._state_follows_table and checkpoints) or saved.is_floating_point():
+            restore_rows(self.state, saved, checkpoints)
+        if is_in_memory(self.state):
+            self._native.set_num_steps(steps)
 
 
 class _RowOptimizer(torch.optim.Optimizer):
     #: A GradScaler then calls `step` even after an overflow, whose gradients must be dropped. During that call it sets
     #: `found_inf`, and `grad_scale` unless the gradients are unscaled already.
     _step_supports_amp_scaling = True
+    _kind: ClassVar[_native.Optimizer]
+    #: What a `state_dict` calls the first table's state. The others have their number after it.
+    _state_name: ClassVar[str] = "sums"
 
-    def __init__(self, embedding: Embedding, **settings: float) -> None:
-        if not isinstance(embedding, Embedding):
-            raise TypeError(f"expected a featcache.torch.Embedding, not {type(embedding).__name__}")
-        _require_not_negative(**settings)
-        if reason := embedding.feature._table.read_only_reason:
-            raise errors.ValueError(f"cannot train the embedding: {reason}")
-        super().__init__([embedding._anchor], settings)
-        self._embedding = embedding
-        embedding._has_optimizer = True
-        untrained.discard(embedding)
-        self._rows = embedding.feature
-        #: What a step computes in.
-        self._precision = "float64" if self._rows.dtype == "float64" else "float32"
+    def __init__(
+        self,
+        embeddings: Embeddings,
+        settings: dict[str, Any],
+        state_cache: int | str | None = None,
+        own_state: Feature | None = None,
+    ) -> None:
+        several = list(embeddings) if isinstance(embeddings, Iterable) else [embeddings]
+        for embedding in several:
+            if not isinstance(embedding, Embedding):
+                raise TypeError(f"expected a featcache.torch.Embedding, not {type(embedding).__name__}")
+        if not several or (own_state is not None and len(several) > 1):
+            raise errors.ValueError(f"there are {len(several)} embeddings; give one or, without `sums`, several")
+        for name, value in settings.items():
+            if name != "betas" and not 0 <= value < math.inf:
+                raise errors.ValueError(f"{name} is {value}, but must be finite and not negative")
+        for number, embedding in enumerate(several):
+            if any(embedding.feature._table.is_same(other.feature._table) for other in several[:number]):
+                raise errors.ValueError("two of the embeddings have the same table; use one embedding for both")
+        self._tables = [_Table(embedding, self._kind, state_cache, own_state) for embedding in several]
+        super().__init__([{"params": [embedding._anchor]} for embedding in several], settings)
+        for table in self._tables:
+            table.adopt_embedding()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        if self.param_groups:
-            raise errors.ValueError("this optimiser trains one embedding; give other parameters their own")
+        if len(self.param_groups) == len(self._tables):
+            raise errors.ValueError("each group is one embedding; give other parameters an optimiser of their own")
         super().add_param_group(param_group)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_embedding", "_rows", "_precision", "sums")
-        return super().__getstate__() | {name: value for name, value in vars(self).items() if name in own}
+        return super().__getstate__() | {"_tables": self._tables}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_embedding" in state:  # An older pickle.
+            state = {"_tables": [_Table(state["_embedding"], self._kind, None, state.get("sums"))]} | {
+                name: state[name] for name in ("defaults", "state", "param_groups")
+            }
         super().__setstate__(state)
-        self._embedding._has_optimizer = True
+        for table in self._tables:
+            table.adopt_embedding()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._embedding.zero_grad()
+        for table in self._tables:
+            table.embedding.zero_grad()
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Applies the gradients since the last step, and drops them. It survives a crash once it has returned."""
+        """Applies the gradients since the last step, and drops them. A table whose step fails keeps its gradients.
+
+        Without write-back the step survives a crash once it has returned.
+        """
         with torch.enable_grad():
             loss = closure() if closure else None
-        if (gradients := self._embedding._gradients) and not getattr(self, "found_inf", False):
-            with torch.no_grad():
-                ids, grad = self._summed(gradients)
-                self._update(ids, self._unscaled(grad))
-            self._embedding._note_step(ids)
-        self._embedding.zero_grad()
+        try:
+            if not getattr(self, "found_inf", False):
+                for table, group in zip(self._tables, self.param_groups, strict=True):
+                    table.step(_step_options(group), getattr(self, "grad_scale", None))
+        except BaseException:
+            # A GradScaler removes these only after a step that returns, and would multiply the next scale by this one.
+            for name in ("grad_scale", "found_inf"):
+                vars(self).pop(name, None)
+            raise
+        self.zero_grad()
         return loss
 
-    def _unscaled(self, grad: Tensor) -> Tensor:
-        if (scale := getattr(self, "grad_scale", None)) is not None:
-            return grad.div_(scale.to(grad.device))
-        return self._embedding._unscaled(grad)
+    def _tables_by_key(self) -> dict[str, _Table]:
+        return {
+            f"{self._state_name}{n or ''}": table for n, table in enumerate(self._tables) if table.state is not None
+        }
 
-    def _summed(self, gradients: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-        """The distinct ids, and the gradient of each."""
-        ids, places = torch.unique(torch.cat([ids for ids, _ in gradients]), return_inverse=True)
-        dtype = torch_dtype(self._precision)
-        total = torch.zeros((len(ids), *self._rows.row_shape), dtype=dtype, device=ids.device)
-        for part, (_, grad) in zip(places.split([len(ids) for ids, _ in gradients]), gradients, strict=True):
-            total.index_add_(0, part, grad.to(dtype))
-        return ids, total
+    def state_dict(self) -> dict[str, Any]:
+        """Flushes state that is stored in a folder, and holds a copy of any that is in memory."""
+        saved = super().state_dict() | {key: table.saved_state() for key, table in self._tables_by_key().items()}
+        if self._kind == _native.Optimizer.adam:
+            saved["steps"] = [table._native.num_steps() for table in self._tables]
+        return saved
 
-    def _update(self, ids: Tensor, grad: Tensor) -> None:
-        raise NotImplementedError
-
-    def _descend(self, ids: Tensor, rows: Tensor, direction: Tensor) -> None:
-        moved = rows.to(direction.dtype).add_(direction, alpha=-self.param_groups[0]["lr"])
-        self._rows.update(ids, moved.to(rows.dtype))
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        tables = self._tables_by_key()
+        saved = {key for key in state_dict if key.rstrip("0123456789") in ("sums", "moments")}
+        if saved != set(tables) or len(state_dict["param_groups"]) != len(self._tables):
+            raise errors.ValueError("the checkpoint is of another kind of optimiser, or of another number of tables")
+        for (key, table), steps in zip(tables.items(), state_dict.get("steps", [0] * len(tables)), strict=True):
+            table.restore_state(state_dict[key], steps)
+        super().load_state_dict({key: value for key, value in state_dict.items() if key not in (*saved, "steps")})
 
 
 class SparseSGD(_RowOptimizer):
-    """Plain gradient descent on the rows that were used."""
+    """Plain gradient descent on the rows that were used.
 
-    def __init__(self, embedding: Embedding, lr: float) -> None:
-        super().__init__(embedding, lr=lr)
+    Like the other optimisers it takes one embedding or several, and has a group of settings for each. `weight_decay`
+    adds that much of a row to its gradient, at the steps that use it.
+    """
 
-    def _update(self, ids: Tensor, grad: Tensor) -> None:
-        self._descend(ids, self._rows.read(ids), grad)
+    _kind = _native.Optimizer.sgd
+
+    def __init__(self, embedding: Embeddings, lr: float, *, weight_decay: float = 0) -> None:
+        super().__init__(embedding, {"lr": lr, "weight_decay": weight_decay})
 
 
 class SparseAdagrad(_RowOptimizer):
     """Adagrad on the rows that were used, with a sum of squares for each element.
 
-    The sums are in `adagrad/` in the table's folder, where the next run finds them, or in memory if the table is. Or
+    The sums are in `adagrad/` in the table's folder, where the next run finds them, or in memory if the table is.
+    `state_cache` is the capacity of a cache for them; with write-back it has as many rows as the table's by default. Or
     give `sums`: any feature that starts as zeros, with the table's row shape, in float32 (float64 if the table is).
     """
 
+    _kind = _native.Optimizer.adagrad
+
     def __init__(
-        self, embedding: Embedding, lr: float = 0.01, eps: float = 1e-10, *, sums: Feature | None = None
+        self,
+        embedding: Embeddings,
+        lr: float = 0.01,
+        eps: float = 1e-10,
+        *,
+        weight_decay: float = 0,
+        state_cache: int | str | None = None,
+        sums: Feature | None = None,
     ) -> None:
-        super().__init__(embedding, lr=lr, eps=eps)
-        self.sums = self._own_sums() if sums is None else sums
-        table = self._rows
-        if reason := native_feature(self.sums).table.read_only_reason:
-            raise errors.ValueError(f"cannot update the sums: {reason}")
-        if self.sums._table.is_same(table._table):
-            raise errors.ValueError("the sums must be another table than the embedding's")
-        if self.sums.codec is not None:
-            raise errors.ValueError("the sums must not be quantised, as rounding would undo small additions")
-        rows = self.sums.num_rows
-        enough = rows is None or (table.num_rows is not None and rows >= table.num_rows)
-        if not enough or (self.sums.row_shape, self.sums.dtype) != (table.row_shape, self._precision):
-            raise errors.ValueError(
-                f"the sums are {self.sums!r}, but must be {table.row_shape} {self._precision} for each row"
-            )
+        super().__init__(embedding, {"lr": lr, "eps": eps, "weight_decay": weight_decay}, state_cache, sums)
 
-    def _own_sums(self) -> Feature:
-        table, shared = self._rows, self._rows._table
-        if shared.folder is not None:
-            if (kept := shared.companion("adagrad")) is None:
-                sums = KvFeature(shared.find_folder() / "adagrad", table.row_shape, self._precision, missing="zeros")
-                shared.add_companion("adagrad", sums._native)
-            else:
-                sums = KvFeature.__new__(KvFeature)
-                Feature.__init__(sums, kept)
-            return sums
-        where = shared.device.replace("pinned", "cpu")
-        shape = (table.num_rows or 0, *table.row_shape)
-        return MemoryFeature(torch.zeros(shape, dtype=torch_dtype(self._precision), device=where))
+    @property
+    def sums(self) -> Feature:
+        """Those of the first embedding."""
+        assert self._tables[0].state is not None
+        return self._tables[0].state
 
-    def _update(self, ids: Tensor, grad: Tensor) -> None:
-        rows = self._rows.read_async(ids)
-        sums = self.sums.read(ids).to(grad.device).addcmul_(grad, grad)
-        current = rows.wait()
-        # After a crash between the two writes the sums count a step that was lost, which only shortens later ones.
-        self.sums.update(ids, sums)
-        self._descend(ids, current, grad.div_(sums.sqrt().add_(self.param_groups[0]["eps"])))
+    @sums.setter
+    def sums(self, sums: Feature) -> None:
+        self._tables[0] = _Table(self._tables[0].embedding, self._kind, None, sums)
+        self._tables[0].adopt_embedding()
 
-    def state_dict(self) -> dict[str, Any]:
-        """Flushes sums that are stored in a folder, and holds a copy of those that are in memory."""
-        return super().state_dict() | {"sums": saved_rows(self.sums, self._embedding._witnesses)}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        restore_rows(self.sums, state_dict["sums"])
-        super().load_state_dict({key: value for key, value in state_dict.items() if key != "sums"})
+class RowWiseAdagrad(_RowOptimizer):
+    """Adagrad with one sum for each row, of the mean of its squares, as FBGEMM's. It lies in `rowwise-adagrad/`."""
+
+    _kind = _native.Optimizer.row_wise_adagrad
+
+    def __init__(
+        self,
+        embedding: Embeddings,
+        lr: float = 0.01,
+        eps: float = 1e-8,
+        *,
+        weight_decay: float = 0,
+        state_cache: int | str | None = None,
+    ) -> None:
+        super().__init__(embedding, {"lr": lr, "eps": eps, "weight_decay": weight_decay}, state_cache)
+
+
+class SparseAdam(_RowOptimizer):
+    """As torch's `SparseAdam`: only the moments of the rows that were used change. They lie in `adam/`."""
+
+    _kind = _native.Optimizer.adam
+    _state_name = "moments"
+
+    def __init__(
+        self,
+        embedding: Embeddings,
+        lr: float = 0.001,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        *,
+        weight_decay: float = 0,
+        state_cache: int | str | None = None,
+    ) -> None:
+        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise errors.ValueError(f"betas are {betas}, but must be two numbers that are at least 0 and below 1")
+        settings = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
+        super().__init__(embedding, settings, state_cache)

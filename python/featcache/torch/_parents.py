@@ -40,7 +40,8 @@ def _refuse_untrained(*_: object) -> None:
         untrained.discard(embedding)
         raise errors.Error(
             f"{embedding} has gradients, but is not among a model's parameters, so torch's optimisers do not train it; "
-            "also give it to featcache.torch.SparseSGD or SparseAdagrad, or freeze it with requires_grad_(False)"
+            "also give it to one of featcache.torch, such as SparseSGD or SparseAdagrad, or freeze "
+            "it with requires_grad_(False)"
         )
 
 

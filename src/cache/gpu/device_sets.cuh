@@ -183,4 +183,34 @@ __device__ inline int32_t claim_slot(const CacheView& cache, Scoring scoring, co
   }
 }
 
+/// The whole warp calls it. The source is a slot, which other warps of the kernel may have written.
+__device__ inline void store_over_bus(const std::byte* from, std::byte* to, int64_t bytes) {
+  const auto copy_as = [&](auto word) {
+    using Word = decltype(word);
+#pragma unroll 1
+    for (int64_t at = cuda::warp_lane(); at < bytes / int64_t{sizeof(Word)}; at += cuda::kWarpSize)
+      reinterpret_cast<Word*>(to)[at] = load_volatile(reinterpret_cast<const Word*>(from) + at);
+  };
+  // Only rows of floats are ever changed, so they are at least aligned to two bytes.
+  const uintptr_t offsets = reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | bytes;
+  offsets % 16 == 0 ? copy_as(uint4()) : offsets % 4 == 0 ? copy_as(uint32_t()) : copy_as(uint16_t());
+}
+
+/// The whole warp calls it, each lane with a slot that no other warp uses, or kNoSlot. The changed ones are written to
+/// the tables, after which their memory may be overwritten.
+__device__ inline void write_back_slots(const DeviceCache& cache, int32_t own_slot) {
+  const DeviceChanges& changes = cache.changes;
+  const uint64_t own_key = own_slot != kNoSlot ? load_volatile(changes.keys + own_slot) : 0;
+#pragma unroll 1
+  for (unsigned lanes = __ballot_sync(cuda::kAllLanes, own_key != 0); lanes != 0; lanes &= lanes - 1) {
+    const int lane = __ffs(static_cast<int>(lanes)) - 1;
+    const int64_t slot = __shfl_sync(cuda::kAllLanes, own_slot, lane);
+    const auto id = static_cast<int64_t>(__shfl_sync(cuda::kAllLanes, own_key, lane) - 1);
+    store_over_bus(cache.row(slot), changes.table[id], cache.row_bytes);
+    store_over_bus(changes.state_slots + slot * changes.state_bytes, changes.state_table[id], changes.state_bytes);
+  }
+  if (own_key != 0) store_volatile(changes.keys + own_slot, uint64_t{0});
+  __syncwarp();
+}
+
 }  // namespace featcache::device_sets

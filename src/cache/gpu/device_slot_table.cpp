@@ -71,10 +71,12 @@ bool DeviceSlotTable::is_held_up(std::optional<uint64_t> awaited_stream) {
 bool DeviceSlotTable::is_hitting() const { return __atomic_load_n(&cache_.report->missing, __ATOMIC_RELAXED) == 0; }
 
 void DeviceSlotTable::unpin_released(Stream work) {
-  for (const Array& slots : released_.take_finished()) {
-    note_use(slots, work);
-    unpin_cuda(cache_, elements<int32_t>(slots), slots.size(), work);
-  }
+  for (const Array& slots : released_.take_finished()) unpin(slots, work);
+}
+
+void DeviceSlotTable::unpin(const Array& slots, Stream work) {
+  note_use(slots, work);
+  unpin_cuda(cache_, elements<int32_t>(slots), slots.size(), work);
 }
 
 DeviceUses DeviceSlotTable::current_uses() const {
@@ -194,17 +196,65 @@ cuda::Event DeviceSlotTable::fetch_misses(const DeviceBatch& batch, const MissLi
 }
 
 cuda::Event DeviceSlotTable::peek(const DeviceBatch& batch, const RowMap& table, Stream work) {
-  cuda::Event updated;
-  {
-    const Lock lock(mutex_);
-    captured_ |= cuda::stream_info(work).capturing;
-    updated = last_update_;
-  }
-  updated.precede(work);
-  peek_cuda(cache_, batch, table, work);
+  const Lock lock(mutex_);
+  captured_ |= cuda::stream_info(work).capturing;
+  // A peek may take a cached row from the table, which must then be up to date until the peek has ended.
+  if (may_have_changes_) queue_write_back(stream_);
+  const cuda::Event must_precede[] = {last_update_, last_write_back_};
+  const DeviceCache cache = cache_;
+  const Unlock unlock(mutex_);
+  for (const cuda::Event& event : must_precede) event.precede(work);
+  peek_cuda(cache, batch, table, work);
   cuda::Event end(work);
   peeks_.add(end);
   return end;
+}
+
+void DeviceSlotTable::allow_changes(const RowMap& table) {
+  const int64_t bytes = (cache_.slots() + 1) * int64_t{sizeof(uint64_t)};
+  const Lock lock(mutex_);
+  const Turn turn(*this, stream_);
+  changed_keys_ = allocate_exact(bytes, Placement::cuda(device_));
+  cuda::fill(changed_keys_.get(), 0, bytes, stream_);
+  charge_.set(charge_.bytes() + bytes);
+  cache_.changes = {.keys = reinterpret_cast<uint64_t*>(changed_keys_.get()), .table = table, .state_table = {}};
+}
+
+void DeviceSlotTable::set_state(const RowMap& state_table, int64_t state_bytes) {
+  write_back();
+  const Lock lock(mutex_);
+  DeviceChanges& changes = cache_.changes;
+  state_slots_ = allocate_exact(cache_.slots() * state_bytes, Placement::cuda(device_));
+  charge_.set(charge_.bytes() + cache_.slots() * (state_bytes - changes.state_bytes));
+  changes = {changes.keys, changes.table, state_table, state_slots_.get(), state_bytes};
+}
+
+cuda::Event DeviceSlotTable::change(Stream work, const std::function<void(const DeviceCache&)>& queue) {
+  const Lock lock(mutex_);
+  Turn turn(*this, work);
+  peeks_.precede(work);
+  // A pinned row cannot change in its slot. The host runs ahead of the device, so the leases of this very step's
+  // forward pass are seldom seen to be finished yet.
+  for (const Array& slots : released_.take_all_behind(work)) unpin(slots, work);
+  may_have_changes_ = true;
+  queue(cache_);
+  return turn.end();
+}
+
+void DeviceSlotTable::queue_write_back(Stream work) {
+  Turn turn(*this, work);
+  write_back_cuda(cache_, work);
+  last_write_back_ = turn.end();
+  may_have_changes_ = false;
+}
+
+void DeviceSlotTable::write_back() {
+  const cuda::DeviceScope scope(device_);
+  const Lock lock(mutex_);
+  if (may_have_changes_) queue_write_back(stream_);
+  const cuda::Event written = last_write_back_;
+  const Unlock unlock(mutex_);
+  written.wait();
 }
 
 void DeviceSlotTable::update(const Update& update) {
@@ -251,6 +301,7 @@ void DeviceSlotTable::update_part(const Update& part) {
 
 void DeviceSlotTable::clear() {
   const Lock lock(mutex_);
+  if (may_have_changes_) queue_write_back(stream_);
   Turn turn(*this, stream_);
   peeks_.precede(stream_);
   cuda::fill(cache_.all_tags, kEmptyTag, cache_.sets * cache_.tag_stride, stream_);

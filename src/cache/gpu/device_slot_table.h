@@ -8,8 +8,10 @@
 //  - A tagged slot holds the current row of its key, and no other tagged slot has that key.
 //  - The row of a pinned slot never changes. An update empties such a slot, and puts the new row in another.
 //  - A slot is taken only when its row is at hand, so none is ever waiting to be filled.
+//  - Under write-back, a changed slot is tagged. It is written to the table before it goes to another key.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -25,8 +27,8 @@
 
 namespace featcache {
 
-/// Any thread may call any method, with the device current. Only `totals`, `cached_ids`, `wait`, the destructor and
-/// some updates wait for the device. Methods that return an event return the end of their work.
+/// Any thread may call any method, with the device current. Only `totals`, `cached_ids`, `wait`, `write_back`, the
+/// destructor and some updates wait for the device. Methods that return an event return the end of their work.
 class DeviceSlotTable {
  public:
   DeviceSlotTable(const CacheLayout& layout, Policy policy, int device, std::shared_ptr<HintErrors> hint_errors);
@@ -61,7 +63,16 @@ class DeviceSlotTable {
   /// Gives the cached rows their new values; only those cross the bus. The update is used only during the call, unless
   /// its values stay. For a large one, this waits for all but its last parts.
   void update(const Update& update);
-  /// Retires every slot.
+  /// Starts write-back to a table in pinned memory, with no optimiser state. Before any other call.
+  void allow_changes(const RowMap& table);
+  /// Writes back, and then gives each slot room for the state of its row, whose table lies in pinned memory.
+  void set_state(const RowMap& state_table, int64_t state_bytes);
+  /// Calls `queue` in a turn on `work`, once released slots are unpinned. It may queue kernels that change slots.
+  cuda::Event change(Stream work, const std::function<void(const DeviceCache&)>& queue);
+  /// Returns once the tables have all that was changed.
+  void write_back();
+
+  /// Writes back, and retires every slot.
   void clear();
   /// Unpins the slots, once the events are reached. It needs no device to be current.
   void release(Array slots, std::vector<cuda::Event> events = {});
@@ -77,11 +88,14 @@ class DeviceSlotTable {
 
   // These need a turn on their stream.
   void unpin_released(Stream work) REQUIRES(mutex_);
+  void unpin(const Array& slots, Stream work) REQUIRES(mutex_);
   /// Brings the device's view of the window up to date, and returns it.
   DeviceUses advance_window(Stream work) REQUIRES(mutex_);
   /// Returns the look-up's counts.
   MissCounts* queue_look_up(const DeviceBatch& batch, const DeviceUses& upcoming, Stream work) REQUIRES(mutex_);
 
+  /// It takes a turn of its own.
+  void queue_write_back(Stream work) REQUIRES(mutex_);
   [[nodiscard]] DeviceUses current_uses() const REQUIRES(mutex_);
   /// Those that earlier look-ups have reported by now.
   void take_shadowed_keys() REQUIRES(mutex_);
@@ -93,6 +107,9 @@ class DeviceSlotTable {
   std::shared_ptr<std::byte> rows_;
   std::shared_ptr<std::byte> state_;
   std::shared_ptr<std::byte> report_;
+  /// For `cache_.changes`, which only a holder of the lock may use.
+  std::shared_ptr<std::byte> changed_keys_;
+  std::shared_ptr<std::byte> state_slots_;
   DeviceCache cache_;
   cuda::OwnedStream stream_;
   Deferred<Array> released_;
@@ -109,6 +126,9 @@ class DeviceSlotTable {
   cuda::Event last_update_ GUARDED_BY(mutex_);
   /// A peek was captured in a CUDA graph. Its replays wait for no event, so each update must end before it returns.
   bool captured_ GUARDED_BY(mutex_) = false;
+  /// A `change` has been queued since the last write-back, which ends at the event.
+  bool may_have_changes_ GUARDED_BY(mutex_) = false;
+  cuda::Event last_write_back_ GUARDED_BY(mutex_);
   Ageing ageing_ GUARDED_BY(mutex_);
   uint32_t next_shadowed_key_ GUARDED_BY(mutex_) = 0;
   /// The last read to arrive was announced.

@@ -1,6 +1,8 @@
 #include "base/fail.h"
 #include "base/serial_queue.h"
+#include "base/unheard.h"
 #include "cache/gpu/device_slot_table.h"
+#include "cache/gpu/stepped_cache.h"
 #include "featcache/tiers.h"
 #include "runtime/arrays.h"
 #include "table/device_tier.h"
@@ -64,7 +66,7 @@ struct DeviceRead {
 
 /// Over a pinned table a read is queued at once, and the device fetches its own misses. Any other read is *staged*: the
 /// host waits for the list of misses, leases those rows from the fallback, and then queues their copy.
-class GpuCacheTier final : private Cache, public DeviceTier {
+class GpuCacheTier final : private Cache, public DeviceTier, public SteppedCache {
  public:
   GpuCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, const GpuCacheOptions& options)
       : DeviceTier(*fallback, Placement::cuda(options.device), *this, "feature on a GPU"),
@@ -73,17 +75,72 @@ class GpuCacheTier final : private Cache, public DeviceTier {
         pinned_rows_(pinned_table_ != nullptr ? pinned_table_->device_rows() : RowMap()),
         slots_(make_process_bound<DeviceSlotTable>(layout, options.policy, options.device, hint_errors())),
         peek_stream_(options.device),
-        policy_(options.policy) {}
+        policy_(options.policy),
+        writes_back_(options.write_back) {
+    if (writes_back_ && is_staged()) {
+      fail<ValueError>(
+          "a GpuCache with write-back must lie directly over a MemoryFeature in pinned memory, which its kernels can "
+          "write; over a disk, give write_back to a HostCache under it");
+    }
+  }
   GpuCacheTier(const GpuCacheTier&) = delete;
   GpuCacheTier& operator=(const GpuCacheTier&) = delete;
 
   ~GpuCacheTier() override {
     input_waiter_.close();
     stager_->close();
+    if (is_writing_back_) {
+      print_unheard("a GpuCache was dropped whose changed rows are lost", error_of([this] { slots_->write_back(); }));
+      pinned_table_->set_write_back(nullptr);
+      release_state();
+    }
     slots_->wait();  // Kernels may still read the fallback's table.
   }
 
+  void step(const std::shared_ptr<HostTier>& state, Stream stream,
+            const std::function<void(const DeviceCache&)>& queue) override {
+    if (state != state_) adopt_state(state);
+    const auto change = [&] { return slots_->change(stream, queue); };
+    pinned_table_->change_in_place([&] {
+      if (!state) return change();
+      cuda::Event end;
+      state->source().pinned_rows()->change_in_place([&] { return end = change(); });
+      return end;
+    });
+  }
+
  private:
+  void start() override {
+    if (!writes_back_) return;
+    slots_->allow_changes(pinned_rows_);
+    pinned_table_->set_write_back([slots = slots_] { slots->write_back(); });
+    is_writing_back_ = true;
+  }
+
+  void adopt_state(const std::shared_ptr<HostTier>& state) {
+    slots_->set_state({}, 0);
+    release_state();
+    if (!state) return;
+    state->table().add_cache(/*excludes_others=*/true);
+    state_ = state;
+    const std::exception_ptr error = error_of([&] {
+      PinnedRows& rows = *state->source().pinned_rows();
+      rows.set_write_back([slots = slots_] { slots->write_back(); });
+      slots_->set_state(rows.device_rows(), state->table().stored_row_bytes());
+    });
+    if (!error) return;
+    release_state();
+    std::rethrow_exception(error);
+  }
+
+  /// No slot may be changed.
+  void release_state() {
+    if (!state_) return;
+    state_->source().pinned_rows()->set_write_back(nullptr);
+    std::exchange(state_, nullptr)->table().remove_cache();
+  }
+
+  [[nodiscard]] bool writes_back() const override { return writes_back_; }
   [[nodiscard]] bool is_staged() const { return pinned_rows_.base == nullptr; }
 
   [[nodiscard]] const CacheLayout& layout() const override { return slots_->layout(); }
@@ -188,6 +245,8 @@ class GpuCacheTier final : private Cache, public DeviceTier {
       cuda::refuse_capture(stream, "a read of a GpuCache that is not directly over pinned memory",
                            "the host fetches its misses");
     }
+    if (writes_back_)
+      cuda::refuse_capture(stream, "a read of a GpuCache with write-back", "a replay could miss the changed rows");
     const bool must_wait = updates().has_pending() && !cuda::stream_info(stream).capturing;
     const bool follows_stream = ids.placement().on_device() || out.has_value();
     // A replay is no read that the host could keep track of.
@@ -212,7 +271,9 @@ class GpuCacheTier final : private Cache, public DeviceTier {
     read.peeks = !is_staged() && !read.passed_on.admit;
     if (is_staged() || starts_later) return;
     const std::optional<cuda::StreamInfo> info = inputs ? std::optional(cuda::stream_info(*inputs)) : std::nullopt;
-    read.peeks |= (info && info->capturing) || slots_->is_held_up(info ? std::optional(info->id) : std::nullopt);
+    // Under write-back a peek would have to wait all the same, for the changed rows to reach the table.
+    read.peeks |= (info && info->capturing) ||
+                  (!writes_back_ && slots_->is_held_up(info ? std::optional(info->id) : std::nullopt));
     if (inputs && (read.peeks || slots_->is_hitting())) {
       read.work = *inputs;
     } else if (read.peeks) {
@@ -351,6 +412,7 @@ class GpuCacheTier final : private Cache, public DeviceTier {
   }
 
   void updated(const Update& update) override {
+    if (update.kept_by == static_cast<SteppedCache*>(this)) return;
     const cuda::DeviceScope scope(device());
     const Lock lock(admission_mutex_);
     tell_watches([&](UpdateWatch& watch) { watch.updated(update); });
@@ -392,6 +454,10 @@ class GpuCacheTier final : private Cache, public DeviceTier {
   /// Holds a staged read back until its ids are ready.
   SerialQueue input_waiter_{shared_threads<struct WaitingForInputs, kInputWaiterThreads>()};
   Policy policy_;
+  const bool writes_back_;
+  bool is_writing_back_ = false;
+  /// The optimiser state that the changed slots hold. Only steps, which come one at a time, change it.
+  std::shared_ptr<HostTier> state_;
   /// With it, an update either marks a fetched row as outdated, or has its kernels queued after that row's admission.
   Mutex admission_mutex_;
   std::vector<std::weak_ptr<UpdateWatch>> watches_ GUARDED_BY(admission_mutex_);
@@ -405,6 +471,8 @@ class GpuCacheTier final : private Cache, public DeviceTier {
 std::shared_ptr<Feature> GpuCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                           const GpuCacheOptions& options) {
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "GpuCache");
+  if (const Schema& table = source->table().schema(); options.write_back && !table.updatable())
+    fail<ValueError>("cannot write back to the table: {}", table.read_only_reason);
   cuda::require_device(options.device);
   const cuda::DeviceScope scope(options.device);
   const CacheLayout layout = plan_cache(source->table(), capacity, kDeviceWays, options.policy, options.lookahead);

@@ -57,9 +57,23 @@ struct CacheReport {
   uint64_t shadowed_keys[kShadowedKeysInARing];
 };
 
+/// What a cache with write-back knows beyond its rows. A *changed* slot has a newer row than the table, and holds that
+/// row's optimiser state too. The state of every other row is in the state's table.
+struct DeviceChanges {
+  /// For each slot: its key plus one if it is changed, and otherwise 0. Null without write-back.
+  uint64_t* keys = nullptr;
+  /// Both lie in pinned memory.
+  RowMap table;
+  RowMap state_table;
+  /// `state_bytes` for each slot.
+  std::byte* state_slots = nullptr;
+  int64_t state_bytes = 0;
+};
+
 struct DeviceCache : CacheView {
   CacheState* state = nullptr;
   CacheReport* report = nullptr;
+  DeviceChanges changes = {};
 };
 
 /// What a cache knows of the batches to come.
@@ -158,8 +172,11 @@ struct DeviceUpdate {
 };
 
 /// Gives each id that is cached its new row: in its own slot or, if that is in use, in another, for which the old one
-/// is retired.
+/// is retired. No slot may be changed.
 void update_cuda(const DeviceCache& cache, const DeviceUses& upcoming, const DeviceUpdate& update, Stream stream);
+
+/// Writes every changed slot to the tables. The rows stay cached.
+void write_back_cuda(const DeviceCache& cache, Stream stream);
 
 void unpin_cuda(const DeviceCache& cache, const int32_t* slots, int64_t count, Stream stream);
 /// Shifts every score and counter to the right.

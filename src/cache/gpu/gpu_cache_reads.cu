@@ -195,6 +195,8 @@ __global__ void __launch_bounds__(cuda::kBlockSize, 2)
         batch.addresses[miss.position] = slot != kNoSlot ? row.watched_to : row.to;
       }
     }
+    // An evicted key was a hit for this batch's look-up or not in the batch, so no warp is fetching its row.
+    if (cache.changes.keys != nullptr) write_back_slots(cache, slot);
     cuda::copy_warp_rows<Racing::kWatchedTarget>(plan, row);
     publish_writes();
     if (slot != kNoSlot && !leases) atomicSub(&cache.all_slots[slot].pins, 1U);

@@ -1,4 +1,4 @@
-// The kernels of a GPU cache that serve no rows: announcements, updates, unpinning and ageing.
+// The kernels of a GPU cache that serve no rows: announcements, updates, write-back, unpinning and ageing.
 #include "cache/gpu/device_sets.cuh"
 
 namespace featcache {
@@ -77,6 +77,12 @@ __global__ void FEATCACHE_KERNEL_BOUNDS write_updated_kernel(DeviceCache cache, 
   });
 }
 
+__global__ void FEATCACHE_KERNEL_BOUNDS write_back_kernel(DeviceCache cache) {
+  cuda::for_warp_rows(cuda::kWarpSize, cache.slots(), [&](int64_t slot, bool present) {
+    write_back_slots(cache, present ? static_cast<int32_t>(slot) : kNoSlot);
+  });
+}
+
 __global__ void unpin_kernel(DeviceCache cache, const int32_t* slots, int64_t count, bool ends_update) {
   if (ends_update && cuda::thread_index() == 0) end_writing(cache);
   for (int64_t position = cuda::thread_index(); position < count; position += cuda::thread_count()) {
@@ -112,6 +118,10 @@ void update_cuda(const DeviceCache& cache, const DeviceUses& upcoming, const Dev
   cuda::launch_at_most(tuning().blocks_over_bus, write_updated_kernel, plan.threads_for(update.count), stream, cache,
                        update, plan);
   cuda::launch(unpin_kernel, update.count, stream, cache, update.slots, update.count, true);
+}
+
+void write_back_cuda(const DeviceCache& cache, Stream stream) {
+  cuda::launch(write_back_kernel, cache.slots(), stream, cache);
 }
 
 void unpin_cuda(const DeviceCache& cache, const int32_t* slots, int64_t count, Stream stream) {

@@ -1,3 +1,5 @@
+#include "cache/host/host_cache.h"
+
 #include <algorithm>
 #include <atomic>
 
@@ -8,9 +10,9 @@
 #include "cache/host/cache_fill.h"
 #include "cache/host/fetch.h"
 #include "cache/host/scan.h"
-#include "featcache/tiers.h"
 #include "runtime/arrays.h"
 #include "runtime/rows.h"
+#include "storage/folder_source.h"
 #include "table/host_tier.h"
 
 namespace featcache {
@@ -68,17 +70,20 @@ struct Resolved {
 
 class HostCacheTier final : private Cache, public HostTier {
  public:
+  /// It writes back, in batches of `batch_bytes`, unless those are 0.
   HostCacheTier(const std::shared_ptr<HostTier>& fallback, const CacheLayout& layout, const HostCacheOptions& options,
-                Placement where)
+                Placement where, int64_t batch_bytes)
       : HostTier(*fallback, where, *this, "HostCache"),
         fallback_(fallback),
         slots_(make_process_bound<SlotTable>(layout, options.policy, where, hint_errors())),
-        policy_(options.policy) {
+        policy_(options.policy),
+        batch_bytes_(batch_bytes) {
     // Only the cache next to the disk gains by reading more than it is asked for.
     const PlannedTable file{num_rows(), source().merge_gap_bytes(), layout, options.policy};
     if (!options.sweeps || fallback->is_cache() || file.merge_gap_bytes == 0) return;
     if (CacheFill::suits(file)) fill_ = std::make_unique<CacheFill>(file, source(), slots_, hint_errors());
-    if (layout.window_ids() > 0 && num_rows() <= int64_t{1} << 32)
+    // A scan would take most of the slots from the changed rows, and finds only rows that were never changed.
+    if (layout.window_ids() > 0 && !writes_back() && num_rows() <= int64_t{1} << 32)
       scan_ = std::make_unique<Scan>(file, source(), slots_, hint_errors());
   }
   HostCacheTier(const HostCacheTier&) = delete;
@@ -86,6 +91,7 @@ class HostCacheTier final : private Cache, public HostTier {
   /// The scan's deliveries use the members, `scan_` among them.
   ~HostCacheTier() override {
     if (scan_) scan_->close();
+    if (is_keeper_) table().folder_source()->detach();
   }
 
   void fetch(const Request& request, const RowMap& out, Completion done) override {
@@ -110,7 +116,17 @@ class HostCacheTier final : private Cache, public HostTier {
             });
   }
 
+  [[nodiscard]] Array uncached(const Array& ids) override { return slots_->uncached(ids); }
+
  private:
+  void start() override {
+    if (!writes_back()) return;
+    slots_->allow_changes();
+    updates().run_between_updates([this] { table().folder_source()->attach(slots_, batch_bytes_); });
+    is_keeper_ = true;
+  }
+
+  [[nodiscard]] bool writes_back() const override { return batch_bytes_ > 0; }
   [[nodiscard]] const CacheLayout& layout() const override { return slots_->layout(); }
   [[nodiscard]] int64_t slots() const override { return slots_->layout().slots(); }
   [[nodiscard]] Policy policy() const override { return policy_; }
@@ -184,6 +200,7 @@ class HostCacheTier final : private Cache, public HostTier {
   }
 
   void updated(const Update& update) override {
+    if (update.kept_by == static_cast<RowKeeper*>(slots_.get())) return;
     constexpr int64_t kIdsAtOnce = int64_t{1} << 18;  // Each takes about 40 bytes meanwhile.
     for (int64_t begin = 0; begin < update.size(); begin += kIdsAtOnce)
       update_part(update.part(begin, std::min(begin + kIdsAtOnce, update.size())));
@@ -302,6 +319,8 @@ class HostCacheTier final : private Cache, public HostTier {
   std::shared_ptr<HostTier> fallback_;
   std::shared_ptr<SlotTable> slots_;
   Policy policy_;
+  int64_t batch_bytes_;
+  bool is_keeper_ = false;
   /// No read waits for a fill, whose errors it would share.
   SlotTable::FetchAlone fetch_alone_ = [this](int64_t id) { return is_filling() || source().is_best_read_alone(id); };
   /// Announced batches that are waiting for rows. Their completions may outlive the tier.
@@ -315,15 +334,39 @@ class HostCacheTier final : private Cache, public HostTier {
   std::unique_ptr<Scan> scan_;
 };
 
+/// Without `batch_bytes` they follow from the capacity.
+std::shared_ptr<Feature> create_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                      const HostCacheOptions& options, std::optional<int64_t> batch_bytes) {
+  const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
+  Table& table = source->table();
+  if (options.write_back && !table.schema().updatable())
+    fail<ValueError>("cannot write back to the table: {}", table.schema().read_only_reason);
+  if (options.write_back && source->is_cache()) {
+    fail<ValueError>(
+        "a HostCache with write-back must lie directly over its table, and not over another cache; give "
+        "write_back to the lowest cache");
+  }
+  // An array takes a row as quickly as a slot would.
+  const bool writes_back = options.write_back && table.folder_source() != nullptr;
+  const CacheLayout layout = plan_cache(table, capacity, kHostWays, options.policy, options.lookahead, writes_back);
+  require_host_memory(layout.total_bytes(), "make a host cache of");
+  const bool pinned = options.pinned && cuda::device_count() > 0;
+  const int64_t usual_batch = std::clamp<int64_t>(layout.total_bytes() / 4, int64_t{4} << 20, int64_t{32} << 20);
+  return make_tier<HostCacheTier>(source, layout, options, pinned ? Placement::pinned() : Placement::cpu(),
+                                  writes_back ? batch_bytes.value_or(usual_batch) : 0);
+}
+
 }  // namespace
 
 std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                            const HostCacheOptions& options) {
-  const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
-  const CacheLayout layout = plan_cache(source->table(), capacity, kHostWays, options.policy, options.lookahead);
-  require_host_memory(layout.total_bytes(), "make a host cache of");
-  const bool pinned = options.pinned && cuda::device_count() > 0;
-  return make_tier<HostCacheTier>(source, layout, options, pinned ? Placement::pinned() : Placement::cpu());
+  return create_cache(fallback, capacity, options, std::nullopt);
+}
+
+std::shared_ptr<Feature> create_write_back_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                                 HostCacheOptions options, int64_t batch_bytes) {
+  options.write_back = true;
+  return create_cache(fallback, capacity, options, batch_bytes);
 }
 
 }  // namespace featcache

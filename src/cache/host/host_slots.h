@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cassert>
 #include <cstring>
 #include <memory>
 
@@ -11,6 +12,7 @@
 #include "cache/host/row_pool.h"
 #include "cache/host/upcoming_uses.h"
 #include "cache/plan/window.h"
+#include "storage/write_back/row_keeper.h"
 
 namespace featcache {
 
@@ -41,6 +43,22 @@ class HostSlots {
     return mark;
   }
   [[nodiscard]] bool has_residents() const { return !residents_.expired(); }
+
+  /// Under write-back a slot may be *changed*: nothing under the cache has its row. Such a slot is tagged and not
+  /// filling, and goes to another key only once `evicted` has taken the row. No ways may be lent.
+  void allow_changes() { changed_.assign(view_.slots(), false); }
+  void evict_to(EvictedRows* evicted) { evicted_ = evicted; }
+  [[nodiscard]] EvictedRows& evicted() const { return *evicted_; }
+  [[nodiscard]] bool is_changed(int32_t slot) const { return evicted_ != nullptr && changed_[slot]; }
+  void set_changed(int32_t slot, bool changed) { changed_[slot] = changed; }
+  /// Returns false if the slot is changed, and has to stay so.
+  bool try_to_clean(int32_t slot) {
+    if (!is_changed(slot)) return true;
+    const Slot& held = view_.all_slots[slot];
+    if (!evicted_->try_put(static_cast<int64_t>(held.key), pool_.address(held.row))) return false;
+    changed_[slot] = false;
+    return true;
+  }
 
   /// The ways of each set that have a row. The others are *lent*: they are empty, and their rows have gone to the pool.
   [[nodiscard]] int32_t ways() const { return ways_; }
@@ -137,7 +155,7 @@ class HostSlots {
       uses_second_sets_ |= other.slot != kNoSlot;
       if (other.slot != kNoSlot) victim = other;
     }
-    return victim.slot != kNoSlot ? occupy(victim.slot, candidate) : kNoSlot;
+    return victim.slot != kNoSlot && try_to_clean(victim.slot) ? occupy(victim.slot, candidate) : kNoSlot;
   }
   /// The same for a key that is to take nothing but an empty slot.
   int32_t admit_if_room(uint64_t key, const Home& home) {
@@ -160,6 +178,7 @@ class HostSlots {
 
   /// Look-ups no longer find the slot. Its key's frequency is remembered.
   void retire(int32_t slot) {
+    assert(!is_changed(slot));
     uint8_t& tag = tag_of(slot);
     Slot& held = view_.all_slots[slot];
     if (tag != kEmptyTag && view_.counters_per_set > 0)
@@ -293,6 +312,9 @@ class HostSlots {
   /// Set from the first announcement on, but not while ways are lent.
   std::unique_ptr<UpcomingUses> upcoming_;
   std::weak_ptr<const void> residents_;
+  /// By slot, under write-back.
+  std::vector<bool> changed_;
+  EvictedRows* evicted_ = nullptr;
   LiveBatches live_batches_ = {};
   bool looking_ahead_ = false;
   bool gaps_ = false;

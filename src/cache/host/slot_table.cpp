@@ -8,7 +8,7 @@
 
 #include "base/fail.h"
 #include "base/threads.h"
-#include "cache/host/slot_search.h"
+#include "cache/host/slot_homes.h"
 #include "runtime/buffer.h"
 #include "runtime/ids.h"
 #include "runtime/rows.h"
@@ -19,45 +19,12 @@ namespace {
 /// In Claim::rows while it is made: the key has a slot that this claim cannot use, and is fetched again.
 constexpr int32_t kUnshared = -2;
 constexpr int64_t kAhead = 8;
-constexpr int64_t kIdsPerTask = 4096;
 
 Array widened(const Array& ids) {
   return checked_ids(ids, {Feature::kNoRowCount, "id", "rows"}, kInt64, Placement::cpu(), {});
 }
 
 }  // namespace
-
-/// The homes of a batch's ids.
-class SlotTable::Homes {
- public:
-  /// The ids are packed int64.
-  explicit Homes(const Array& ids)
-      : ids_(ids.values<int64_t>()), storage_(make_records<Home>(ids.size())), homes_(elements<Home>(storage_)) {}
-
-  /// Works them out for a range of positions, and writes each id's slot or kNoSlot.
-  void find(const SlotTable& table, int32_t* slots, int64_t begin, int64_t end) const {
-    table.mutex_.assume_held();
-    find_slots(table.view_, table.slots_.uses_second_sets(), ids_.data() + begin, end - begin, homes_ + begin,
-               slots + begin);
-  }
-  void find(const SlotTable& table, int32_t* slots) const {
-    parallel_for(std::ssize(ids_), kIdsPerTask, [&](int64_t begin, int64_t end) { find(table, slots, begin, end); });
-  }
-  /// Once all have been worked out.
-  template <class Counts>
-  void note_shadowed(Ageing& ageing, const Counts& counts) const {
-    const int32_t shadowed_sets = ageing.scoring().shadowed_sets;
-    for (int64_t position = 0; shadowed_sets > 0 && position < std::ssize(ids_); ++position) {
-      if (homes_[position].set < shadowed_sets && counts(position)) ageing.note_shadowed(ids_[position]);
-    }
-  }
-  const Home& operator[](int64_t position) const { return homes_[position]; }
-
- private:
-  std::span<const int64_t> ids_;
-  Array storage_;
-  Home* homes_;
-};
 
 SlotTable::SlotTable(const CacheLayout& layout, Policy policy, Placement where, std::shared_ptr<HintErrors> hint_errors)
     : hint_errors_(std::move(hint_errors)),
@@ -239,17 +206,36 @@ std::shared_ptr<Claim> SlotTable::claim_for_update(const Array& ids) {
     }
   }
   for (const int64_t i : moving) {
-    const auto key = static_cast<uint64_t>(elements<int64_t>(ids)[i]);
-    // With spares, one that moved before it may have taken its slot.
-    const int32_t old_slot = slots_.slot_of(key, homes[i]);
-    rows[i] = kNoSlot;
-    if (old_slot == kNoSlot) continue;
-    const uint32_t score = view_.all_slots[old_slot].score;
-    slots_.retire(old_slot);
-    rows[i] = slots_.admit({key, homes[i], score, slots_.next_use(homes[i]), kUnavailable});
+    rows[i] = move_to_new_row(elements<int64_t>(ids)[i], homes[i]);
     if (rows[i] != kNoSlot) claim->misses.push_back(i);
   }
   return claim;
+}
+
+int32_t SlotTable::move_to_new_row(uint64_t key, const Home& home) {
+  // With spares, one that moved before it may have taken its slot.
+  const int32_t old_slot = slots_.slot_of(key, home);
+  if (old_slot == kNoSlot) return kNoSlot;
+  const uint32_t score = view_.all_slots[old_slot].score;
+  slots_.retire(old_slot);
+  return slots_.admit({key, home, score, slots_.next_use(home), kUnavailable});
+}
+
+Array SlotTable::uncached(const Array& ids) {
+  if (view_.sets == 0) return ids;
+  const Array slots = Array::empty({ids.size()}, kInt32);
+  const Homes homes(ids);
+  {
+    const Lock lock(mutex_);
+    homes.find(*this, elements<int32_t>(slots));
+  }
+  const Array found = Array::empty({ids.size()}, kInt64);
+  auto* next = elements<int64_t>(found);
+  for (const int32_t* slot = elements<int32_t>(slots); const int64_t id : ids.values<int64_t>()) {
+    *next = id;
+    next += *slot++ == kNoSlot ? 1 : 0;
+  }
+  return slice(found, 0, next - elements<int64_t>(found));
 }
 
 std::shared_ptr<Claim> SlotTable::claim_empty_slots(const Array& ids) {
@@ -351,6 +337,7 @@ void SlotTable::check_invariants() {
     require(!tagged || slots_.slot_of(slot.key, view_.home(slot.key)) == index, "a key is not found in its slot");
     require((state & RowPool::kInSlot) != 0, "a slot's row is not marked as in a slot");
     require((state & RowPool::kFilling) == 0 || (state & RowPool::kPins) > 0, "a filling row has no pin");
+    require(!slots_.is_changed(index) || (tagged && (state & RowPool::kFilling) == 0), "a changed slot has no row");
     require(unreleased_ > 0 || (state & RowPool::kPins) == 0, "a row is pinned without a claim");
   }
   require(unreleased_ > 0 || (pool_.spare_rows() == 0 && waiters_.empty()), "spare rows or waiters without a claim");
@@ -368,17 +355,21 @@ Array SlotTable::cached_ids() {
   return keys_by_score(view_);
 }
 
+void SlotTable::retire_unchanged() noexcept {
+  for (int32_t slot = 0; slot < view_.slots(); ++slot) {
+    if (!slots_.is_changed(slot)) slots_.retire(slot);
+  }
+}
+
 void SlotTable::clear() noexcept {
   const Lock lock(mutex_);
-  for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
+  retire_unchanged();
 }
 
 std::shared_ptr<const void> SlotTable::make_room_for_residents() {
   unpin_released();
   const Lock lock(mutex_);
-  if (!slots_.has_residents()) {
-    for (int32_t slot = 0; slot < view_.slots(); ++slot) slots_.retire(slot);
-  }
+  if (!slots_.has_residents()) retire_unchanged();
   return slots_.mark_residents();
 }
 

@@ -16,6 +16,7 @@
 //  - No two slots name one row, and no two tagged slots hold one key.
 //  - A row that a slot names has kInSlot, and a filling row has a pin.
 //  - A pinned row that is not filling never changes. An update therefore moves its key to another row.
+//  - A changed slot, under write-back, is tagged and not filling.
 //  - A lent slot is empty, and has no row.
 //  - Without an open claim no row is pinned, there are no spare rows, and the ways that were asked back are back.
 #pragma once
@@ -55,7 +56,7 @@ struct ScannedRow {
 };
 
 /// Any thread may call any method.
-class SlotTable {
+class SlotTable final : public RowKeeper {
  public:
   /// Says of an id that it is not to be waited for if another claim is fetching it.
   using FetchAlone = std::function<bool(int64_t)>;
@@ -84,7 +85,7 @@ class SlotTable {
   /// As the method of Cache.
   std::shared_ptr<const void> make_room_for_residents();
   [[nodiscard]] bool has_residents();
-  /// Retires every slot.
+  /// Retires every slot that is not changed.
   void clear() noexcept;
   /// Says that the claim's fetch has ended; after an error its slots are emptied. `ready` is called once the awaited
   /// rows are filled too, with the first error of any fetch that the claim depends on. It may destroy the table.
@@ -109,6 +110,16 @@ class SlotTable {
   /// must hold for an id before `claim_for_update` is called with it.
   void adopt(std::span<const ScannedRow> rows, const std::function<bool(int64_t id)>& is_updated);
 
+  // For write-back, in slot_write_back.cpp. `allow_changes` comes first.
+  void allow_changes();
+  void evict_to(EvictedRows* evicted) noexcept override;
+  void keep(const Update& update) override;
+  void serve_changed(WantedRows& wanted) override;
+  [[nodiscard]] bool hand_over(int64_t& position) noexcept override;
+  void drop_changed() noexcept override;
+
+  /// Those of the packed int64 ids that have no slot.
+  [[nodiscard]] Array uncached(const Array& ids);
   void announce(const AnnouncedBatch& batch, const Array& ids);
   [[nodiscard]] int64_t announced_ids();
   [[nodiscard]] Array cached_ids();
@@ -120,6 +131,7 @@ class SlotTable {
  private:
   /// Ids go through each step of a look-up in groups, so that their cache misses overlap.
   static constexpr int64_t kGroup = 32;
+  static constexpr int64_t kIdsPerTask = 4096;
 
   class Homes;
   /// A claim that is not ready.
@@ -138,6 +150,10 @@ class SlotTable {
   /// Returns the slot's row, or kNoSlot if that cannot count another pin.
   int32_t pin(int32_t slot, const Home& home, Claim& claim) REQUIRES(mutex_);
   int32_t place(uint64_t key, const Home& home, int64_t position, Claim& claim) REQUIRES(mutex_);
+  /// Retires the slot of a key whose row is in use and must change. Returns another row, pinned and filling, or
+  /// kNoSlot.
+  int32_t move_to_new_row(uint64_t key, const Home& home) REQUIRES(mutex_);
+  void retire_unchanged() noexcept REQUIRES(mutex_);
   void unpin_released() EXCLUDES(mutex_);
   /// Grows the pool until it has a free row for each of a batch's ids.
   void provide_spares(int64_t ids, Purpose purpose) REQUIRES(mutex_);

@@ -12,6 +12,7 @@
 #include "base/unheard.h"
 #include "runtime/arrays.h"
 #include "storage/rocks/gapless_replay.h"
+#include "storage/rocks/log_guard.h"
 #include "storage/rocks/settings.h"
 #include "storage/rocks/update_entries.h"
 
@@ -27,6 +28,17 @@ constexpr const char* kIncomingName = "incoming";
 
 std::span<const std::byte> bytes_of(const rocksdb::Slice& slice) {
   return {reinterpret_cast<const std::byte*>(slice.data()), slice.size()};
+}
+
+/// Undoes one `DisableFileDeletions`. RocksDB makes such a call itself when its manifest fails, as that may then name
+/// files that it takes for obsolete. Older versions undo all calls by default, and would delete those files.
+template <class Db>
+void allow_deletions_again(Db& db) {
+  if constexpr (requires { db.EnableFileDeletions(false); }) {
+    db.EnableFileDeletions(/*force=*/false).PermitUncheckedError();
+  } else {
+    db.EnableFileDeletions().PermitUncheckedError();
+  }
 }
 
 }  // namespace
@@ -51,6 +63,7 @@ class Database::WriterMark {
 
 Database::Database(const DatabaseOptions& options)
     : name_(options.folder.string()),
+      files_(options.files),
       writer_mark_(options.read_only ? nullptr : std::make_unique<WriterMark>(name_)),
       environment_(make_environment(options.files)) {
   if (!options.read_only) require_safe_rocksdb(rocksdb::GetRocksVersionAsString());
@@ -120,7 +133,7 @@ std::vector<std::filesystem::path> Database::logs() const {
 }
 
 void Database::require_folder() const {
-  if (!folder_) fail<IoError>("{} was closed", name_);
+  if (!folder_ || !db_) fail<IoError>("{} was closed", name_);
   if (folder_->is_gone())
     fail<IoError>("{} was deleted while it was open, and its updates with it; close the table, and open it anew",
                   name_);
@@ -151,7 +164,7 @@ void Database::require_every_file() const {
       require(!is_needed || environment_->FileExists(folder_->database_path().string() + name).ok(), "rocksdb" + name);
     }
   });
-  db_->EnableFileDeletions().PermitUncheckedError();
+  allow_deletions_again(*db_);
   if (error) std::rethrow_exception(error);
 }
 
@@ -169,13 +182,20 @@ Database::Handle Database::open(const std::filesystem::path& path, Access access
   return {db.release(), [replay](rocksdb::DB* opened) { delete opened; }};
 }
 
-uint64_t Database::count_updates(rocksdb::DB& db) const {
+uint64_t Database::read_number(rocksdb::DB& db, char kind) const {
   std::string value;
-  const rocksdb::Status status = db.Get({}, Key(Key::kCount, 0).slice(), &value);
+  const rocksdb::Status status = db.Get({}, Key(kind, 0).slice(), &value);
   if (!status.IsNotFound()) check(status, "read");
-  uint64_t count = 0;
-  std::memcpy(&count, value.data(), std::min(sizeof count, value.size()));
-  return count;
+  uint64_t number = 0;
+  std::memcpy(&number, value.data(), std::min(sizeof number, value.size()));
+  return number;
+}
+
+uint64_t Database::count_updates(rocksdb::DB& db) const { return read_number(db, Key::kCount); }
+
+uint64_t Database::last_step() const {
+  const std::shared_lock lock(mutex_);
+  return read_number(opened(), Key::kStep);
 }
 
 void Database::replace(Handle db) {
@@ -214,33 +234,43 @@ void Database::require_writer() {
   distrusts_logs_ = false;
 }
 
-void Database::write(const Update& update, const IsNewId& is_new) try {
-  require_folder();
-  is_too_large_for_the_log(update, row_bytes_) ? write_as_table(update, is_new) : write_through_log(update, is_new);
-} catch (const std::bad_alloc&) {
-  fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", update.size(), name_);
-}
-
-void Database::write_through_log(const Update& update, const IsNewId& is_new) {
+void Database::write(const Changes& changes, int64_t rows) try {
   constexpr int64_t kBytesPerEntry = 24;
-  rocksdb::WriteBatch batch((update.size() + 4) * (row_bytes_ + kBytesPerEntry));
-  check(fill_batch(update, is_new, progress_.written + 1, batch), "write to");
+  if (is_too_large_for_the_log(rows, row_bytes_)) return write_as_table(changes);
+  require_folder();
+  rocksdb::WriteBatch batch((rows + 4) * (row_bytes_ + kBytesPerEntry));
+  check(fill_batch(changes, row_bytes_, progress_.written + 1, batch), "write to");
   commit([&](rocksdb::DB& db) { return db.Write({}, &batch); });
+} catch (const std::bad_alloc&) {
+  fail<MemoryError>("no memory is left to write {} rows to {}; update fewer at a time", rows, name_);
 }
 
-// Every update changes the count, so RocksDB flushes the earlier ones before it takes the file. They stay in order.
-void Database::write_as_table(const Update& update, const IsNewId& is_new) {
+void Database::write_as_table(const Changes& changes) {
+  require_folder();
   const std::string path = folder_->database_path() / kIncomingName;
+  write_table_file_at(changes, path);
+  const std::exception_ptr error = error_of([&] { ingest(path); });
+  unlink(path.c_str());
+  if (error) std::rethrow_exception(error);
+}
+
+void Database::write_table_file_at(const Changes& changes, const std::string& path) const {
+  unlink(path.c_str());  // It may be a link to one of the database's tables.
+  const std::exception_ptr error = error_of(
+      [&] { check(write_table_file(changes, row_bytes_, database_options(*environment_), path), "write to"); });
+  if (!error) return;
+  unlink(path.c_str());
+  std::rethrow_exception(error);
+}
+
+void Database::ingest(const std::string& path) {
   rocksdb::IngestExternalFileOptions by_link;
   by_link.move_files = true;
   by_link.write_global_seqno = false;
-  unlink(path.c_str());  // It may be a link to one of the database's tables.
-  const std::exception_ptr error = error_of([&] {
-    check(write_table_file(update, is_new, database_options(*environment_), path), "write to");
-    commit([&](rocksdb::DB& db) { return db.IngestExternalFile({path}, by_link); });
+  commit([&](rocksdb::DB& db) {
+    const KeepTables kept;
+    return db.IngestExternalFile({path}, by_link);
   });
-  unlink(path.c_str());
-  if (error) std::rethrow_exception(error);
 }
 
 void Database::commit(const Write& write) {
@@ -321,7 +351,7 @@ void Database::sync() {
 }
 
 void Database::close() {
-  if (!db_) return;
+  if (!folder_) return;
   write_buffer_.reset();
   const std::exception_ptr error = error_of([this] {
     if (progress_.synced != progress_.written) sync();
@@ -342,7 +372,7 @@ const std::byte* Database::checked_row(uint64_t key, std::span<const std::byte> 
   return value.empty() ? &kEmptyRow : value.data();
 }
 
-void Database::look_up(std::span<const uint64_t> keys, const Visit& visit) const {
+void Database::look_up(std::span<const uint64_t> keys, const VisitRow& visit) const {
   const size_t count = keys.size();
   std::vector<Key> encoded(count);
   std::vector<rocksdb::Slice> slices(count);
@@ -362,25 +392,27 @@ void Database::look_up(std::span<const uint64_t> keys, const Visit& visit) const
   }
 }
 
-void Database::for_each(char kind, const std::function<void(uint64_t, std::span<const std::byte>)>& visit) const {
+void Database::for_each(char kind, uint64_t first, int64_t limit,
+                        const std::function<void(uint64_t, std::span<const std::byte>)>& visit) const {
   const Key end(static_cast<char>(kind + 1), 0);
   const rocksdb::Slice bound = end.slice();
   rocksdb::ReadOptions options;
   options.iterate_upper_bound = &bound;
   const std::shared_lock lock(mutex_);
   const std::unique_ptr<rocksdb::Iterator> entry(opened().NewIterator(options));
-  for (entry->Seek(Key(kind, 0).slice()); entry->Valid(); entry->Next())
+  for (entry->Seek(Key(kind, first).slice()); limit > 0 && entry->Valid(); entry->Next(), --limit)
     visit(Key::number_of(entry->key()), bytes_of(entry->value()));
   check(entry->status(), "read");
 }
 
-void Database::scan(const Visit& visit) const {
-  for_each(Key::kRow, [&](uint64_t key, std::span<const std::byte> value) { visit(key, checked_row(key, value)); });
+void Database::scan(const VisitRow& visit, uint64_t first, int64_t limit) const {
+  for_each(Key::kRow, first, limit,
+           [&](uint64_t key, std::span<const std::byte> value) { visit(key, checked_row(key, value)); });
 }
 
 void Database::scan_new_ids(const std::function<void(std::span<const int64_t>)>& visit) const {
   std::vector<int64_t> aligned;
-  for_each(Key::kNewIds, [&](uint64_t /*first*/, std::span<const std::byte> value) {
+  for_each(Key::kNewIds, 0, INT64_MAX, [&](uint64_t /*first*/, std::span<const std::byte> value) {
     if (value.empty() || value.size() % sizeof(int64_t) != 0)
       fail<IoError>("{} is damaged: a list of ids has {} bytes", name_, value.size());
     aligned.resize(value.size() / sizeof(int64_t));

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "base/mutex.h"
+#include "storage/rocks/changes.h"
 #include "storage/rocks/folder.h"
 #include "storage/rocks/progress.h"
 #include "storage/rocks/write_buffers.h"
-#include "storage/update.h"
 
 namespace rocksdb {
 class DB;
@@ -37,9 +37,6 @@ struct DatabaseOptions {
 /// Any threads may read, beside one that writes, syncs or closes.
 class Database {
  public:
-  /// A stored value, or null for a key that has none.
-  using Visit = std::function<void(uint64_t key, const std::byte* value)>;
-
   explicit Database(const DatabaseOptions& options);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
@@ -50,22 +47,47 @@ class Database {
   [[nodiscard]] int64_t row_bytes() const { return row_bytes_; }
   /// Where the folder is now. Throws if it is gone. Not beside `close`.
   [[nodiscard]] std::filesystem::path find_folder() const;
+  /// The same check, which is quick enough to make before each write.
+  void require_folder() const;
   /// Not beside a write.
   [[nodiscard]] uint64_t num_updates() const { return progress_.written; }
+  /// The last `Changes::step`, or 0.
+  [[nodiscard]] uint64_t last_step() const;
+  /// As in its options.
+  [[nodiscard]] const std::shared_ptr<rocksdb::FileSystem>& files() const { return files_; }
 
   /// Visits the rows of distinct, ascending keys, in order.
-  void look_up(std::span<const uint64_t> keys, const Visit& visit) const;
-  /// Visits all rows, in order.
-  void scan(const Visit& visit) const;
+  void look_up(std::span<const uint64_t> keys, const VisitRow& visit) const;
+  /// Visits up to `limit` rows from the key `first` on, in order.
+  void scan(const VisitRow& visit, uint64_t first = 0, int64_t limit = INT64_MAX) const;
   /// Visits each list of new ids that was written.
   void scan_new_ids(const std::function<void(std::span<const int64_t>)>& visit) const;
 
-  /// One atomic write, which survives a crash of the process. `is_new` picks the ids for `scan_new_ids`, if it is set.
-  void write(const Update& update, const std::function<bool(int64_t id)>& is_new);
+  /// One atomic write of `rows` rows, which survives a crash of the process.
+  void write(const Changes& changes, int64_t rows);
+  /// The same without the log: it writes a table file, and survives a power cut.
+  void write_as_table(const Changes& changes);
   /// It needs no room on the disk. It throws if any file that the updates depend on has been deleted.
   void sync();
   /// Syncs, and frees the folder even if that throws.
   void close();
+
+  // The steps by which several databases change together, in database_steps.cpp. joint_changes.h puts them in order.
+
+  /// Makes sure that `num_updates` is what the next opening would find, which after a failed write may be in doubt.
+  void prepare_to_write();
+  /// Writes the changes to a file that counts only once another database, the leader, has made that many updates.
+  void stage(const Changes& changes, uint64_t leader_updates);
+  /// Applies what was staged if the leader has got that far, and deletes it in any case.
+  void settle_staged(uint64_t leader_updates);
+  /// Makes an existing, empty folder a copy of this one as it is now, with hard links to its table files.
+  void copy_into(const std::filesystem::path& folder);
+  /// Prepares a replacement of all the database's contents: by those of another, or with null by nothing.
+  void stage_replacement(const Database* by);
+  /// Swaps the replacement in, in one step. Reads wait meanwhile. If it throws after that step, the database is closed.
+  void switch_to_replacement();
+  [[nodiscard]] const Folder& folder() const { return *folder_; }
+  [[nodiscard]] bool is_open() const { return db_ != nullptr; }
 
  private:
   class WriterMark;
@@ -75,14 +97,16 @@ class Database {
   enum class Access { kRead, kWrite, kCreate };
 
   [[nodiscard]] Handle open(const std::filesystem::path& path, Access access) const;
+  /// The number under (`kind`, 0), or 0.
+  [[nodiscard]] uint64_t read_number(rocksdb::DB& db, char kind) const;
   [[nodiscard]] uint64_t count_updates(rocksdb::DB& db) const;
   /// Replaces a writer that has failed with a reader of what its files hold. Returns the number of updates in those.
   uint64_t fall_back_to_reading(uint64_t most_updates);
   void require_writer();
-  void require_folder() const;
   void require_every_file() const;
-  void write_through_log(const Update& update, const std::function<bool(int64_t)>& is_new);
-  void write_as_table(const Update& update, const std::function<bool(int64_t)>& is_new);
+  void write_table_file_at(const Changes& changes, const std::string& path) const;
+  /// Every update changes the count, so RocksDB flushes the earlier ones before it takes the file. They stay in order.
+  void ingest(const std::string& path);
   void write_once(const Write& write);
   void commit(const Write& write) EXCLUDES(write_mutex_);
   /// In the database's folder.
@@ -95,11 +119,13 @@ class Database {
   void replace(Handle db);
   /// With `mutex_` held.
   [[nodiscard]] rocksdb::DB& opened() const;
-  void for_each(char kind, const std::function<void(uint64_t, std::span<const std::byte>)>& visit) const;
+  void for_each(char kind, uint64_t first, int64_t limit,
+                const std::function<void(uint64_t, std::span<const std::byte>)>& visit) const;
   [[nodiscard]] const std::byte* checked_row(uint64_t key, std::span<const std::byte> value) const;
   void check(const rocksdb::Status& status, const char* doing) const;
 
   std::string name_;
+  std::shared_ptr<rocksdb::FileSystem> files_;
   std::unique_ptr<WriterMark> writer_mark_;
   std::unique_ptr<rocksdb::Env> environment_;
   std::unique_ptr<Folder> folder_;

@@ -1,5 +1,9 @@
 #include "storage/rocks/folder.h"
 
+#include <fcntl.h>
+
+#include <cstdio>
+
 #include "base/fail.h"
 #include "storage/rocks/progress.h"
 
@@ -11,6 +15,15 @@ namespace fs = std::filesystem;
 constexpr const char* kDescriptionName = "store.json";
 constexpr const char* kProgressName = "store.progress";
 constexpr const char* kDatabaseName = "rocksdb";
+constexpr const char* kReplacementName = "rocksdb.other";
+constexpr const char* kReplacementMarkName = "replacing";
+
+void publish_description(const fs::path& folder, const Description& description) {
+  File file = File::create_unpublished(folder / kDescriptionName);
+  const std::string text = description.text();
+  file.append(text.data(), std::ssize(text));
+  file.publish();
+}
 
 /// A creation starts with the progress file, and ends with the description.
 void require_unused(const fs::path& folder) {
@@ -51,7 +64,7 @@ Folder::Folder(const fs::path& path, bool read_only, const std::optional<Creatio
       progress_(open_progress(path_, read_only, creation.has_value())),
       folder_(File::open_folder(path_)),
       database_(open_database_folder(creation)),
-      database_path_(held_path(database_)) {
+      database_path_(held_path(*database_)) {
   if (creation && !exists(path_)) set_up(*creation);
   description_ = Description::read(path_ / kDescriptionName);
 } catch (const fs::filesystem_error& error) {
@@ -65,12 +78,12 @@ bool Folder::exists(const fs::path& path) {
 
 fs::path Folder::location() const {
   std::error_code gone;
-  const fs::path found = fs::canonical(held_path(folder_), gone);
+  const fs::path found = fs::canonical(held(), gone);
   return gone ? path_ : found;
 }
 
 bool Folder::has_own_files() const {
-  const fs::path folder = held_path(folder_);
+  const fs::path folder = held();
   std::error_code missing;
   return exists(folder) && fs::equivalent(folder / kProgressName, held_path(progress_), missing) &&
          fs::equivalent(folder / kDatabaseName, database_path_, missing);
@@ -91,11 +104,83 @@ void Folder::set_up(const Creation& creation) const {
   Progress().save(progress_);
   progress_.sync();
   sync_folder(path_);
-  File description = File::create_unpublished(path_ / kDescriptionName);
-  const std::string text = creation.description.text();
-  description.append(text.data(), std::ssize(text));
-  description.publish();
+  publish_description(path_, creation.description);
   sync_folder(path_ / "..");
+}
+
+void Folder::set_up_copy(const fs::path& path, const Description& description, uint64_t updates,
+                         const MakeDatabase& make) {
+  make(path / kDatabaseName);
+  const File progress = File::edit(path / kProgressName, /*create=*/true);
+  Progress{.written = updates, .synced = updates}.save(progress);
+  progress.sync();
+  publish_description(path, description);
+}
+
+void Folder::link_database_into(const fs::path& copy) const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(database_path_)) {
+    const fs::path target = copy / entry.path().filename();
+    if (entry.path().extension() == ".sst") {
+      std::error_code cannot_link;
+      fs::create_hard_link(entry.path(), target, cannot_link);
+      if (!cannot_link) continue;
+    }
+    fs::copy_file(entry.path(), target);
+    fs::permissions(target, fs::perms::owner_write, fs::perm_options::add);
+    File::edit(target, /*create=*/false).sync();
+  }
+}
+
+fs::path Folder::staged_path(const Staged& staged) const {
+  return database_path_ / fmt::format("staged-{}-{}", staged.leader_updates, staged.own_update);
+}
+
+std::vector<Folder::Staged> Folder::staged_in(const fs::path& database) {
+  std::vector<Staged> found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(database)) {
+    Staged staged{};
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): only `staged_path` makes such names.
+    if (std::sscanf(entry.path().filename().c_str(), "staged-%lu-%lu", &staged.leader_updates, &staged.own_update) == 2)
+      found.push_back(staged);
+  }
+  return found;
+}
+
+void Folder::stage_replacement(const MakeDatabase& make) const {
+  end_replacement();
+  const fs::path staged = held() / kReplacementName;
+  fs::create_directory(staged);
+  make(staged);
+  File::create(staged / kReplacementMarkName).sync();
+  sync_folder(staged);
+  sync_folder(held());
+}
+
+bool Folder::has_staged_replacement() const { return fs::exists(held() / kReplacementName / kReplacementMarkName); }
+
+void Folder::swap_in_replacement() const {
+  if (renameat2(folder_.descriptor(), kReplacementName, folder_.descriptor(), kDatabaseName, RENAME_EXCHANGE) == 0)
+    return;
+  fail<IoError>("cannot restore {}, as its file system did not swap two folders: {}; ext4, XFS and Btrfs can",
+                location().string(), errno_text(errno));
+}
+
+bool Folder::was_replaced() const { return fs::exists(held() / kDatabaseName / kReplacementMarkName); }
+
+void Folder::hold_database_anew() {
+  sync_folder(held());
+  database_path_ = held_path(database_.emplace(File::open_folder(location() / kDatabaseName)));
+}
+
+void Folder::end_replacement() const {
+  const fs::path folder = held();
+  if (fs::remove(folder / kDatabaseName / kReplacementMarkName)) sync_folder(folder / kDatabaseName);
+  if (fs::remove_all(folder / kReplacementName) > 0) sync_folder(folder);
+}
+
+bool Folder::has_unfinished_changes(const fs::path& path) {
+  return exists(path) && (!staged_in(path / kDatabaseName).empty() || fs::exists(path / kReplacementName) ||
+                          fs::exists(path / kDatabaseName / kReplacementMarkName));
 }
 
 }  // namespace featcache::rocks

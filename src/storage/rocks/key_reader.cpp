@@ -16,8 +16,8 @@ constexpr int64_t kMaxRunBytes = int64_t{1} << 20;
 /// Threads take runs of the sorted keys until none is left. The one that finishes the last run reports.
 class KeyReader::Batch {
  public:
-  Batch(std::span<const int64_t> keys, int64_t run_keys, Completion done)
-      : sorted_(keys), run_keys_(run_keys), done_(std::move(done)) {}
+  Batch(std::span<const int64_t> keys, int64_t run_keys, OnMissing on_missing, Completion done)
+      : sorted_(keys), run_keys_(run_keys), on_missing_(std::move(on_missing)), done_(std::move(done)) {}
 
   [[nodiscard]] int64_t runs() const { return ceil_div(std::ssize(sorted_.entries()), run_keys_); }
 
@@ -26,8 +26,9 @@ class KeyReader::Batch {
     const int64_t run = next_++;
     if (run >= runs()) return false;
     const std::span<const IdAt> rest = sorted_.entries().subspan(run * run_keys_);
-    const std::exception_ptr error =
-        failed_ ? nullptr : error_of([&] { reader.read_run(rest.first(std::min(run_keys_, std::ssize(rest))), out); });
+    const std::exception_ptr error = failed_ ? nullptr : error_of([&] {
+      reader.read_run(rest.first(std::min(run_keys_, std::ssize(rest))), out, on_missing_);
+    });
     if (error && !failed_.exchange(true)) error_ = error;
     if (++finished_ == runs()) std::exchange(done_, nullptr)(std::exchange(error_, nullptr));
     return true;
@@ -36,6 +37,7 @@ class KeyReader::Batch {
  private:
   SortedIds sorted_;
   int64_t run_keys_;
+  OnMissing on_missing_;
   Completion done_;
   std::atomic<int64_t> next_ = 0;
   std::atomic<int64_t> finished_ = 0;
@@ -43,17 +45,17 @@ class KeyReader::Batch {
   std::exception_ptr error_;
 };
 
-KeyReader::KeyReader(const Database& database, OnMissing on_missing)
-    : database_(database), on_missing_(std::move(on_missing)), tasks_(shared_threads<KeyReader, kReaderThreads>()) {}
+KeyReader::KeyReader(LookUp look_up, int64_t row_bytes)
+    : look_up_(std::move(look_up)), row_bytes_(row_bytes), tasks_(shared_threads<KeyReader, kReaderThreads>()) {}
 
 KeyReader::~KeyReader() { closing_ = true; }
 
-void KeyReader::read(std::span<const int64_t> keys, const RowMap& out, Completion done) {
+void KeyReader::read(std::span<const int64_t> keys, const RowMap& out, OnMissing on_missing, Completion done) {
   if (keys.empty()) return done(nullptr);
   // Even a small batch is shared out, as each key may have to wait for the disk.
-  const int64_t most_keys = std::clamp<int64_t>(kMaxRunBytes / (database_.row_bytes() + 1), 1, kMaxRunKeys);
+  const int64_t most_keys = std::clamp<int64_t>(kMaxRunBytes / (row_bytes_ + 1), 1, kMaxRunKeys);
   const int64_t run_keys = std::min(most_keys, std::max<int64_t>(ceil_div(std::ssize(keys), kReaderThreads), 16));
-  const auto batch = std::make_shared<Batch>(keys, run_keys, std::move(done));
+  const auto batch = std::make_shared<Batch>(keys, run_keys, std::move(on_missing), std::move(done));
   const auto work = [this, batch, out] {
     while (!closing_ && batch->read_next(*this, out)) {
     }
@@ -65,20 +67,22 @@ void KeyReader::read(std::span<const int64_t> keys, const RowMap& out, Completio
   });
 }
 
-void KeyReader::read_run(std::span<const IdAt> run, const RowMap& out) {
+void KeyReader::read_run(std::span<const IdAt> run, const RowMap& out, const OnMissing& on_missing) {
   std::vector<uint64_t> keys;
   keys.reserve(run.size());
   for (const IdAt& entry : run) {
     if (keys.empty() || keys.back() != entry.id) keys.push_back(entry.id);
   }
   lookups_ += std::ssize(keys);
-  const int64_t row_bytes = database_.row_bytes();
   auto entry = run.begin();
-  database_.look_up(keys, [&](uint64_t key, const std::byte* row) {
-    if (row == nullptr) on_missing_(key);
-    for (; entry != run.end() && entry->id == key && row_bytes > 0; ++entry)
-      row != nullptr ? std::memcpy(out[entry->position], row, row_bytes)
-                     : std::memset(out[entry->position], 0, row_bytes);
+  look_up_(keys, [&](uint64_t key, const std::byte* row) {
+    for (; entry != run.end() && entry->id == key; ++entry) {
+      if (row == nullptr) {
+        on_missing(key, out[entry->position]);
+      } else if (row_bytes_ > 0) {
+        std::memcpy(out[entry->position], row, row_bytes_);
+      }
+    }
   });
 }
 

@@ -13,27 +13,31 @@ namespace featcache::rocks {
 /// disk busy. All readers share those.
 class KeyReader {
  public:
-  /// Called for a key that has no row. If it does not throw, the row is zeros.
-  using OnMissing = std::function<void(uint64_t)>;
+  /// As `Database::look_up`.
+  using LookUp = std::function<void(std::span<const uint64_t> keys, const VisitRow& visit)>;
+  /// Called on any thread for each place of a key that has no row. It may fill that place, or throw.
+  using OnMissing = std::function<void(uint64_t key, std::byte* place)>;
 
-  /// The database must outlive this object, which drops the reads that have not started.
-  KeyReader(const Database& database, OnMissing on_missing);
+  /// What is looked up must outlive this object, which drops the reads that have not started.
+  KeyReader(LookUp look_up, int64_t row_bytes);
+  explicit KeyReader(const Database& database)
+      : KeyReader(std::bind_front(&Database::look_up, &database), database.row_bytes()) {}
   KeyReader(const KeyReader&) = delete;
   KeyReader& operator=(const KeyReader&) = delete;
   ~KeyReader();
 
   /// The row of keys[i] goes to out[i]. The keys are used only during the call.
-  void read(std::span<const int64_t> keys, const RowMap& out, Completion done);
+  void read(std::span<const int64_t> keys, const RowMap& out, OnMissing on_missing, Completion done);
 
   [[nodiscard]] int64_t lookups() const { return lookups_; }
 
  private:
   class Batch;
 
-  void read_run(std::span<const IdAt> run, const RowMap& out);
+  void read_run(std::span<const IdAt> run, const RowMap& out, const OnMissing& on_missing);
 
-  const Database& database_;
-  OnMissing on_missing_;
+  LookUp look_up_;
+  int64_t row_bytes_;
   std::atomic<int64_t> lookups_ = 0;
   std::atomic<bool> closing_ = false;
   /// Last, as they use the rest.

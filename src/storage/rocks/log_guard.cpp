@@ -11,6 +11,8 @@ namespace {
 
 using rocksdb::IOStatus;
 
+thread_local bool keeps_tables = false;
+
 /// A log is blocks of records. A record's header is a checksum of 4 bytes, a length of 2, and a type.
 class GuardedLog final : public rocksdb::FSSequentialFileOwnerWrapper {
  public:
@@ -70,9 +72,18 @@ class GuardedFiles final : public rocksdb::FileSystemWrapper {
       *file = std::make_unique<GuardedLog>(std::move(*file));
     return status;
   }
+
+  IOStatus DeleteFile(const std::string& path, const rocksdb::IOOptions& options,
+                      rocksdb::IODebugContext* debug) override {
+    return keeps_tables && path.ends_with(".sst") ? IOStatus::OK() : target()->DeleteFile(path, options, debug);
+  }
 };
 
 }  // namespace
+
+KeepTables::KeepTables() { keeps_tables = true; }
+
+KeepTables::~KeepTables() { keeps_tables = false; }
 
 std::shared_ptr<rocksdb::FileSystem> guard_logs(const std::shared_ptr<rocksdb::FileSystem>& files) {
   return std::make_shared<GuardedFiles>(files);

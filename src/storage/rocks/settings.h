@@ -21,6 +21,8 @@ class Key {
   static constexpr char kNewIds = 'n';
   /// Under 0, the number of updates. Each one merges a 1 into it, so the sum falls if any of them is lost.
   static constexpr char kCount = 'c';
+  /// Under 0, the last `Update::step`.
+  static constexpr char kStep = 's';
 
   Key() = default;
   Key(char kind, uint64_t number) {

@@ -22,7 +22,7 @@ CPP_NAMES = """
 #include <deque>
 namespace fc = featcache;
 extern fc::Array ids, values, node_ids, edge_ids, src, dst, keys, queries, out_grad, points, cloud_ids, seeds;
-extern fc::Array train_edges;
+extern fc::Array train_edges, offsets;
 extern std::shared_ptr<fc::Feature> rows, gpu;
 extern fc::Graph graph, block;
 extern CUstream_st* stream;
