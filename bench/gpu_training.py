@@ -7,6 +7,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -161,6 +162,28 @@ class Bench:
         calls = {"featcache": lambda: fct.spmm(tiny, rows), "torch.sparse.mm": lambda: torch.sparse.mm(matrix, rows)}
         self.report("spmm on a tiny graph", calls, 100)
 
+    def time_embedding_steps(self) -> None:
+        samples = itertools.islice(self.batches(fc.MemoryFeature(self.table)), 64 if self.on_gpu else 2)
+        ids = itertools.cycle([batch.input_nodes for batch in samples])
+
+        def step(embedding: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+            embedding(next(ids)).square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        def ours(feature: fc.Feature) -> Work:
+            embedding = fct.Embedding(feature)
+            return partial(step, embedding, fct.SparseAdagrad(embedding))
+
+        on_host = fc.MemoryFeature(self.table.cpu().pin_memory() if self.on_gpu else self.table.clone())
+        theirs = nn.Embedding(len(self.table), self.table.shape[1], sparse=True, device=self.device)
+        steps = {
+            "table on the device": ours(fc.MemoryFeature(self.table.clone())),
+            "pinned memory, 10% cache": ours(fc.GpuCache(on_host, "10%", write_back=True) if self.on_gpu else on_host),
+            "nn.Embedding(sparse=True)": partial(step, theirs, torch.optim.Adagrad(theirs.parameters())),
+        }
+        self.report("embedding step with Adagrad", steps, 20 if self.on_gpu else 1)
+
     def time_overlap(self) -> None:
         """Both at once should take little more than the longer one."""
         cache = self.cached(self.pinned, "0")
@@ -187,6 +210,7 @@ def main() -> None:
     bench.time_parts()
     bench.time_overlap()
     bench.time_steps()
+    bench.time_embedding_steps()
 
 
 if __name__ == "__main__":

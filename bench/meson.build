@@ -1,7 +1,7 @@
 if have_cuda
   gpu_bench = executable('gpu_bench',
     'gpu/cusparse_spmm.cpp', 'gpu/inputs.cpp', 'gpu/main.cpp', 'gpu/plain_gather.cu', 'gpu/products.cpp',
-    'gpu/reads.cpp', 'gpu/runner.cpp', 'gpu/sampling.cpp',
+    'gpu/reads.cpp', 'gpu/runner.cpp', 'gpu/sampling.cpp', 'gpu/steps.cpp',
     cuda_args: cuda_args, link_language: 'cpp', dependencies: [featcache_internal, cudart, cli11, json, dependency('dl')],
     override_options: ['optimization=1'])
 endif

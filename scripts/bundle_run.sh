@@ -81,7 +81,7 @@ check() {
     # These need one pass. A kernel that is replayed would first have all pinned memory saved.
     step "counters" 100 ncu --clock-control none --csv --page raw --print-units base --kernel-name-base demangled \
       --kernel-name regex:featcache --metrics gpu__time_duration.sum,dram__bytes.sum,smsp__inst_executed.sum \
-      gpu_bench --untimed --only hits products sampling
+      gpu_bench --untimed --only hits products sampling steps
   else
     skip "counters" "they need ncu and a real GPU"
   fi

@@ -88,14 +88,15 @@ need_dgl() {
     dgl=2.3 'pytorch=*=cpu*' 'torchdata<0.10' pytorch_geometric pytorch_sparse pytest scikit-learn matplotlib-base >&2
 }
 
-# pyg-lib would change how PyG behaves in the other environments.
+# pyg-lib would change how PyG behaves in the other environments. FBGEMM is built for this one's torch.
 pyg_lib=$root/build-pyg-lib
 need_pyg_lib() {
-  compgen -G "$pyg_lib/conda-meta/pytest-*.json" >/dev/null && return
+  compgen -G "$pyg_lib/lib/python*/site-packages/fbgemm_gpu_cpu-*.dist-info" >/dev/null && return
   command -v micromamba >/dev/null || die "pyg-lib is installed from conda-forge, which needs micromamba on the path"
-  say "installing pyg-lib from conda-forge into build-pyg-lib"
+  say "installing pyg-lib from conda-forge, and FBGEMM, into build-pyg-lib"
   micromamba create -y -q -p "$pyg_lib" -c conda-forge "python=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')" \
-    pyg-lib 'pytorch=*=cpu_generic*' pytorch_geometric pytest >&2
+    pyg-lib 'pytorch=2.7.*=cpu_generic*' pytorch_geometric pytest pip >&2
+  "$pyg_lib/bin/python" -m pip install -q --disable-pip-version-check --no-deps fbgemm-gpu-cpu==1.2.0 >&2
 }
 
 # Every architecture, and each file alone. A kernel that spills registers to memory, or a missing include, fails it.

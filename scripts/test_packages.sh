@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the package as users do, outside the checkout, and tests the wheel beside PyPI's torch and conda-forge's DGL
-# and pyg-lib.
+# and pyg-lib, and FBGEMM.
 set -euo pipefail
 root=$(dirname "$(dirname "$(realpath "$0")")")
 # shellcheck source=scripts/setup.sh
@@ -64,4 +64,7 @@ need_dgl
 test_wheel dgl "$conda/bin/python" "$root/tests/python"
 need_pyg_lib
 "$pyg_lib/bin/python" -c 'from torch_geometric.typing import WITH_PYG_LIB; assert WITH_PYG_LIB' >&2
-test_wheel pyg-lib "$pyg_lib/bin/python" "$root/tests/python/adapters/test_pyg_typed.py"
+"$pyg_lib/bin/python" -c 'import fbgemm_gpu' >&2
+test_wheel pyg-lib "$pyg_lib/bin/python" "$root"/tests/python/adapters/test_{pyg_typed,optimizers}.py
+[[ ! -f $simulator ]] ||
+  LD_PRELOAD=$simulator test_wheel fbgemm "$pyg_lib/bin/python" "$root/tests/python/adapters/test_optimizers.py" -k test_cuda_

@@ -12,5 +12,7 @@ void time_misses(const Runner& runner);
 void time_products(const Runner& runner);
 /// Sampling, transposing a block, and batching small graphs.
 void time_sampling(const Runner& runner);
+/// An embedding's look-up and its optimiser's step.
+void time_steps(const Runner& runner);
 
 }  // namespace featcache::bench

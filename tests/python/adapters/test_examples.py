@@ -63,6 +63,16 @@ def test_embeddings_go_on_from_the_last_run(communities, run_example, tmp_path):
     assert second[0] < first[-2] < first[0]
 
 
+def test_skip_gram_finds_the_communities_and_resumes_bit_for_bit(communities, run_example, tmp_path):
+    for out, epochs in (("whole", 6), ("resumed", 2), ("resumed", 6)):
+        run_example("skip_gram.py", communities, tmp_path / out, "--epochs", epochs, "--batch-size", 50)
+    rows, labels = np.load(tmp_path / "whole/rows.npy"), np.load(tmp_path / "whole/nodes.npy") % 5
+    assert np.array_equal(rows, np.load(tmp_path / "resumed/rows.npy"))
+    centres = np.stack([rows[labels == label].mean(0) for label in range(5)])
+    assert ((rows @ centres.T).argmax(1) == labels).mean() > 0.9
+    assert len(list((tmp_path / "resumed/checkpoints").iterdir())) == 1
+
+
 def test_the_saved_embeddings_tell_the_communities_apart(communities, run_example, tmp_path, device):
     run_example("node_embeddings.py", communities, tmp_path / "out.npy", "--memory", "1MiB", "--device", device)
     embeddings, labels = np.load(tmp_path / "out.npy"), np.arange(500) % 5
