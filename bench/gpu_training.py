@@ -177,7 +177,7 @@ class Bench:
 
         on_host = fc.MemoryFeature(self.table.cpu().pin_memory() if self.on_gpu else self.table.clone())
         theirs = nn.Embedding(len(self.table), self.table.shape[1], sparse=True, device=self.device)
-        steps = {
+        steps: dict[str, Work] = {
             "table on the device": ours(fc.MemoryFeature(self.table.clone())),
             "pinned memory, 10% cache": ours(fc.GpuCache(on_host, "10%", write_back=True) if self.on_gpu else on_host),
             "nn.Embedding(sparse=True)": partial(step, theirs, torch.optim.Adagrad(theirs.parameters())),

@@ -1,6 +1,7 @@
 #include "table/stored_features.h"
 
 #include "base/fail.h"
+#include "storage/folder_group.h"
 #include "storage/folder_source.h"
 #include "storage/joined_files.h"
 #include "storage/key_source.h"

@@ -63,7 +63,7 @@ Folder::Folder(const fs::path& path, bool read_only, const std::optional<Creatio
     : path_(fs::absolute(path)),
       progress_(open_progress(path_, read_only, creation.has_value())),
       folder_(File::open_folder(path_)),
-      database_(open_database_folder(creation)),
+      database_(std::make_unique<File>(open_database_folder(creation))),
       database_path_(held_path(*database_)) {
   if (creation && !exists(path_)) set_up(*creation);
   description_ = Description::read(path_ / kDescriptionName);
@@ -169,7 +169,8 @@ bool Folder::was_replaced() const { return fs::exists(held() / kDatabaseName / k
 
 void Folder::hold_database_anew() {
   sync_folder(held());
-  database_path_ = held_path(database_.emplace(File::open_folder(location() / kDatabaseName)));
+  database_ = std::make_unique<File>(File::open_folder(location() / kDatabaseName));
+  database_path_ = held_path(*database_);
 }
 
 void Folder::end_replacement() const {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -81,8 +82,8 @@ class Folder {
   std::filesystem::path path_;
   File progress_;
   File folder_;
-  /// Always set. It is another once the database is replaced.
-  std::optional<File> database_;
+  /// It is another once the database is replaced.
+  std::unique_ptr<File> database_;
   std::filesystem::path database_path_;
   Description description_;
 };

@@ -61,7 +61,7 @@ void SpillFile::look_up(std::span<const uint64_t> keys, const rocks::VisitRow& v
   const auto lock = lock_to_read();
   for (const uint64_t key : keys) {
     const int64_t number = index_.find(static_cast<int64_t>(key));
-    if (number == SpillIndex::kNone || !file_) {
+    if (number == SpillIndex::kNone) {
       visit(key, nullptr);
       continue;
     }
@@ -79,7 +79,7 @@ void SpillFile::write(const Update& rows) {
     made.expect_random_reads();
     segment_records_ = std::max<int64_t>(std::min(kMostSegmentBytes / record_bytes_, rows.values.shape()[0]), 1);
     const auto lock = lock_to_change();
-    file_.emplace(std::move(made));
+    file_ = std::make_unique<File>(std::move(made));
   }
   clean();
   const Array piece = Array::empty({segment_records_, record_bytes_}, kUInt8);
@@ -106,7 +106,7 @@ void SpillFile::open_segment() {
 }
 
 void SpillFile::append(const std::byte* records, int64_t count) {
-  while (count > 0 && file_) {
+  while (count > 0) {
     if (room_ == 0) open_segment();
     const int64_t part = std::min(count, room_);
     const int64_t first = (open_ + 1) * segment_records_ - room_;
@@ -127,7 +127,7 @@ void SpillFile::append(const std::byte* records, int64_t count) {
 
 void SpillFile::clean() {
   constexpr int64_t kSpareSegments = 4;
-  while (file_) {
+  for (;;) {
     int64_t used = 0;
     int64_t emptiest = kFreeSegment;
     for (int64_t segment = 0; segment < std::ssize(current_); ++segment) {
@@ -156,10 +156,9 @@ void SpillFile::clean() {
 
 void SpillFile::clear() noexcept {
   if (!file_) return;
-  std::optional<File> dropped;  // Closing it frees its blocks, for which no reader should wait.
+  std::unique_ptr<File> dropped;  // Closing it frees its blocks, for which no reader should wait.
   const auto lock = lock_to_change();
-  dropped.emplace(std::move(*file_));
-  file_.reset();
+  dropped.swap(file_);
   index_.clear();
   is_empty_ = true;
   current_.clear();

@@ -9,6 +9,7 @@
 // those are appended again, and it is free to be filled anew.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <shared_mutex>
 
@@ -56,7 +57,8 @@ class SpillFile {
   mutable std::shared_mutex mutex_;
   /// Keeps new readers from holding up a change for ever.
   mutable std::mutex turnstile_;
-  std::optional<File> file_;
+  /// Made by the first write.
+  std::unique_ptr<File> file_;
   SpillIndex index_;
 
   int64_t segment_records_ = 1;
