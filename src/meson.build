@@ -1,13 +1,13 @@
 # Each folder uses only those before it.
 host_sources = {
   'base': [
-    'limits.cpp', 'process.cpp', 'progress.cpp', 'serial_queue.cpp', 'text.cpp', 'thread_pool.cpp', 'threads.cpp',
-    'trace.cpp',
+    'limits.cpp', 'named_descriptor.cpp', 'numa.cpp', 'own_descriptor.cpp', 'process.cpp', 'progress.cpp',
+    'serial_queue.cpp', 'text.cpp', 'thread_affinity.cpp', 'thread_pool.cpp', 'threads.cpp', 'trace.cpp',
   ],
   'runtime': [
     'array.cpp', 'buffer.cpp', 'copy.cpp', 'device.cpp', 'dtype.cpp', 'encode.cpp', 'float_arrays.cpp', 'ids.cpp',
     'layout.cpp', 'lease.cpp', 'mapped_rows.cpp', 'memory_account.cpp', 'operation.cpp', 'pages.cpp', 'pool.cpp',
-    'row_format.cpp', 'sorted_ids.cpp',
+    'row_format.cpp', 'shared_memory.cpp', 'sorted_ids.cpp',
   ],
   'io': [
     'disk.cpp', 'disk_queue.cpp', 'disk_speed.cpp', 'elevator.cpp', 'file.cpp', 'mapped_file.cpp', 'pread_reader.cpp',
@@ -46,6 +46,9 @@ host_sources = {
   'cache/host': [
     'cache_fill.cpp', 'host_cache.cpp', 'host_slots.cpp', 'row_pool.cpp', 'scan.cpp', 'scanned_rows.cpp',
     'slot_lending.cpp', 'slot_table.cpp', 'slot_write_back.cpp', 'upcoming_uses.cpp',
+  ],
+  'cache/shared': [
+    'shared_cache.cpp', 'shared_rows.cpp',
   ],
   'cache/gpu': [],
   'pack': [

@@ -17,12 +17,12 @@ BATCH_SIZE = 64
 
 
 def open_rows(data: fc.Dataset, shards: str | None, device: str) -> fc.Feature | ShardedTable:
-    """Every rank reads the dataset's file, or each only its own shard."""
+    """The ranks of a machine share one cache of the dataset's file, or each caches only its own shard."""
     disk = (
         fc.DiskFeature(f"{shards}/shard-{dist.get_rank()}-of-{dist.get_world_size()}.npy") if shards else data.features
     )
     assert disk is not None
-    rows: fc.Feature = fc.HostCache(disk, "20%")
+    rows: fc.Feature = fc.HostCache(disk, "20%", shared=None if shards else f"features of job {os.getppid()}")
     if device != "cpu":
         rows = fc.GpuCache(rows, "5%", device)
     return ShardedTable(rows, data.graph.num_nodes) if shards else rows

@@ -14,7 +14,7 @@ namespace featcache {
 
 /// Counts since the tier was made.
 struct TierStats {
-  /// "gpu_cache", "host_cache", "memory", "disk" or "kv".
+  /// "gpu_cache", "host_cache", "shared_cache", "memory", "disk" or "kv".
   std::string name;
   Placement placement;
   /// Requested ids that the tier served itself, and those that it had to ask its fallback for.
@@ -129,9 +129,10 @@ class Feature {
   /// those on a device the call waits.
   [[nodiscard]] virtual Announcement announce(const ArrayView& ids, Stream stream = {}) = 0;
   /// Fills each cache with as many of these rows as it holds, the first being the most wanted. It blocks, and counts as
-  /// misses.
+  /// misses. A shared cache whose rows are chosen already keeps those.
   virtual void warm_up(const ArrayView& ids, Stream stream = {}) = 0;
   /// The ids in the largest cache, as int64 on the host, the most used first. Save them for the next run's `warm_up`.
+  /// Those of a shared cache ascend.
   [[nodiscard]] virtual Array cached_ids() = 0;
 
   /// Row ids[i] becomes values[i]; among repeated ids the last wins. It is all or nothing, and leased rows do not

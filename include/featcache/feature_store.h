@@ -37,6 +37,9 @@ struct FeatureStoreOptions {
   Policy policy = Policy::kLfu;
   /// As for each cache.
   bool lookahead = true;
+  /// As for a HostCache. A table that cannot be shared, as it takes updates or has keys, gets its part of `host_cache`
+  /// in each process.
+  std::string shared = {};
 };
 
 /// The features of a graph by name, under caches that share two budgets. It does not change once made, any thread may

@@ -104,6 +104,11 @@ struct HostCacheOptions {
   /// Keep updated rows in memory, and store them only at `flush`: a crash then takes the table and its optimiser's
   /// state back to the last flush. The fallback must be the DiskFeature or KvFeature itself. See docs/embeddings.md.
   bool write_back = false;
+  /// The processes of this user and machine that give the same name hold one copy of the cache between them. It is for
+  /// a DiskFeature that takes no updates. It is filled once, with the rows of the first `warm_up` or else with those
+  /// that have been read most, and then never changes. With `lookahead`, each process takes up to a 32nd of the
+  /// capacity besides, for its planned reads. See docs/distributed.md.
+  std::string shared = {};
 };
 
 struct GpuCacheOptions {

@@ -96,3 +96,12 @@ def choice(choices: type[_Choice], name: str, what: str) -> _Choice:
         return choices[name]
     except KeyError:
         raise errors.ValueError(f"{what} is {name!r}, but must be one of {', '.join(choices.__members__)}") from None
+
+
+def shared_name(name: str | None) -> str:
+    """Empty for a cache that is not shared."""
+    if not isinstance(name, str | None):
+        raise TypeError(f'shared is the name by which processes find a cache, such as "features", not {name!r}')
+    if name == "":
+        raise errors.ValueError("the name of a shared cache is empty; give None for a cache of this process alone")
+    return name or ""

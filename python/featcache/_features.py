@@ -1,9 +1,11 @@
 """The tiers."""
 
+import functools
 import operator
 import os
 import pathlib
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -25,6 +27,7 @@ from featcache._arguments import (
     random_seed,
     raw_dtype_name,
     shape_list,
+    shared_name,
     stream_handle,
 )
 from featcache._array import Array, is_cuda
@@ -138,6 +141,9 @@ class Feature:
     Ids may repeat or be empty. Results lie on the feature's device if it has one, otherwise on the host. A read sees
     every update whose call returned before it began, through whichever tier it was made.
     """
+
+    #: For a cache: the DiskFeature at the bottom of its stack, if there is one.
+    _disk: "DiskFeature | None" = None
 
     def __init__(self, native: _native.Feature, loans: Loans = ()) -> None:
         self._native = native
@@ -320,6 +326,15 @@ def feature_around(native: _native.Feature) -> Feature:
     return feature
 
 
+def stacked_on(fallback: Feature, native: _native.Feature) -> Feature:
+    """For the top of a stack that the library has built over a feature."""
+    if native.shared_name_and_bytes is None:
+        return Feature(native, fallback._loans)
+    cache = HostCache.__new__(HostCache)
+    cache._adopt(native, fallback)
+    return cache
+
+
 def is_in_memory(feature: Feature) -> bool:
     """Whether the table at the bottom of its stack is an array."""
     return feature._table.device != "disk"
@@ -498,6 +513,10 @@ class HostCache(Feature):
 
     With `write_back` it keeps updated rows in memory, and stores them only at `flush`: a crash then takes the table and
     its optimiser's state back to the last flush.
+
+    The processes of a machine that give the same name as `shared` hold one copy of it. Its table is a `DiskFeature`
+    that takes no updates. It is filled once: with the rows of the first `warm_up`, or else with those that have been
+    read most. A forked child or a pickled copy, as in a `DataLoader`'s worker, joins it without pinning it.
     """
 
     def __init__(
@@ -510,12 +529,46 @@ class HostCache(Feature):
         lookahead: bool = True,
         sweeps: bool = True,
         write_back: bool = False,
+        shared: str | None = None,
     ) -> None:
         score = choice(_native.Policy, policy, "policy")
-        native = _native.host_cache(
-            native_feature(fallback), capacity_text(capacity), score, pinned, lookahead, sweeps, write_back
-        )
+        options = pinned, lookahead, sweeps, write_back, shared_name(shared)
+        self._adopt(_native.host_cache(native_feature(fallback), capacity_text(capacity), score, *options), fallback)
+
+    def _adopt(self, native: _native.Feature, fallback: Feature) -> None:
         super().__init__(native, fallback._loans)
+        self._disk = fallback if isinstance(fallback, DiskFeature) else fallback._disk
+        self._name_and_bytes = native.shared_name_and_bytes
+        if self._is_shared():
+            _shared_caches.add(self)
+
+    def _is_shared(self) -> bool:
+        """Whether another process can join it through this object."""
+        return self._disk is not None and self._name_and_bytes is not None
+
+    @functools.cached_property
+    def _native(self) -> _native.Feature:  # type: ignore[override]
+        """Only a forked child of a shared cache's process gets here, as it has dropped the one that it inherited."""
+        return _joined(*self.__getstate__())._native
+
+    def __getstate__(self) -> Any:
+        return (self._disk, self._name_and_bytes) if self._is_shared() else super().__getstate__()
+
+    def __setstate__(self, state: tuple[DiskFeature, tuple[str, int]]) -> None:
+        self._adopt(_joined(*state)._native, state[0])
+
+
+def _joined(disk: DiskFeature, name_and_bytes: tuple[str, int]) -> HostCache:
+    return HostCache(disk, name_and_bytes[1], pinned=False, lookahead=False, shared=name_and_bytes[0])
+
+
+def _drop_inherited_caches() -> None:
+    for cache in _shared_caches:
+        vars(cache).pop("_native", None)
+
+
+_shared_caches: "weakref.WeakSet[HostCache]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_drop_inherited_caches)
 
 
 class GpuCache(Feature):

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from featcache import _native, errors
-from featcache._arguments import DeviceLike, StreamLike, capacity_text, choice, device_number
+from featcache._arguments import DeviceLike, StreamLike, capacity_text, choice, device_number, shared_name
 from featcache._exchange import ArrayLike
-from featcache._features import Feature, native_feature
+from featcache._features import Feature, native_feature, stacked_on
 
 #: ("node" or "edge", a type or None, a name). A type of edge is a triple, or its parts joined by colons.
 Key: TypeAlias = tuple[str, Any, str]
@@ -23,6 +23,7 @@ class FeatureStore(Mapping[Key, Feature]):
     """Features by key, each under caches that share the two budgets. It does not change once made.
 
     Every feature keeps the same share of its rows, times its entry in `weights`. A `KvFeature` needs `expected_rows`.
+    With a name as `shared`, the host caches of tables that take no updates are shared, as a `HostCache` is.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class FeatureStore(Mapping[Key, Feature]):
         lookahead: bool = True,
         weights: Mapping[Key, float] | None = None,
         expected_rows: Mapping[Key, int] | None = None,
+        shared: str | None = None,
     ) -> None:
         weights, expected_rows = weights or {}, expected_rows or {}
         for key in [*weights, *expected_rows]:
@@ -51,10 +53,9 @@ class FeatureStore(Mapping[Key, Feature]):
             device_number(device),
             choice(_native.Policy, policy, "policy"),
             lookahead,
+            shared_name(shared),
         )
-        self._features = {
-            key: Feature(self._native.at(_native_key(key)), rows._loans) for key, rows in features.items()
-        }
+        self._features = {key: stacked_on(rows, self._native.at(_native_key(key))) for key, rows in features.items()}
 
     def read(self, requests: Mapping[Key, ArrayLike], *, stream: StreamLike = None) -> dict[Key, ArrayLike]:
         """The rows of each key's ids. All reads start before any is waited for, so that their I/O overlaps."""
@@ -66,6 +67,10 @@ class FeatureStore(Mapping[Key, Feature]):
 
     def close(self) -> None:
         self._native.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only a store of shared caches can be pickled."""
+        return FeatureStore, (self._features,)
 
     def __getitem__(self, key: Key) -> Feature:
         return self._features[key]

@@ -1,4 +1,5 @@
 #include "bridge.h"
+#include "cache/shared/shared_cache.h"
 #include "dataset/manifest.h"
 #include "runtime/lease_state.h"
 #include "table/at_exit.h"
@@ -142,6 +143,11 @@ void bind_feature(nb::module_& module) {
       .def_prop_ro(
           "writes_back",
           [](Self self) { return Tier::of(*self.feature).is_cache() && Tier::of(*self.feature).cache().writes_back(); })
+      .def_prop_ro("shared_name_and_bytes",
+                   [](Self self) {
+                     const std::optional<SharedName> shared = shared_name_of(*self.feature);
+                     return shared ? std::optional(std::tuple(shared->name, shared->budget_bytes)) : std::nullopt;
+                   })
       .def_prop_ro("num_rows", [](Self self) { return self.feature->num_rows(); })
       .def_prop_ro("row_shape", [](Self self) { return self.feature->row_shape(); })
       .def_prop_ro("dtype", [](Self self) { return self.feature->dtype().name(); })
@@ -186,14 +192,15 @@ void bind_factories(nb::module_& module) {
         return FeatureHandle{KvFeature::open(folder, {row_shape, dtype_named(dtype), missing, read_only, seed, scale})};
       },
       Working());
-  module.def(
-      "host_cache",
-      [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned, bool lookahead, bool sweeps,
-         bool write_back) {
-        return FeatureHandle{
-            HostCache::create(fallback.feature, capacity, {policy, pinned, lookahead, sweeps, write_back})};
-      },
-      Working());
+  module.def("host_cache", [](const FeatureHandle& fallback, Text capacity, Policy policy, bool pinned, bool lookahead,
+                              bool sweeps, bool write_back, Text shared) {
+    // Only the wait for another process to make a shared cache can be given up.
+    std::optional<Interruptible> waiting;
+    std::optional<Unlocked> working;
+    shared.empty() ? static_cast<void>(working.emplace()) : static_cast<void>(waiting.emplace());
+    return FeatureHandle{
+        HostCache::create(fallback.feature, capacity, {policy, pinned, lookahead, sweeps, write_back, shared})};
+  });
   module.def(
       "gpu_cache",
       [](const FeatureHandle& fallback, Text capacity, int device, Policy policy, bool lookahead, bool write_back) {
@@ -208,13 +215,14 @@ void bind_store(nb::module_& module) {
       .def_static(
           "create",
           [](const std::vector<Entry>& given, const std::string& host_cache,
-             const std::optional<std::string>& gpu_cache, int device, Policy policy, bool lookahead) {
+             const std::optional<std::string>& gpu_cache, int device, Policy policy, bool lookahead,
+             const std::string& shared) {
             std::vector<FeatureStore::Entry> entries;
             entries.reserve(given.size());
             for (const auto& [key, handle, weight, rows] : given)
               entries.push_back({key_of(key), handle.feature, weight, rows});
             return FeatureStore(entries, {host_cache, gpu_cache ? std::optional<Capacity>(*gpu_cache) : std::nullopt,
-                                          device, policy, lookahead});
+                                          device, policy, lookahead, shared});
           },
           Working())
       .def("at", [](const FeatureStore& store, const KeyParts& key) { return FeatureHandle{store.at(key_of(key))}; })

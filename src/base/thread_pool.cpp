@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "base/limits.h"
 #include "base/stopwatch.h"
+#include "base/thread_affinity.h"
 
 namespace featcache {
 namespace {
@@ -12,8 +13,10 @@ thread_local bool started_by_library = false;
 }  // namespace
 
 std::thread start_thread(Task body) try {
-  return std::thread([body = std::move(body)] {
+  ThreadAffinity& affinity = ThreadAffinity::of_process();
+  return std::thread([body = std::move(body), &affinity, entry = ThreadAffinity::Entry(1)]() mutable {
     started_by_library = true;
+    const ThreadAffinity::Member member(affinity, entry);
     run_unattended(body);
   });
 } catch (const std::system_error& error) {

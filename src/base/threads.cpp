@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "base/portable.h"
 #include "base/process.h"
+#include "base/thread_affinity.h"
 #include "featcache/device.h"
 
 namespace featcache {
@@ -17,10 +18,9 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-std::atomic<int>& thread_setting() {
-  static std::atomic<int> count = static_cast<int>(std::min<int64_t>(usable_cpus(), kMaxThreads));
-  return count;
-}
+/// 0 until `set_num_threads` is called.
+std::atomic<int> chosen_threads = 0;
+std::atomic<int> cpus_near_gpu = kMaxThreads;
 
 /// One parallel_for. A worker that starts after the last range was taken finds nothing, and never touches `body`.
 class Loop {
@@ -119,9 +119,17 @@ thread_local void (*interrupt_check)() = nullptr;
 void set_num_threads(int count) {
   if (count < 1 || count > kMaxThreads)
     fail<ValueError>("the thread count is {}, but must be 1 to {}", count, kMaxThreads);
-  thread_setting() = count;
+  chosen_threads = count;
 }
 
-int num_threads() { return thread_setting(); }
+int num_threads() {
+  if (const int chosen = chosen_threads; chosen > 0) return chosen;
+  static const auto cpus = static_cast<int>(std::min<int64_t>(usable_cpus(), kMaxThreads));
+  return std::min<int>(cpus, cpus_near_gpu);
+}
+
+void keep_threads_near_gpu(const std::vector<int>& cpus) {
+  cpus_near_gpu = ThreadAffinity::of_process().note_gpu_near(cpus).value_or(kMaxThreads);
+}
 
 }  // namespace featcache

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "base/thread_pool.h"
 
@@ -10,6 +11,10 @@ namespace featcache {
 
 /// The process's `num_threads()` workers. Their tasks must not wait for other tasks.
 ThreadPool& cpu_workers();
+
+/// As `ThreadAffinity::note_gpu_near`. Unless the user has set `num_threads`, that is then at most the number of CPUs
+/// that the threads may use.
+void keep_threads_near_gpu(const std::vector<int>& cpus);
 
 /// Leaves the work to a worker or, if there is no memory or thread for that, does it at once.
 template <class Work>

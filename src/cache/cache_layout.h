@@ -104,6 +104,9 @@ struct CacheLayout {
   int32_t uses_per_set = 0;
   /// What a set takes besides its metadata and its rows.
   int32_t extra_bytes_per_set = 0;
+  /// The most spare rows that a host cache may add for announced batches. By default that is for four batches in
+  /// flight, each of which evicts the whole cache.
+  int32_t spares_per_slot = 4;
 
   /// The largest table, of up to kHostWays or kDeviceWays slots a set, that fits the budget and is of use for these
   /// rows.

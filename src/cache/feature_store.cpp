@@ -7,6 +7,7 @@
 #include "base/completion.h"
 #include "base/fail.h"
 #include "cache/cache_layout.h"
+#include "cache/shared/shared_cache.h"
 #include "runtime/arrays.h"
 #include "table/tier.h"
 
@@ -51,12 +52,14 @@ std::vector<int64_t> split_budget(const std::vector<Stack*>& stacks, Capacity ca
     long double pull;
     int64_t most;
   };
+  // Processes that share caches must find the same sizes, whether or not each of them looks ahead.
+  const bool lookahead = options.lookahead && (options.shared.empty() || ways != kHostWays);
   std::vector<Claimant> claimants;
   long double table_bytes = 0;
   for (size_t i = 0; i < stacks.size(); ++i) {
     const CachedRows& rows = stacks[i]->rows;
     const auto plan = [&](int64_t count, bool spare, int64_t budget) {
-      return CacheLayout::plan(budget, {count, rows.row_bytes, spare, options.lookahead}, ways, options.policy);
+      return CacheLayout::plan(budget, {count, rows.row_bytes, spare, lookahead}, ways, options.policy);
     };
     // What a row costs in a cache that cannot hold them all.
     const CacheLayout part =
@@ -104,8 +107,10 @@ void add_caches(std::vector<Stack>& stacks, const FeatureStoreOptions& options) 
   if (options.gpu_cache) scope.emplace(options.device);
   for (size_t i = 0; i < on_disk.size(); ++i) {
     if (host_bytes[i] == 0) continue;
-    on_disk[i]->top = HostCache::create(on_disk[i]->top, host_bytes[i],
-                                        {options.policy, options.gpu_cache.has_value(), options.lookahead});
+    HostCacheOptions own{options.policy, options.gpu_cache.has_value(), options.lookahead};
+    if (!options.shared.empty() && why_not_shared(*on_disk[i]->top).empty())
+      own.shared = fmt::format("{} {}", options.shared, key_text(on_disk[i]->entry->key));
+    on_disk[i]->top = HostCache::create(on_disk[i]->top, host_bytes[i], own);
   }
   if (!options.gpu_cache) return;
 

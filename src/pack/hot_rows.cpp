@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 
 #include "base/checksum.h"
 #include "cache/cache_layout.h"
@@ -41,6 +42,31 @@ std::vector<int64_t> most_used_by_set(const CacheLayout& cache, std::span<const 
   return ids;
 }
 
+/// The `count` most used ids, or all that are used. Those in `taken` are passed over.
+std::vector<int64_t> most_used(int64_t count, std::span<const UseCount> uses, std::span<const int64_t> taken) {
+  std::vector<int64_t> rows_by_uses(size_t{std::numeric_limits<UseCount>::max()} + 1);
+  for (const UseCount own : uses) ++rows_by_uses[own];
+  for (const int64_t id : taken) --rows_by_uses[uses[id]];
+  // All rows with more than the least uses fit, and so many of those with exactly the least.
+  int64_t least_uses = std::ssize(rows_by_uses) - 1;
+  int64_t room_for_least = count;
+  while (least_uses > 1 && room_for_least > rows_by_uses[least_uses]) room_for_least -= rows_by_uses[least_uses--];
+  std::vector<int64_t> ids;
+  for (int64_t id = 0; id < std::ssize(uses); ++id) {
+    if (uses[id] < least_uses || std::ranges::binary_search(taken, id)) continue;
+    if (uses[id] > least_uses || room_for_least-- > 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+/// All rows of a cache that is filled once, even if another process has chosen them. So the packs of all ranks name the
+/// same rows, and a later run finds them again whichever rank fills its cache.
+std::vector<int64_t> fixed_rows_of(Cache& cache, std::span<const int64_t> wanted) {
+  cache.fill_once(wanted);
+  const Array ids = cache.ids_by_score();
+  return {ids.values<int64_t>().begin(), ids.values<int64_t>().end()};
+}
+
 }  // namespace
 
 std::vector<Tier*> hot_caches(Tier& top) {
@@ -52,8 +78,11 @@ std::vector<Tier*> hot_caches(Tier& top) {
 HotIds choose_hot_ids(Tier& top, std::span<const UseCount> uses) {
   HotIds ids;
   const std::vector<Tier*> caches = hot_caches(top);
-  for (size_t level = 0; level < caches.size(); ++level)
-    ids[level] = most_used_by_set(caches[level]->cache().layout(), uses, ids[0]);
+  for (size_t level = 0; level < caches.size(); ++level) {
+    Cache& cache = caches[level]->cache();
+    ids[level] = cache.is_filled_once() ? fixed_rows_of(cache, most_used(cache.slots(), uses, ids[0]))
+                                        : most_used_by_set(cache.layout(), uses, ids[0]);
+  }
   return ids;
 }
 
@@ -61,7 +90,12 @@ HotRows::HotRows(Tier& top, HotIds& ids, int64_t copied_bytes) {
   const std::vector<Tier*> caches = hot_caches(top);
   // The lower cache comes first. It is then full, and keeps no second copy of the rows that pass through it.
   for (size_t level = caches.size(); level-- > 0;) {
-    residence_marks_.push_back(caches[level]->cache().make_room_for_residents());
+    Cache& cache = caches[level]->cache();
+    residence_marks_.push_back(cache.make_room_for_residents());
+    if (cache.is_filled_once()) {
+      const std::vector<int64_t> fixed = fixed_rows_of(cache, ids[level]);
+      std::erase_if(ids[level], [&](int64_t id) { return !std::ranges::binary_search(fixed, id); });
+    }
     std::vector<std::byte*> held = hold(*caches[level], ids[level], copied_bytes);
     held.insert(held.end(), addresses_.begin(), addresses_.end());
     addresses_ = std::move(held);

@@ -7,7 +7,9 @@
 #include "base/completion.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/numa.h"
 #include "base/process.h"
+#include "base/threads.h"
 #include "runtime/cuda_thread.h"
 #include "runtime/pages.h"
 
@@ -56,6 +58,25 @@ bool registered_memory_keeps_its_address() {
   return true;
 }
 
+/// For a device that the process uses: moves the library's threads next to it, and returns its NUMA node. On a machine
+/// with one node it does nothing.
+std::optional<int> settle_near(int device) {
+  const NumaLayout& machine = NumaLayout::of_machine();
+  if (!machine.has_several_nodes()) return std::nullopt;
+  const std::optional<int> node = machine.node_of_pci_device(pci_address(device));
+  if (node) keep_threads_near_gpu(machine.cpus_by_node.at(*node));
+  return node;
+}
+
+void check_pinned(cudaError_t code, int64_t bytes) {
+  if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));
+}
+
+std::shared_ptr<std::byte> register_pages(const std::shared_ptr<std::byte>& pages, int64_t bytes) {
+  check_pinned(cudaHostRegister(pages.get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped), bytes);
+  return {pages.get(), [pages](std::byte* block) { release([&] { return cudaHostUnregister(block); }); }};
+}
+
 }  // namespace
 
 bool inherited() { return started && runtime().devices > 0 && runtime().mark.inherited(); }
@@ -80,7 +101,14 @@ void require_device(int device) {
   if (probed) return;
   const DeviceScope scope(device);
   if (const cudaError_t code = probe_kernels(); code != cudaSuccess) raise(code, fmt::format("use cuda:{}", device));
+  settle_near(device);
   probed = true;
+}
+
+std::string pci_address(int device) {
+  require_present(device);
+  return fmt::format("{:04x}:{:02x}:{:02x}.0", attribute(cudaDevAttrPciDomainId, device),
+                     attribute(cudaDevAttrPciBusId, device), attribute(cudaDevAttrPciDeviceId, device));
 }
 
 DeviceInfo device_info(int device) {
@@ -143,18 +171,23 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) {
   require_host_memory(bytes, "pin");
   const RelaxedCapture relaxed;
   remember_current_device();
-  const auto check_pinned = [bytes](cudaError_t code) {
-    if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));
-  };
+  const std::optional<int> node = settle_near(current_device());
   if (!registered_memory_keeps_its_address()) {
     void* memory = nullptr;
-    check_pinned(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped));
+    check_pinned(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped), bytes);
     return {static_cast<std::byte*>(memory), [](std::byte* block) { release([&] { return cudaFreeHost(block); }); }};
   }
   // Our own mapping can have huge pages, which cudaHostAlloc does not promise.
   const std::shared_ptr<std::byte> pages = map_pages(bytes, InChild::kAbsent);
-  check_pinned(cudaHostRegister(pages.get(), bytes, cudaHostRegisterPortable | cudaHostRegisterMapped));
-  return {pages.get(), [pages](std::byte* block) { release([&] { return cudaHostUnregister(block); }); }};
+  if (node) prefer_node(pages.get(), bytes, *node);
+  return register_pages(pages, bytes);
+}
+
+std::shared_ptr<std::byte> pin_in_place(const std::shared_ptr<std::byte>& pages, int64_t bytes) {
+  const RelaxedCapture relaxed;
+  remember_current_device();
+  settle_near(current_device());
+  return registered_memory_keeps_its_address() ? register_pages(pages, bytes) : nullptr;
 }
 
 std::shared_ptr<std::byte> allocate_in_graph(int64_t bytes, Stream stream) {

@@ -37,6 +37,8 @@ struct DeviceInfo {
 };
 /// Also for a device that this build cannot run on.
 DeviceInfo device_info(int device);
+/// As the system names it, such as "0000:3b:00.0".
+std::string pci_address(int device);
 /// Of the current device.
 int multiprocessors();
 
@@ -69,6 +71,8 @@ const std::byte* device_address(const void* pinned);
 std::shared_ptr<std::byte> allocate_device(int device, int64_t bytes);
 /// Pinned for every device, at the same address on the host and on each of them.
 std::shared_ptr<std::byte> allocate_pinned(int64_t bytes);
+/// The same for pages that exist already, which the result keeps. It is null if a device could not use their address.
+std::shared_ptr<std::byte> pin_in_place(const std::shared_ptr<std::byte>& pages, int64_t bytes);
 /// Memory that belongs to the graph that `stream` is capturing. It must be dropped before the capture ends.
 std::shared_ptr<std::byte> allocate_in_graph(int64_t bytes, Stream stream);
 

@@ -20,6 +20,7 @@ Placement placement_of(const void*) { return Placement::cpu(); }
 
 void require_device(int device) { absent(device); }
 DeviceInfo device_info(int device) { absent(device); }
+std::string pci_address(int device) { absent(device); }
 int multiprocessors() { absent(); }
 DeviceScope::DeviceScope(int device) { absent(device); }
 DeviceScope::DeviceScope(int device, Stream) { absent(device); }
@@ -28,6 +29,7 @@ void set_device(int) { absent(); }
 const std::byte* device_address(const void*) { absent(); }
 std::shared_ptr<std::byte> allocate_device(int, int64_t) { absent(); }
 std::shared_ptr<std::byte> allocate_pinned(int64_t) { absent(); }
+std::shared_ptr<std::byte> pin_in_place(const std::shared_ptr<std::byte>&, int64_t) { absent(); }
 std::shared_ptr<std::byte> allocate_in_graph(int64_t, Stream) { absent(); }
 StreamInfo stream_info(Stream) { absent(); }
 void refuse_capture(Stream, std::string_view, std::string_view) { absent(); }

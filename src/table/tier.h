@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "featcache/tiers.h"
@@ -30,6 +31,13 @@ class Cache : public UpdateListener {
   [[nodiscard]] virtual int64_t announced_ids() = 0;
   /// The ids are packed and checked, will not change, and lie on the host or, complete, on the cache's device.
   virtual void expect(const AnnouncedBatch& batch, const Array& ids) = 0;
+  /// Those of some upcoming ids, which are on the host, that the caches under this one need to hear of. They
+  /// keep their type. Only a cache that never evicts can leave any out.
+  [[nodiscard]] virtual Array left_to_fallback(const Array& ids) { return ids; }
+  /// Whether it chooses its rows once and for all. Reads then put no rows into it, and `fill_once` does.
+  [[nodiscard]] virtual bool is_filled_once() const { return false; }
+  /// Returns when the cache is filled: with the first of these rows, unless it has chosen others before.
+  virtual void fill_once(std::span<const int64_t> /*wanted*/) {}
   /// Precedes leases that are kept for many batches, whose rows are called *residents*. It empties the cache for them,
   /// unless it has residents already. Hold the result for as long as the leases.
   [[nodiscard]] virtual std::shared_ptr<const void> make_room_for_residents() = 0;
@@ -150,6 +158,8 @@ class Tier : public Feature, public std::enable_shared_from_this<Tier> {
   static void destroy(Tier* tier) noexcept;
   void require_own_process() const;
 
+  /// The ids are packed int64 on the host, and in range.
+  void warm_up_stack(const Array& wanted);
   [[nodiscard]] Array every_id() const;
   [[nodiscard]] DType narrowest_id_type() const;
   /// As `cuda::refuse_capture`, if the tier or the call's input is on a device.

@@ -53,30 +53,39 @@ Announcement Tier::announce_shared(const Array& ids, Stream stream, Announcer an
   };
   for (Tier* tier = this; tier->most_window_ids() > 0; tier = tier->fallback_) {
     tier->announcements_.add(batch);
-    if (tier->cache_->window_ids() > 0) tier->cache_->expect(batch, ids_for(tier->placement_));
+    if (tier->cache_->window_ids() == 0) continue;
+    tier->cache_->expect(batch, ids_for(tier->placement_));
+    if (on_host) on_host = tier->cache_->left_to_fallback(*on_host);
   }
   return announcement;
 }
 
 void Tier::warm_up(const ArrayView& ids, Stream stream) {
-  constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
   check_ids(ids);
   refuse_capture(ids.placement(), stream, "warm_up", "the host picks the rows");
-  const Array wanted = checked_ids(ids, table_->id_range(), kInt64, Placement::cpu(), stream);
-  const std::vector<Tier*> stack = caches();
+  warm_up_stack(checked_ids(ids, table_->id_range(), kInt64, Placement::cpu(), stream));
+}
+
+void Tier::warm_up_stack(const Array& wanted) {
+  constexpr int64_t kBytesAtOnce = int64_t{16} << 20;
+  if (!is_cache()) return;
+  if (cache_->is_filled_once()) {
+    cache_->fill_once(wanted.values<int64_t>());
+    return fallback_->warm_up_stack(cache_->left_to_fallback(wanted));
+  }
+  // The lower caches come first, so that this one's rows are hits there.
+  fallback_->warm_up_stack(wanted);
   const int64_t step = ceil_div(kBytesAtOnce, table_->stored_row_bytes() + allowance::kBookkeepingPerRow);
-  for (auto cache = stack.rbegin(); cache != stack.rend(); ++cache) {
-    const int64_t count = std::min(wanted.size(), (*cache)->cache_->slots());
-    const Array order = Array::copy_of(slice(wanted, 0, count));
-    // Some sets get more rows than they hold, and keep the first of them, or under LRU the last. Each half is one pass
-    // over the disk.
-    std::pair<int64_t, int64_t> halves[] = {{0, count / 2}, {count / 2, count}};
-    if ((*cache)->cache_->policy() == Policy::kLru) std::swap(halves[0], halves[1]);
-    for (const auto& [begin, end] : halves) {
-      std::sort(elements<int64_t>(order) + begin, elements<int64_t>(order) + end);
-      for (int64_t at = begin; at < end; at += step)
-        static_cast<void>((*cache)->acquire(slice(order, at, std::min(end, at + step))));
-    }
+  const int64_t count = std::min(wanted.size(), cache_->slots());
+  const Array order = Array::copy_of(slice(wanted, 0, count));
+  // Some sets get more rows than they hold, and keep the first of them, or under LRU the last. Each half is one pass
+  // over the disk.
+  std::pair<int64_t, int64_t> halves[] = {{0, count / 2}, {count / 2, count}};
+  if (cache_->policy() == Policy::kLru) std::swap(halves[0], halves[1]);
+  for (const auto& [begin, end] : halves) {
+    std::sort(elements<int64_t>(order) + begin, elements<int64_t>(order) + end);
+    for (int64_t at = begin; at < end; at += step)
+      static_cast<void>(acquire(slice(order, at, std::min(end, at + step))));
   }
 }
 

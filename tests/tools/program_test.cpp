@@ -317,6 +317,10 @@ TEST_F(Programs, DoctorDiagnosesSimulatedMachines) {
   EXPECT_EQ(mixed["devices"].at(0)["usable"], true);
   EXPECT_EQ(mixed["devices"].at(1)["usable"], false);
   EXPECT_EQ(mixed["memory"]["pinned_bytes"], 32 << 20);
+  if (mixed["numa_nodes"].size() == 1) {
+    EXPECT_EQ(mixed["numa_nodes"].at(0)["devices"], Json::array({"cuda:0", "cuda:1"}));
+    EXPECT_FALSE(mixed["numa_nodes"].at(0)["cpus"].empty());
+  }
   EXPECT_TRUE(mentions(mixed["problems"].dump(), {"cuda:1", "capability 7.0", "starts at sm_75", "cannot pin"}));
   const Outcome old = run(FEATCACHE_PATH, {"doctor", data_}, {kSimulated[0], "PTXSIM_DRIVER=12020"});
   EXPECT_TRUE(mentions(old.out, {"runtime 13.", "driver 12.2", "update the driver"}));

@@ -1,5 +1,6 @@
 #include "cli/doctor.h"
 
+#include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include "base/completion.h"
 #include "base/fail.h"
 #include "base/limits.h"
+#include "base/numa.h"
 #include "base/portable.h"
 #include "base/text.h"
 #include "common/json.h"
@@ -71,6 +73,32 @@ void examine_gpus(Findings& found) {
                                      {"capability", info.capability},
                                      {"memory_bytes", info.memory_bytes},
                                      {"usable", usable}});
+  }
+}
+
+/// Ascending numbers, as in "0-15,32-47".
+std::string ranges_text(const std::vector<int>& numbers) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? "," : "", numbers[first]);
+    if (last > first) text += fmt::format("-{}", numbers[last]);
+  }
+  return text;
+}
+
+void examine_numa_nodes(Findings& found) {
+  const NumaLayout& machine = NumaLayout::of_machine();
+  Json& json = found.json["numa_nodes"] = Json::array();
+  for (const auto& [node, cpus] : machine.cpus_by_node) {
+    std::vector<std::string> gpus;
+    for (int device = 0; device < num_gpus(); ++device) {
+      if (!machine.has_several_nodes() || machine.node_of_pci_device(cuda::pci_address(device)) == node)
+        gpus.push_back(Placement::cuda(device).name());
+    }
+    found.line(fmt::format("NUMA {}", node),
+               fmt::format("CPUs {}; {}{}", ranges_text(cpus), gpus.empty() ? "no GPU" : "", fmt::join(gpus, ", ")));
+    json.push_back({{"node", node}, {"cpus", cpus}, {"devices", gpus}});
   }
 }
 
@@ -169,6 +197,7 @@ void print_diagnosis(const fs::path& folder, bool as_json) {
   }
   Findings found;
   examine_gpus(found);
+  examine_numa_nodes(found);
   examine_memory(found);
   found.passes([&] { examine_disk(found, folder); });
   if (as_json) {

@@ -10,6 +10,7 @@
 #include "cache/host/cache_fill.h"
 #include "cache/host/fetch.h"
 #include "cache/host/scan.h"
+#include "cache/shared/shared_cache.h"
 #include "runtime/arrays.h"
 #include "runtime/rows.h"
 #include "storage/folder_source.h"
@@ -334,9 +335,15 @@ class HostCacheTier final : private Cache, public HostTier {
   std::unique_ptr<Scan> scan_;
 };
 
-/// Without `batch_bytes` they follow from the capacity.
+/// What users cannot choose.
+struct CacheTuning {
+  /// Of write-back. By default they follow from the capacity.
+  std::optional<int64_t> batch_bytes = std::nullopt;
+  int32_t spares_per_slot = CacheLayout().spares_per_slot;
+};
+
 std::shared_ptr<Feature> create_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
-                                      const HostCacheOptions& options, std::optional<int64_t> batch_bytes) {
+                                      const HostCacheOptions& options, const CacheTuning& tuning) {
   const std::shared_ptr<HostTier> source = HostTier::as_fallback(fallback, "HostCache");
   Table& table = source->table();
   if (options.write_back && !table.schema().updatable())
@@ -348,25 +355,32 @@ std::shared_ptr<Feature> create_cache(const std::shared_ptr<Feature>& fallback, 
   }
   // An array takes a row as quickly as a slot would.
   const bool writes_back = options.write_back && table.folder_source() != nullptr;
-  const CacheLayout layout = plan_cache(table, capacity, kHostWays, options.policy, options.lookahead, writes_back);
+  CacheLayout layout = plan_cache(table, capacity, kHostWays, options.policy, options.lookahead, writes_back);
+  layout.spares_per_slot = tuning.spares_per_slot;
   require_host_memory(layout.total_bytes(), "make a host cache of");
   const bool pinned = options.pinned && cuda::device_count() > 0;
   const int64_t usual_batch = std::clamp<int64_t>(layout.total_bytes() / 4, int64_t{4} << 20, int64_t{32} << 20);
   return make_tier<HostCacheTier>(source, layout, options, pinned ? Placement::pinned() : Placement::cpu(),
-                                  writes_back ? batch_bytes.value_or(usual_batch) : 0);
+                                  writes_back ? tuning.batch_bytes.value_or(usual_batch) : 0);
 }
 
 }  // namespace
 
 std::shared_ptr<Feature> HostCache::create(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                            const HostCacheOptions& options) {
-  return create_cache(fallback, capacity, options, std::nullopt);
+  if (!options.shared.empty()) return create_shared_cache(fallback, capacity, options);
+  return create_cache(fallback, capacity, options, {});
 }
 
 std::shared_ptr<Feature> create_write_back_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                                  HostCacheOptions options, int64_t batch_bytes) {
   options.write_back = true;
-  return create_cache(fallback, capacity, options, batch_bytes);
+  return create_cache(fallback, capacity, options, {.batch_bytes = batch_bytes});
+}
+
+std::shared_ptr<Feature> create_scanning_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
+                                               const HostCacheOptions& options, int32_t spares_per_slot) {
+  return create_cache(fallback, capacity, options, {.spares_per_slot = spares_per_slot});
 }
 
 }  // namespace featcache

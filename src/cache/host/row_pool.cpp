@@ -10,9 +10,6 @@
 namespace featcache {
 namespace {
 
-/// Four batches in flight, each of which evicts the whole cache.
-constexpr int64_t kMaxSparesPerSlot = 4;
-
 int chunk_bits_for(const CacheLayout& layout) {
   const int64_t rows = std::min(kHugePageBytes / std::max<int64_t>(layout.row_bytes, 1), layout.slots());
   return static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(rows, 1)))) - 1;
@@ -26,7 +23,7 @@ RowPool::RowPool(const CacheLayout& layout, Placement where)
       chunk_bits_(chunk_bits_for(layout)),
       slot_chunks_(ceil_div(layout.slots(), int64_t{1} << chunk_bits_)),
       num_chunks_(slot_chunks_),
-      chunks_(std::min(slot_chunks_ * (layout.uses_per_set > 0 ? 1 + kMaxSparesPerSlot : 1),
+      chunks_(std::min(slot_chunks_ * (layout.uses_per_set > 0 ? 1 + layout.spares_per_slot : 1),
                        (int64_t{INT32_MAX} + 1) >> chunk_bits_)),
       own_rows_(allocate_exact(layout.slots() * row_bytes_, where)),
       // The pages for spares are touched only once there are any.

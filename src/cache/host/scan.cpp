@@ -35,7 +35,7 @@ void Scan::announce(const AnnouncedBatch& batch, const Array& ids) {
   const Array kept = Array::copy_of(ids);
   const Lock lock(mutex_);
   drop_batches(false);
-  planner_.note_batch(kept);
+  planner_.note_batch(kept, batch.num_ids());
   waiting_.push_back({batch, kept});
 }
 
@@ -154,7 +154,7 @@ void Scan::join(std::list<Waiting>::iterator waiting) {
   const auto cold = static_cast<double>(member.lap.ids.size());
   // Any of the batches may be among those that are complete at once.
   double most_cold = cold;
-  int64_t most_ids = batch.ids.size();
+  int64_t most_ids = batch.batch.num_ids();
   for (const Member& other : members_) {
     most_cold = std::max(most_cold, static_cast<double>(other.lap.ids.size()));
     most_ids = std::max(most_ids, other.batch.num_ids());

@@ -273,13 +273,13 @@ void SlotTable::provide_spares(int64_t ids, Purpose purpose) {
 
 void SlotTable::note_uses(const Window::Batch& batch) {
   const Array ids = widened(batch.ids);
-  const Array found = Array::empty({batch.count}, kInt32);
+  const Array found = Array::empty({ids.size()}, kInt32);
   const int32_t* slots = elements<int32_t>(found);
   const Homes homes(ids);
   homes.find(*this, elements<int32_t>(found));
   slots_.follow(window_);
-  for (int64_t i = 0; i < batch.count; ++i) {
-    if (i + 2 * kAhead < batch.count) slots_.prefetch_for_note(homes[i + 2 * kAhead], slots[i + 2 * kAhead]);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    if (i + 2 * kAhead < ids.size()) slots_.prefetch_for_note(homes[i + 2 * kAhead], slots[i + 2 * kAhead]);
     slots_.note_use(homes[i], slots[i], batch.sequence);
   }
 }

@@ -196,8 +196,8 @@ ReadPlanner::ReadPlanner(const PlannedTable& table)
 /// have their hubs, from being in every sample.
 bool ReadPlanner::is_sampled(uint64_t stripe) const { return (stripe + 1) * 0x9e3779b97f4a7c15 <= sampled_hashes_; }
 
-void ReadPlanner::note_batch(const Array& ids) {
-  SampledBatch batch{.ids = {}, .all_ids = ids.size()};
+void ReadPlanner::note_batch(const Array& ids, int64_t batch_ids) {
+  SampledBatch batch{.ids = {}, .all_ids = ids.size(), .batch_ids = batch_ids};
   with_id_type(ids.dtype(), [&]<class Id>(Id) {
     for (const Id id : ids.values<Id>()) {
       if (is_sampled(static_cast<uint64_t>(id) >> stripe_bits_)) batch.ids.push_back(static_cast<uint32_t>(id));
@@ -206,6 +206,7 @@ void ReadPlanner::note_batch(const Array& ids) {
   batches_.push_back(std::move(batch));
   sampled_ids_ += std::ssize(batches_.back().ids);
   all_ids_ += ids.size();
+  batch_ids_ += batch_ids;
   // Large batches may fill the sample with too few to judge a scan by.
   constexpr size_t kLeastBatches = 16;
   const auto is_full = [&] {
@@ -214,6 +215,7 @@ void ReadPlanner::note_batch(const Array& ids) {
   for (; batches_.size() > 2 * kMaxWindow || (batches_.size() > kLeastBatches && is_full()); batches_.pop_front()) {
     sampled_ids_ -= std::ssize(batches_.front().ids);
     all_ids_ -= batches_.front().all_ids;
+    batch_ids_ -= batches_.front().batch_ids;
   }
 }
 
@@ -230,7 +232,9 @@ ReadPlan ReadPlanner::plan(const Demand& demand, const ReadPlan& current,
   }
   const auto batches = static_cast<double>(batches_.size());
   const double ids = static_cast<double>(all_ids_) / batches;
-  const double sampled_ids = static_cast<double>(sampled_ids_) / batches;
+  const double batch_ids = static_cast<double>(batch_ids_) / batches;
+  // The sample's share of a whole batch, with the ids that never get here.
+  const double sampled_ids = static_cast<double>(sampled_ids_) / batches * (batch_ids / ids);
   const Trial trial(table_, sampled_rows_, std::ssize(batches_), std::move(keys));
 
   const auto as_judged = [&](const ReadPlan& plan) {
@@ -242,7 +246,7 @@ ReadPlan ReadPlanner::plan(const Demand& demand, const ReadPlan& current,
   for (const int32_t hot_ways : kHotWays) {
     const std::vector<Use> misses = trial.misses_by_frequency(hot_ways);
     const double cold = ids * static_cast<double>(misses.size()) / static_cast<double>(sampled_ids_);
-    const double laps = std::min(laps_in_budget(demand.scan_budget_rows(table_.cache, hot_ways, ids, cold), cold),
+    const double laps = std::min(laps_in_budget(demand.scan_budget_rows(table_.cache, hot_ways, batch_ids, cold), cold),
                                  static_cast<double>(demand.ahead + 1));
     const ReadPlan scan{hot_ways, trial.cost(misses, laps * demand.share_of_laps) / sampled_ids};
     if (as_judged(scan) < as_judged(best)) best = scan;

@@ -59,8 +59,8 @@ class ReadPlanner {
  public:
   explicit ReadPlanner(const PlannedTable& table);
 
-  /// The ids are packed, and on the host.
-  void note_batch(const Array& ids);
+  /// The ids are packed, and on the host. They are those of a batch of `batch_ids` that a shared cache above lacks.
+  void note_batch(const Array& ids, int64_t batch_ids);
   /// It stays with the `current` choice unless another is clearly better. Ids that are `never_scanned` are left out.
   [[nodiscard]] ReadPlan plan(const Demand& demand, const ReadPlan& current,
                               const std::function<bool(int64_t id)>& never_scanned) const;
@@ -69,6 +69,7 @@ class ReadPlanner {
   struct SampledBatch {
     std::vector<uint32_t> ids;
     int64_t all_ids = 0;
+    int64_t batch_ids = 0;
   };
 
   [[nodiscard]] bool is_sampled(uint64_t stripe) const;
@@ -82,6 +83,7 @@ class ReadPlanner {
   std::deque<SampledBatch> batches_;
   int64_t sampled_ids_ = 0;
   int64_t all_ids_ = 0;
+  int64_t batch_ids_ = 0;
 };
 
 }  // namespace featcache

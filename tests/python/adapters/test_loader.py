@@ -63,8 +63,9 @@ def test_a_bad_aggregation_or_mask_is_refused_at_once(graph, table):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_disk_feature_is_read_in_a_data_loaders_workers(method, file, table):
-    rows = fc.DiskFeature(file)
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_disk_feature_or_a_shared_cache_is_read_in_a_data_loaders_workers(method, cached, file, table):
+    rows = fc.HostCache(fc.DiskFeature(file), "90%", shared=str(file)) if cached else fc.DiskFeature(file)
     rows.read([0])  # Its threads and its ring now exist in the parent.
     ids = torch.randperm(500).view(10, 50)
     loader = torch.utils.data.DataLoader(ids, None, num_workers=2, collate_fn=rows.read, multiprocessing_context=method)
