@@ -11,14 +11,16 @@ from torch_geometric.data import TensorAttr
 
 from featcache import _store, errors
 from featcache._exchange import ArrayLike
-from featcache._features import DiskFeature, Feature, MemoryFeature, is_in_memory
+from featcache._features import DiskFeature, Feature, HostCache, MemoryFeature, is_in_memory
 from featcache._masks import chosen_ids
+from featcache.torch._sharded_table import ShardedTable
 from featcache.torch._tensors import as_table, as_tensor, id_tensor, refuse_trainable
 
 #: PyG's group (None, a node type or an edge type) and a name.
 _Key: TypeAlias = tuple[Any, str]
+_Rows: TypeAlias = Feature | ShardedTable
 #: By key: a feature, ids, and their rows.
-PrefetchedRows: TypeAlias = dict[_Key, tuple[Feature, Tensor, Tensor]]
+PrefetchedRows: TypeAlias = dict[_Key, tuple[_Rows, Tensor, Tensor]]
 #: Set while a loader has PyG build a batch. Each entry serves the first read of its key, if that is for the same rows.
 prefetched: ContextVar[PrefetchedRows | None] = ContextVar("prefetched", default=None)
 
@@ -27,7 +29,7 @@ prefetched: ContextVar[PrefetchedRows | None] = ContextVar("prefetched", default
 class _Table:
     """A feature, and what another process can make of it."""
 
-    feature: Feature | None
+    feature: _Rows | None
     #: The one process that may read the feature, unless all may.
     owner: int | None
 
@@ -35,9 +37,9 @@ class _Table:
     per_edge: bool
 
     @staticmethod
-    def of(rows: Feature | ArrayLike, per_edge: bool) -> "_Table":
+    def of(rows: _Rows | ArrayLike, per_edge: bool) -> "_Table":
         refuse_trainable(rows)
-        feature = rows if isinstance(rows, Feature) else MemoryFeature(as_table(rows))
+        feature = rows if isinstance(rows, Feature | ShardedTable) else MemoryFeature(as_table(rows))
         return _Table(feature, None if _travels(feature) else os.getpid(), per_edge)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,10 +56,12 @@ class _EdgeTimes(TensorAttr):  # type: ignore[misc]
     """
 
 
-def _travels(feature: Feature) -> bool:
+def _travels(feature: _Rows) -> bool:
     if isinstance(feature, MemoryFeature):
         return feature.device == "cpu"
-    return isinstance(feature, DiskFeature) and feature._table.folder is None
+    if isinstance(feature, DiskFeature) or (isinstance(feature, HostCache) and feature._is_shared()):
+        return feature._table.folder is None
+    return False
 
 
 def _is_per_edge(key: _Key) -> bool:
@@ -77,7 +81,7 @@ def _key_of(name: Any) -> _Key:
     raise errors.ValueError(f'{name!r} is not a key; write a name such as "x", or a type and a name')
 
 
-def _ids_of(index: Any, feature: Feature) -> Tensor:
+def _ids_of(index: Any, feature: _Rows) -> Tensor:
     """Whatever indexes a tensor's first dimension, as ids. Negative ids are not counted from the end."""
     if index is None or isinstance(index, slice):
         if feature.num_rows is None:
@@ -93,9 +97,11 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
     A key is a name such as "x" or, in a heterogeneous graph, a type and a name. Edge features are those of an edge type
     or, without a type, those whose name starts with "edge_". A `featcache.FeatureStore` gives all of its features,
     which then share its budgets; its edge types are triples, or "source:relation:destination".
+
+    Reading a `ShardedTable` is collective, so the ranks' loaders must then have the same number of batches.
     """
 
-    def __init__(self, features: Mapping[Any, Feature | ArrayLike] | None = None) -> None:
+    def __init__(self, features: Mapping[Any, _Rows | ArrayLike] | None = None) -> None:
         super().__init__()
         self._tables: dict[_Key, _Table] = {}
         for given, rows in (features or {}).items():
@@ -117,9 +123,17 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         return {
             key: (table.feature, table.per_edge)
             for key, table in self._tables.items()
-            if table.feature is not None
+            if isinstance(table.feature, Feature)
             and table.owner in (None, os.getpid())
             and (table.feature._native.is_cache or not is_in_memory(table.feature))
+        }
+
+    def _sharded_tables(self) -> dict[_Key, tuple[ShardedTable, bool]]:
+        """Each, and whether it is per edge. They are sorted, as all ranks must read them in one order."""
+        return {
+            key: (table.feature, table.per_edge)
+            for key, table in sorted(self._tables.items(), key=lambda entry: repr(entry[0]))
+            if isinstance(table.feature, ShardedTable)
         }
 
     def _require_match(self, num_nodes: Mapping[Any, int], num_edges: Mapping[Any, int]) -> None:
@@ -152,7 +166,7 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             groups[group][name] = rows
         return batch
 
-    def _feature(self, attr: TensorAttr) -> Feature:
+    def _feature(self, attr: TensorAttr) -> _Rows:
         key = attr.group_name, attr.attr_name
         if key not in self._tables:
             raise KeyError(f"there is no feature {key}, only {list(self._tables)}")
@@ -198,6 +212,9 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         ready = (prefetched.get() or {}).pop((attr.group_name, attr.attr_name), None)
         if ready is not None and ready[0] is feature and ready[1].device == ids.device and ready[1].equal(ids):
             return lambda: ready[2]
+        if isinstance(feature, ShardedTable):
+            read: Tensor = feature.read(ids.reshape(-1))
+            return lambda: read.view((*ids.shape, *feature.row_shape))
         rows = feature.read_async(ids.reshape(-1))
         return lambda: rows.wait().view((*ids.shape, *feature.row_shape))
 
@@ -209,7 +226,7 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
             return None if feature.num_rows is None else (feature.num_rows, *feature.row_shape)
         return (*_ids_of(attr.index, feature).shape, *feature.row_shape)
 
-    def _put_tensor(self, tensor: Feature | ArrayLike, attr: TensorAttr) -> bool:
+    def _put_tensor(self, tensor: _Rows | ArrayLike, attr: TensorAttr) -> bool:
         key = attr.group_name, attr.attr_name
         if attr.index is not None and key in self._tables:
             return self.update_tensor(tensor, attr)
@@ -226,6 +243,8 @@ class FeatureStore(torch_geometric.data.FeatureStore):  # type: ignore[misc]
         """Writes rows through the feature's tiers. PyG's own would remove the whole table first."""
         attr = self._tensor_attr_cls.cast(*args, **kwargs)
         feature = self._feature(attr)
+        if isinstance(feature, ShardedTable):
+            raise errors.ValueError("a ShardedTable is changed only by an Embedding's optimiser")
         ids, values = _ids_of(attr.index if attr.is_set("index") is not False else None, feature), as_tensor(tensor)
         if values.shape != (*ids.shape, *feature.row_shape):
             raise errors.ValueError(

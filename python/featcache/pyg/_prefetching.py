@@ -1,8 +1,10 @@
 """Makes PyG's loaders sample ahead, and read their batches' rows through the pipeline."""
 
+import copy
 import functools
 import gc
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ from featcache._pipeline import Pipeline, open_packs
 from featcache.pyg._feature_store import FeatureStore, PrefetchedRows, prefetched
 from featcache.pyg._repeated_epochs import RepeatedEpochs
 from featcache.pyg._resuming import Progress, ResumableEpoch, SizedEpoch
+from featcache.torch._sharded_reads import ShardedReads
 from featcache.torch._tensors import draw_seed, seed_source
 
 #: Of the samples that wait for their turn. Unlike a Loader's, they cannot be drawn a second time.
@@ -55,17 +58,44 @@ def _ids_of(sample: Any, group: Any, per_edge: bool) -> Tensor:
     return torch.empty(0, dtype=torch.int64, device="cpu") if ids is None else ids
 
 
+def _tensors_of(sample: Any) -> list[Tensor]:
+    tensors = [ids for part in (sample.node, sample.row, sample.col, sample.edge) for ids in _by_type(part).values()]
+    return [ids for ids in tensors if ids is not None]  # A bidirectional sample has no edge ids.
+
+
+def _without_files(sample: Any) -> Any:
+    """A sample that is held for long, and whose tensors therefore must not hold a worker's file descriptors."""
+    if isinstance(sample, Exception) or not any(ids.is_shared() for ids in _tensors_of(sample)):  # type: ignore[no-untyped-call]
+        return sample
+    return copy.deepcopy(sample)
+
+
 def _may_hold_more(samples: Sequence[Any]) -> bool:
     """Judged by the latest sample, as those of one loader are alike."""
     if not samples or isinstance(last := samples[-1][0], Exception):
         return True
-    tensors = [ids for part in (last.node, last.row, last.col, last.edge) for ids in _by_type(part).values()]
-    tensors = [ids for ids in tensors if ids is not None]  # A bidirectional sample has no edge ids.
+    tensors = _tensors_of(last)
     if last.batch is not None:
         tensors += 2 * [*_by_type(last.batch).values()]  # The places take as much.
     size = sum(ids.nbytes for ids in tensors)
     files = sum(ids.is_shared() for ids in tensors)  # type: ignore[no-untyped-call]
     return len(samples) * size < _MAX_HELD_BYTES and len(samples) * files < _MAX_HELD_FILES
+
+
+def _copies_of(samples: Iterator[Any], count: int) -> list[Iterator[Any]]:
+    """As `itertools.tee`, which would keep dozens of samples after all have used them."""
+    queues: list[deque[Any]] = [deque() for _ in range(count)]
+
+    def drain(own: deque[Any]) -> Iterator[Any]:
+        while True:
+            if not own:
+                if (sample := next(samples, None)) is None:
+                    return
+                for queue in queues:
+                    queue.append(sample)
+            yield own.popleft()
+
+    return [drain(queue) for queue in queues]
 
 
 class _Requests:
@@ -93,15 +123,41 @@ class _SamplesWithRows:
     """The samples of an epoch, each with its rows."""
 
     def __init__(self, samples: Iterator[Any], store: FeatureStore | None, packs: _native.Packs | None) -> None:
-        self._samples = samples
+        self._drawn = samples
+        sharded = {} if store is None else store._sharded_tables()
+        self._samples, *copies = _copies_of(map(_without_files, samples) if sharded else samples, 1 + len(sharded))
+        #: Unlike the pipeline they look a fixed number of batches ahead, so the ranks' collectives stay in one order.
+        self._sharded = {
+            key: (
+                table,
+                per_edge,
+                ShardedReads(own, functools.partial(_ids_of, group=key[0], per_edge=per_edge), table),
+            )
+            for (key, (table, per_edge)), own in zip(sharded.items(), copies, strict=True)
+        }
         self._requests = _Requests(store)
         self._pipeline = Pipeline[Any](self._requests.reads, packs=packs) if self._requests.reads else None
 
     def skip(self) -> None:
         """Only before the first batch is taken."""
-        next(self._samples)
+        next(self._drawn)
 
     def __next__(self) -> tuple[Any, PrefetchedRows]:
+        """Every source moves on by a batch even if another fails, so that they stay in step."""
+        rows: PrefetchedRows = {}
+        failure = None
+        for key, (table, per_edge, reads) in self._sharded.items():
+            try:
+                sample, part = next(reads)
+                rows[key] = table, _ids_of(sample, key[0], per_edge), part
+            except Exception as error:
+                failure = failure or error
+        sample, local_rows = self._next_local()
+        if failure is not None:
+            raise failure
+        return sample, rows | local_rows
+
+    def _next_local(self) -> tuple[Any, PrefetchedRows]:
         pipeline = self._pipeline
         if pipeline is None:
             return next(self._samples), {}
@@ -143,6 +199,8 @@ class Prefetching:
             return
         if self.filter_per_worker:
             raise errors.ValueError("packed epochs are read by the main process; leave filter_per_worker off")
+        if (store := self._store()) is not None and store._sharded_tables():
+            raise errors.ValueError("the epochs of a ShardedTable cannot be packed, as other ranks have its rows")
         if _PACKS:
             gc.collect()  # PyG's loaders refer to themselves, so one that was dropped may still fill the caches.
         epochs = self._repeated = RepeatedEpochs(self, distinct_epochs)

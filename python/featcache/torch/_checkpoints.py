@@ -25,6 +25,9 @@ from featcache.torch._tensors import as_tensor
 
 _WITHOUT_ROWS = 3
 _IN_A_FOLDER = 4
+#: See _sharded_checkpoints.py.
+SHARDS_IN_A_FOLDER = 5
+SHARDS_WITHOUT_ROWS = 6
 #: By version.
 _NUMBERS_BEFORE_WITNESSES = {1: 2, _WITHOUT_ROWS: 3}
 
@@ -61,7 +64,8 @@ def restore_rows(feature: Feature, saved: Tensor, checkpoints: pathlib.Path | No
         restore_checkpoint(feature, checkpoints / str(int(saved[1])))
         return None
     if version not in _NUMBERS_BEFORE_WITNESSES:
-        raise errors.ValueError(f"the checkpoint is of version {version}; it needs a newer featcache")
+        cure = "it is of a sharded table" if version in (SHARDS_IN_A_FOLDER, SHARDS_WITHOUT_ROWS) else None
+        raise errors.ValueError(f"the checkpoint is of version {version}; {cure or 'it needs a newer featcache'}")
     witnesses = saved[_NUMBERS_BEFORE_WITNESSES[version] :].clone()
     has_other_updates = version > 1 and feature._table.stored_updates() != saved[2]
     if has_other_updates or _digest(feature, witnesses) != saved[1]:

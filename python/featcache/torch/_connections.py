@@ -30,6 +30,8 @@ class Connections:
         self._process = os.getpid()
         self._started = 0
         self._pending: dict[int, Any] = {}
+        #: Set by another thread, to end a wait.
+        self.is_given_up = False
 
     def start(self, sent: Tensor, sent_counts: list[int], received: Tensor, counts: list[int]) -> int:
         """An all-to-all of rows, in equal parts if there are no counts. Returns its number."""
@@ -42,6 +44,8 @@ class Connections:
 
     def wait(self, number: int) -> None:
         while number in self._pending:
+            if self.is_given_up:
+                raise RuntimeError("this rank has given up")
             if self._completes(number):
                 self._finish(number)
 

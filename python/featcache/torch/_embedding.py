@@ -1,7 +1,8 @@
 import operator
 import pathlib
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,8 +15,11 @@ from featcache._features import Feature, Path, is_in_memory, native_feature
 from featcache.torch._checkpoints import restore_rows, saved_rows
 from featcache.torch._gradients import LookUp, RowGradient
 from featcache.torch._parents import connect_to_torch, untrained
-from featcache.torch._tensors import id_tensor, uncompiled
+from featcache.torch._sharded_checkpoints import restore_shards, saved_shards, settle_pending
+from featcache.torch._sharded_table import Request, ShardedTable
+from featcache.torch._tensors import as_tensor, id_tensor, uncompiled
 
+_Result = TypeVar("_Result")
 _WITNESSES = 1024
 #: The gradient of an embedding's anchor. It is so small that no clipping of that alone changes it.
 ANCHOR_GRADIENT = 2.0**-40
@@ -58,10 +62,18 @@ class Embedding(torch.nn.Module):
 
     `state_dict()` holds a copy of a table in memory. Any other it flushes and, if `checkpoints` names a folder, saves
     there with its optimiser's state, for `load_state_dict` to restore.
+
+    Over a `ShardedTable`, all ranks train one table, and `feature` is this rank's. Making the embedding, a forward
+    pass, its optimiser's `step`, `state_dict` and `load_state_dict` are then collective. As under
+    DistributedDataParallel, a step takes the mean of the ranks' gradients.
     """
 
-    def __init__(self, feature: Feature, padding_idx: int | None = None, *, checkpoints: Path | None = None) -> None:
+    def __init__(
+        self, feature: Feature | ShardedTable, padding_idx: int | None = None, *, checkpoints: Path | None = None
+    ) -> None:
         super().__init__()
+        self._shards = feature if isinstance(feature, ShardedTable) else None
+        feature = feature._local if isinstance(feature, ShardedTable) else feature
         if "float" not in native_feature(feature).dtype:
             raise errors.ValueError(f"an embedding's rows must be floats, not {feature.dtype}")
         if feature.codec is not None and not feature._table.read_only_reason:
@@ -70,8 +82,10 @@ class Embedding(torch.nn.Module):
                 "train one of floats, or open this one with read_only=True to keep it frozen"
             )
         self.feature = feature
-        self.padding_idx = _padding_id(padding_idx, feature.num_rows)
+        self.padding_idx = _padding_id(padding_idx, self._num_rows)
         self.checkpoints = None if checkpoints is None else pathlib.Path(path_text(checkpoints)).absolute()
+        if self._shards is not None and self.checkpoints is not None and self._takes_updates():
+            settle_pending(self._shards, self.checkpoints)
         connect_to_torch(Embedding)
         #: What an optimiser has in place of a parameter. Its gradient is a constant, or NaN if any row's is not
         #: finite. So a GradScaler finds an overflow there, and leaves there the factor by which it unscales.
@@ -85,6 +99,8 @@ class Embedding(torch.nn.Module):
         self._witnesses = torch.arange(min(feature.num_rows or 0, _WITNESSES), device="cpu")
         #: Since the last step.
         self._gradients: list[RowGradient] = []
+        #: Of a sharded table: the steps of this rank's rows that the others have made of theirs, until they succeed.
+        self._owed_steps: list[Callable[[], None]] = []
 
     def __getstate__(self) -> dict[str, Any]:
         gradients = [replace(part, look_up=replace(part.look_up, upcoming=None)) for part in self._gradients]
@@ -95,13 +111,26 @@ class Embedding(torch.nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         connect_to_torch(Embedding)
         # Older pickles lack these, have an empty anchor, and have pairs for gradients.
-        later = dict.fromkeys(("padding_idx", "checkpoints", "_optimizer_state", "_prefetched"))
-        super().__setstate__(later | state | {"_has_optimizer": False})  # type: ignore[no-untyped-call]
+        later = dict.fromkeys(("padding_idx", "checkpoints", "_optimizer_state", "_prefetched", "_shards"))
+        super().__setstate__(later | state | {"_has_optimizer": False, "_owed_steps": []})  # type: ignore[no-untyped-call]
         self._anchor.data = self._anchor.new_zeros((), dtype=torch.float32)
         self._anchor.grad = vars(self).pop("_mark", self._anchor.grad)
         self._gradients = [
             RowGradient(LookUp(part[0]), part[1]) if isinstance(part, tuple) else part for part in state["_gradients"]
         ]
+
+    @property
+    def _num_rows(self) -> int | None:
+        return (self._shards or self.feature).num_rows
+
+    def _checked(self, arguments: Callable[[], _Result]) -> _Result:
+        """A rank that raised alone would be a call behind the others from then on."""
+        return arguments() if self._shards is None else self._shards._ranks.on_all(arguments)
+
+    def _make_owed_steps(self) -> None:
+        while self._owed_steps:
+            self._owed_steps[0]()
+            del self._owed_steps[0]
 
     def _takes_updates(self) -> bool:
         return not self.feature._table.read_only_reason
@@ -112,18 +141,30 @@ class Embedding(torch.nn.Module):
     @uncompiled
     def forward(self, ids: ArrayLike) -> Tensor:
         """The rows of ids of any shape."""
-        given = id_tensor(ids, self.feature.num_rows)
+        given = self._checked(lambda: id_tensor(ids, self._num_rows))
         return self._look_up(given.reshape(-1)).view((*given.shape, *self.feature.row_shape))
 
     def _look_up(self, ids: Tensor) -> Tensor:
-        upcoming = self._arrived(ids)
-        if self._is_learning() and self.feature._native.writes_back and self.feature.device.startswith("cuda"):
-            rows = self.feature.read_async(ids).on()  # It does not wait, so a bad id is left to the step to report.
-        else:
-            rows = self.feature.read(ids)
+        upcoming = None
+
+        def local_rows(local_ids: Tensor) -> Tensor:
+            nonlocal upcoming
+            upcoming = self._arrived(local_ids)
+            if self._is_learning() and self.feature._native.writes_back and self.feature.device.startswith("cuda"):
+                # It does not wait, so a bad id is left to the step to report.
+                return as_tensor(self.feature.read_async(local_ids).on())
+            return as_tensor(self.feature.read(local_ids))
+
+        rows = local_rows(ids) if self._shards is None else self._shards._read(ids, local_rows)
         return self._trainable(ids, rows, upcoming)
 
     def _prefetch(self, ids: Tensor) -> _native.UpcomingStep:
+        if (shards := self._shards) is None:
+            return self._prefetch_local(ids)
+        asked = Request(shards, lambda: shards._host_ids(ids)).asked
+        return shards._ranks.on_all(lambda: self._prefetch_local(asked))
+
+    def _prefetch_local(self, ids: Tensor) -> _native.UpcomingStep:
         call = Call(None, ids)
         state = self._optimizer_state if self._is_learning() else None
         return _native.UpcomingStep.create(native_feature(self.feature), state, call.array(ids), call.stream)
@@ -133,7 +174,7 @@ class Embedding(torch.nn.Module):
         would otherwise read them from the disk again."""
         upcoming = self._prefetched
         if upcoming is None and self._is_learning() and _native.UpcomingStep.helps(self.feature._native):
-            upcoming = self._prefetch(ids)
+            upcoming = self._prefetch_local(ids)
         if upcoming is not None:
             upcoming.wait_for_rows()
         return upcoming
@@ -175,12 +216,30 @@ class Embedding(torch.nn.Module):
         if not is_in_memory(self.feature) and len(ids) > 0:
             self._witnesses = ids[:: len(ids) // _WITNESSES + 1].clone()
 
+    def _saved(self, feature: Feature, checkpoints: pathlib.Path | None) -> Tensor:
+        """The feature is its own, or its optimiser's state."""
+        if self._shards is None:
+            return saved_rows(feature, self._witnesses, checkpoints)
+        self._shards._ranks.on_all(self._make_owed_steps)
+        return saved_shards(self._shards, feature, checkpoints)
+
+    def _restore(self, feature: Feature, saved: Tensor) -> Tensor | None:
+        """As `restore_rows`."""
+        if self._shards is None:
+            return restore_rows(feature, saved, self.checkpoints)
+        restore_shards(self._shards, feature, saved, self.checkpoints)
+        if saved.is_floating_point() or self.checkpoints is not None:
+            self._owed_steps.clear()
+        return None
+
     def get_extra_state(self) -> Tensor:
-        return saved_rows(self.feature, self._witnesses, self.checkpoints)
+        return self._saved(self.feature, self.checkpoints)
 
     def set_extra_state(self, state: Tensor) -> None:
-        if (witnesses := restore_rows(self.feature, state, self.checkpoints)) is not None:
+        if (witnesses := self._restore(self.feature, state)) is not None:
             self._witnesses = witnesses
 
     def extra_repr(self) -> str:
-        return repr(self.feature) + ("" if self.padding_idx is None else f", padding_idx={self.padding_idx}")
+        return repr(self._shards or self.feature) + (
+            "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        )

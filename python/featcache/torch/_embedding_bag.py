@@ -6,19 +6,20 @@ from featcache._exchange import ArrayLike, Call
 from featcache._features import Feature, Path, native_feature
 from featcache.torch._embedding import Embedding
 from featcache.torch._gradients import LookUp
+from featcache.torch._sharded_table import ShardedTable
 from featcache.torch._tensors import as_tensor, id_tensor, uncompiled
 
 
 class EmbeddingBag(Embedding):
     """An `Embedding` that gives the "sum", "mean" or "max" of bags of rows, with the arguments of torch's own.
 
-    Sums and means are taken where the rows lie, unless their weights are trained too. Ids that equal `padding_idx` are
-    left out of their bags.
+    Sums and means are taken where the rows lie, unless their weights are trained too or the table is sharded. Ids that
+    equal `padding_idx` are left out of their bags.
     """
 
     def __init__(
         self,
-        feature: Feature,
+        feature: Feature | ShardedTable,
         mode: str = "mean",
         padding_idx: int | None = None,
         *,
@@ -36,17 +37,23 @@ class EmbeddingBag(Embedding):
         self, ids: ArrayLike, offsets: ArrayLike | None = None, per_sample_weights: ArrayLike | None = None
     ) -> Tensor:
         """A row for each bag: for each row of ids in two dimensions, or from each offset into ids in one."""
-        given = id_tensor(ids, self.feature.num_rows)
-        flat, ends = given.reshape(-1), self._all_offsets(given, offsets)
-        weights = None if per_sample_weights is None else self._flat_weights(as_tensor(per_sample_weights), given)
+        flat, ends, weights = self._checked(lambda: self._flat_bags(ids, offsets, per_sample_weights))
         if self.padding_idx is not None:
             kept = flat.long() != self.padding_idx
             kept_before = torch.nn.functional.pad(kept.cumsum(0), (1, 0))
             flat, ends = flat[kept], kept_before[ends.to(flat.device)].cpu()
             weights = None if weights is None else weights[kept.to(weights.device)]
-        if self.mode == "max" or (weights is not None and weights.requires_grad and torch.is_grad_enabled()):
+        trains_weights = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+        if self.mode == "max" or trains_weights or self._shards is not None:
             return self._pool_copies(flat, ends, weights)
         return self._pool_in_place(flat, ends, None if weights is None else weights.detach())
+
+    def _flat_bags(
+        self, ids: ArrayLike, offsets: ArrayLike | None, weights: ArrayLike | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        given = id_tensor(ids, self._num_rows)
+        ends = self._all_offsets(given, offsets)
+        return given.reshape(-1), ends, None if weights is None else self._flat_weights(as_tensor(weights), given)
 
     def _all_offsets(self, ids: Tensor, offsets: ArrayLike | None) -> Tensor:
         """As int64 on the host, with the end of the last bag."""
@@ -100,7 +107,7 @@ class EmbeddingBag(Embedding):
         )
 
     def _pool_copies(self, ids: Tensor, ends: Tensor, weights: Tensor | None) -> Tensor:
-        """For a backward pass that needs the rows."""
+        """For a backward pass that needs the rows, and for rows that lie on other ranks."""
         rows = self._look_up(ids)
         pooled = torch.nn.functional.embedding_bag(
             torch.arange(len(ids), device=rows.device),

@@ -1,7 +1,7 @@
 import operator
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import torch
@@ -16,12 +16,11 @@ from featcache._hetero_graph import HeteroGraph
 from featcache._store import FeatureStore
 from featcache.torch._embedding import Embedding
 from featcache.torch._operations import spmm
-from featcache.torch._sharded_batches import ShardedBatches
+from featcache.torch._prefetch import Prefetcher
+from featcache.torch._sharded_reads import DEFAULT_LOOKAHEAD, ShardedReads
 from featcache.torch._sharded_table import ShardedTable
 from featcache.torch._tensors import as_tensor, draw_seed, for_torch
 
-#: The ranks must agree on it, so it cannot follow from each one's cache.
-_SHARDED_LOOKAHEAD = 16
 _Sample = TypeVar("_Sample", bound=_sampling.Sample)
 
 
@@ -78,7 +77,8 @@ class Loader:
     `Embedding` carry gradients. Without a `seed`, one is drawn from torch's generator; it is 0 among several ranks,
     which must agree on it, and for `packed` epochs, which a later run is to find again.
 
-    With a `ShardedTable`, `rank` and `world_size` are the table's by default, and taking a batch is collective.
+    With a `ShardedTable`, or an `Embedding` over one, `rank` and `world_size` are the table's by default, and taking a
+    batch is collective.
     """
 
     def __init__(
@@ -108,24 +108,25 @@ class Loader:
         self._aggregate = aggregate
         self._embedding = features if isinstance(features, Embedding) else None
         self._leases = aggregate is not None and isinstance(features, Feature | FeatureStore)
-        self._table = features if isinstance(features, ShardedTable) else None
-        self._epochs: weakref.WeakSet[ShardedBatches] = weakref.WeakSet()
-        if isinstance(features, ShardedTable):
+        shards = features._shards if isinstance(features, Embedding) else features
+        self._table = table = shards if isinstance(shards, ShardedTable) else None
+        self._epochs: weakref.WeakSet[ShardedReads[_loader.Batch]] = weakref.WeakSet()
+        local = features.feature if isinstance(features, Embedding) else features
+        if table is not None:
             if options.get("packed"):
                 raise errors.ValueError("the epochs of a ShardedTable cannot be packed, as other ranks have its rows")
-            options = {"rank": features.rank, "world_size": features.world_size} | options
+            options = {"rank": table.rank, "world_size": table.world_size} | options
             self._in_flight = options.get("batches_in_flight", 4)
-            self._lookahead = _SHARDED_LOOKAHEAD if options.get("lookahead") is None else options["lookahead"]
-            if features.num_rows < (num_nodes := for_torch(graph, Graph).num_nodes):
+            self._lookahead = DEFAULT_LOOKAHEAD if options.get("lookahead") is None else options["lookahead"]
+            if table.num_rows is not None and table.num_rows < (num_nodes := for_torch(graph, Graph).num_nodes):
                 raise errors.ValueError(
-                    f"the graph has {num_nodes} nodes, but the features have only {features.num_rows} rows"
+                    f"the graph has {num_nodes} nodes, but the features have only {table.num_rows} rows"
                 )
-            features = None
         if seed is None:
             seed = draw_seed() if operator.index(options.get("world_size", 1)) == 1 and not options.get("packed") else 0
         self._loader = _loader.Loader(
             graph,
-            features.feature if isinstance(features, Embedding) else features,
+            None if table is not None or isinstance(local, ShardedTable) else local,
             seeds,
             fanouts,
             batch_size,
@@ -147,10 +148,15 @@ class Loader:
 
     def _finished_epoch(self, epoch: Iterator[_loader.Batch]) -> Iterator[Batch]:
         self._abandon()
-        if self._table is not None:
-            epoch = ShardedBatches(epoch, self._table, self._in_flight, self._lookahead)
-            self._epochs.add(epoch)
-        return map(self._finished, epoch)
+        input_nodes = operator.attrgetter("input_nodes")
+        if self._table is None:
+            return map(self._finished, epoch)
+        if self._embedding is not None:
+            # Rows that travelled early would lack the latest steps, so their owners only fetch them into their caches.
+            return map(self._finished, Prefetcher(epoch, {self._embedding: input_nodes}, self._in_flight - 1))
+        reads = ShardedReads(epoch, input_nodes, self._table, self._in_flight, self._lookahead)
+        self._epochs.add(reads)
+        return map(lambda read: self._finished(replace(read[0], features=read[1])), reads)
 
     def resume(self, epoch: int, batch: int = 0) -> None:
         """Makes the next iteration this epoch, from this batch on; both count from 0. Abandons the current epoch."""
@@ -171,11 +177,11 @@ class Loader:
 
     def _finished(self, batch: _loader.Batch) -> Batch:
         rows: Any = batch.node_features.get("x", batch.features)
-        if self._table is not None and rows.device != batch.seeds.device:
-            batch = _moved(batch, str(rows.device))
+        if self._table is not None and self._table.device != str(batch.seeds.device):
+            batch = _moved(batch, self._table.device)
         nodes = batch.input_nodes.long()
         if self._embedding is not None:
-            rows = self._embedding._trainable(nodes, rows)
+            rows = self._embedding._trainable(nodes, rows) if self._table is None else self._embedding._look_up(nodes)
         aggregated = None
         if self._aggregate is not None:
             block = batch.blocks[0]

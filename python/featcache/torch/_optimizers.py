@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -12,10 +13,11 @@ from featcache._arguments import capacity_text
 from featcache._exchange import Call
 from featcache._features import Feature, feature_around, is_in_memory, native_feature
 from featcache._loans import note_write
-from featcache.torch._checkpoints import restore_rows, saved_rows
 from featcache.torch._embedding import ANCHOR_GRADIENT, Embedding
-from featcache.torch._gradients import joined
+from featcache.torch._gradients import LookUp, RowGradient, joined
 from featcache.torch._parents import untrained
+from featcache.torch._sharded_table import Request, ShardedTable
+from featcache.torch._tensors import torch_dtype
 
 Embeddings = Embedding | Iterable[Embedding]
 
@@ -57,13 +59,38 @@ class _Table:
         untrained.discard(self.embedding)
 
     def step(self, options: _native.StepOptions, grad_scale: Tensor | None) -> None:
-        if not (parts := self.embedding._gradients):
-            return
-        gradient = joined(parts)
-        look_up, values = gradient.look_up, self._unscaled(gradient.values, grad_scale)
+        if self.embedding._shards is not None:
+            self._step_on_owners(self.embedding._shards, options, grad_scale)
+        elif self.embedding._gradients:
+            self._apply(self._gradient(grad_scale), options)
+            self.embedding.zero_grad()
+
+    def _gradient(self, grad_scale: Tensor | None) -> RowGradient:
+        """All of the embedding's as one, once their rows and state have been fetched."""
+        parts = self.embedding._gradients
         for part in parts:
             if part.look_up.upcoming is not None:
                 part.look_up.upcoming.wait()
+        gradient = joined(parts)
+        return RowGradient(gradient.look_up, self._unscaled(gradient.values, grad_scale))
+
+    def _step_on_owners(self, shards: ShardedTable, options: _native.StepOptions, grad_scale: Tensor | None) -> None:
+        """A rank without gradients takes part too. If an owner fails, the others have made their step, so it keeps what
+        it was sent until its next step or checkpoint."""
+        ranks, parts = shards._ranks, self.embedding._gradients[:]  # They keep the rows cached until the end.
+        if any(ranks.share(bool(parts))):
+            nothing = torch.empty((0, *shards.row_shape), dtype=torch_dtype(shards.dtype), device="cpu")
+            no_ids = LookUp(nothing.new_empty(0, dtype=torch.int64))
+            own = ranks.on_all(lambda: self._gradient(grad_scale) if parts else RowGradient(no_ids, nothing))
+            request = Request(shards, lambda: shards._host_ids(own.look_up.ids))
+            values = request.send_gradient(own.values).div_(shards.world_size).to(shards.device)
+            received = RowGradient(LookUp(request.asked.to(shards.device, torch.int64)), values)
+            self.embedding._owed_steps.append(partial(self._apply, received, options))
+            self.embedding.zero_grad()
+        ranks.on_all(self.embedding._make_owed_steps)
+
+    def _apply(self, gradient: RowGradient, options: _native.StepOptions) -> None:
+        look_up, values = gradient.look_up, gradient.values
         feature = self.embedding.feature
         _exit.prepare_for_updates()
         for written in filter(None, (feature, self.state)):
@@ -77,7 +104,6 @@ class _Table:
         weights = call.maybe_values(look_up.weights)
         self._native.step(call.array(look_up.ids), call.array(values), offsets, weights, options, call.stream)
         self.embedding._note_step(look_up.ids)
-        self.embedding.zero_grad()
 
     def _unscaled(self, values: Tensor, grad_scale: Tensor | None) -> Tensor:
         """Divided by the scale, or else multiplied by whatever the anchor's gradient has been."""
@@ -94,13 +120,12 @@ class _Table:
     def saved_state(self) -> Tensor:
         assert self.state is not None
         checkpoints = None if self._state_follows_table else self.embedding.checkpoints
-        return saved_rows(self.state, self.embedding._witnesses, checkpoints)
+        return self.embedding._saved(self.state, checkpoints)
 
     def restore_state(self, saved: Tensor, steps: int) -> None:
         assert self.state is not None
-        checkpoints = self.embedding.checkpoints
-        if not (self._state_follows_table and checkpoints) or saved.is_floating_point():
-            restore_rows(self.state, saved, checkpoints)
+        if not (self._state_follows_table and self.embedding.checkpoints) or saved.is_floating_point():
+            self.embedding._restore(self.state, saved)
         if is_in_memory(self.state):
             self._native.set_num_steps(steps)
 
@@ -166,7 +191,7 @@ class _RowOptimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         try:
-            if not getattr(self, "found_inf", False):
+            if not self._has_overflowed():
                 for table, group in zip(self._tables, self.param_groups, strict=True):
                     table.step(_step_options(group), getattr(self, "grad_scale", None))
         except BaseException:
@@ -176,6 +201,21 @@ class _RowOptimizer(torch.optim.Optimizer):
             raise
         self.zero_grad()
         return loss
+
+    def _has_overflowed(self) -> bool:
+        """As a GradScaler says, on any of the ranks that share a table."""
+        found = bool(getattr(self, "found_inf", False))
+        for table in self._tables:
+            if (shards := table.embedding._shards) is not None and hasattr(self, "found_inf"):
+                scale = getattr(self, "grad_scale", None)
+                overflows, scales = zip(*shards._ranks.share([found, scale and float(scale)]), strict=True)
+                if len(set(scales)) > 1:
+                    raise errors.ValueError(
+                        f"the ranks' scalers have the scales {scales}, so DDP would mix gradients that do not match; "
+                        "use torch's ShardedGradScaler, and call its unscale_ before each step"
+                    )
+                found = any(overflows)
+        return found
 
     def _tables_by_key(self) -> dict[str, _Table]:
         return {

@@ -16,7 +16,7 @@ class Prefetcher(Generic[_Batch]):
     """The batches of a `DataLoader` or any iterable, with their rows and optimiser state read `ahead` batches early.
 
     `ids` has, for each embedding, a function that finds its ids in a batch. The batches are not changed, and their rows
-    show every earlier step.
+    show every earlier step. With a sharded embedding, taking a batch is collective.
     """
 
     def __init__(
@@ -52,10 +52,10 @@ class Prefetcher(Generic[_Batch]):
                     embedding._prefetched = None
 
     def _start(self, batch: _Batch) -> tuple[_Batch, dict[Embedding, _native.UpcomingStep]]:
-        upcoming = {}
-        for embedding, find_ids in self._ids.items():
-            ids = id_tensor(find_ids(batch), embedding.feature.num_rows).reshape(-1)
-            if embedding.padding_idx is not None:
-                ids = ids[ids.long() != embedding.padding_idx]
-            upcoming[embedding] = embedding._prefetch(ids)
-        return batch, upcoming
+        return batch, {embedding: self._start_one(batch, embedding) for embedding in self._ids}
+
+    def _start_one(self, batch: _Batch, embedding: Embedding) -> _native.UpcomingStep:
+        ids = embedding._checked(lambda: id_tensor(self._ids[embedding](batch), embedding._num_rows)).reshape(-1)
+        if embedding.padding_idx is not None:
+            ids = ids[ids.long() != embedding.padding_idx]
+        return embedding._prefetch(ids)

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import training_scenarios
 from torch.testing import assert_close
 
 import featcache as fc
@@ -21,7 +22,7 @@ import featcache.torch as fct
 from featcache._pipeline import Pipeline
 from featcache.distributed import RankError, ShardedTable
 
-SCENARIOS = []
+SCENARIOS = [*training_scenarios.SCENARIOS]
 
 
 def scenario(function):

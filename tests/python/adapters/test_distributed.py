@@ -69,6 +69,52 @@ for batch in fct.Loader(graph, table, range(20_000), [10, 10], 512):
     assert result.returncode == 0, result.stderr
 
 
+def test_a_killed_job_resumes_from_a_whole_checkpoint(tmp_path):
+    """Each step takes 1 from every row. The last rank dies between a checkpoint's phases, or at any moment."""
+    np.save(tmp_path / "start.npy", np.zeros((200, 4), np.float32))
+    (tmp_path / "train.py").write_text(
+        """
+import itertools, os, pathlib, signal, sys, threading, torch, torch.distributed as dist
+import featcache as fc, featcache.torch as fct
+from featcache.distributed import RankError, ShardedTable
+from featcache.torch import _sharded_checkpoints
+
+os.chdir(sys.argv[1])
+signal.signal(signal.SIGTERM, signal.SIG_IGN)  # torchrun would end rank 0 before it notices.
+dist.init_process_group("gloo")
+rank, ids, saved = dist.get_rank(), torch.arange(200), pathlib.Path("saved.pt")
+disk = fc.DiskFeature("start.npy", updates=f"trained-{rank}")
+table = fct.Embedding(ShardedTable(fc.HostCache(disk, "50%", write_back=True)), checkpoints="checkpoints")
+optimizer = fct.SparseSGD(table, 1.0)
+first, state = torch.load(saved) if saved.exists() else (0, table.state_dict())
+table.load_state_dict(state)
+assert (table(ids) == -first).all()
+parts = [part.name.split("-")[0] for part in pathlib.Path("checkpoints").glob("*-rank-*")]
+assert all(parts.count(name) == 2 for name in parts) and not os.listdir("checkpoints/.pending")
+dist.barrier()
+print("resumed", flush=True)
+die = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+try:
+    for step in itertools.count(first + 1) if sys.argv[2] != "never" else ():
+        if rank == 1 and step == first + 3 and sys.argv[2] == "between":
+            _sharded_checkpoints._move_into_place = die
+        elif rank == 1 and step == first + 3:
+            threading.Timer(0.05, die).start()
+        table(ids).sum().backward()
+        optimizer.step()
+        state = table.state_dict()
+        if rank == 0:
+            torch.save((step, state), saved)
+except RankError:
+    print("told", flush=True)
+"""
+    )
+    for moment in ("between", "any", "never"):
+        result = torchrun(2, tmp_path / "train.py", tmp_path, moment)
+        assert result.stdout.count("resumed") == 2, result.stderr
+        assert ("told" in result.stdout) == (moment != "never"), result.stderr
+
+
 def test_a_table_needs_a_process_group(table):
     with pytest.raises(ValueError, match="init_process_group"):
         ShardedTable(fc.MemoryFeature(table), 500)
