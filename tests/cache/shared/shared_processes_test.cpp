@@ -53,6 +53,7 @@ TEST_F(SharedByProcesses, TheRowsOutliveTheProcessThatReadThemAndGoWithTheLast) 
     EXPECT_RAISES(Error, cache->read(Ids{0}), "before a fork");
     join()->warm_up(ids_from(100, 5000));
   }));
+  if (IsSkipped()) return;
   EXPECT_TRUE(are_rows(cache->read(ids_from(100, 5000)), table_, ids_from(100, 5000)));
   EXPECT_EQ(cache->stats().tiers.back().disk_bytes, 0);
   EXPECT_FALSE(is_name_free());
@@ -111,6 +112,8 @@ TEST_F(SharedByProcesses, AKillAtAnyMomentLeavesRightRowsAndNothingBehind) {
 TEST_F(SharedByProcesses, AnotherFinishesAFillWhoseProcessDiesInTheMiddle) {
   const std::shared_ptr<Feature> survivor = join();
   const Ids wanted = ids_from(7000, 9000);
+  ASSERT_TRUE(passes_in_child([&] { EXPECT_FALSE(is_filled(*join())); }));
+  if (IsSkipped()) return;
   const pid_t child = fork();
   if (child == 0) {
     DiskControl control;
