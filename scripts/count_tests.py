@@ -1,4 +1,7 @@
-"""Prints "N passed, N failed, N skipped" for JUnit reports, and fails if a test did."""
+"""Prints "N passed, N failed, N skipped" for JUnit reports, and fails if a test did.
+
+Before that it repeats what each failed test said, as Meson shows only the end of a program's output.
+"""
 
 import argparse
 import sys
@@ -6,11 +9,24 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+#: Of each failure's message.
+SHOWN_CHARACTERS = 1500
+
+
+def failures_of(case: ElementTree.Element) -> list[ElementTree.Element]:
+    return case.findall("failure") + case.findall("error")
+
 
 def outcome(case: ElementTree.Element) -> str:
-    if case.find("failure") is not None or case.find("error") is not None:
+    if failures_of(case):
         return "failed"
     return "skipped" if case.find("skipped") is not None else "passed"
+
+
+def show_first_failure(case: ElementTree.Element) -> None:
+    for failure in failures_of(case)[:1]:
+        message = failure.get("message") or failure.text or ""
+        print(f"FAILED {case.get('classname')}.{case.get('name')}: {message[:SHOWN_CHARACTERS]}")
 
 
 def main() -> int:
@@ -21,10 +37,13 @@ def main() -> int:
 
     counts = Counter({"failed": arguments.failed})
     for report in arguments.reports:
-        if report.exists():
-            counts.update(outcome(case) for case in ElementTree.parse(report).iter("testcase"))
-        else:
+        if not report.exists():
+            print(f"FAILED: there is no {report}")
             counts["failed"] += 1
+            continue
+        for case in ElementTree.parse(report).iter("testcase"):
+            counts[outcome(case)] += 1
+            show_first_failure(case)
     print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
     return 1 if counts["failed"] else 0
 

@@ -201,7 +201,10 @@ TEST_F(WriteBack, AKillLeavesExactlyTheLastFlushedState) {
   };
   int64_t moves = 0;
   for (int64_t round = 0, last = 0; round < kills(); ++round) {
-    ASSERT_TRUE(is_killed_in_child(work, std::chrono::microseconds(mix(round) % 300'000)));
+    // Half of the delays count from the child's start, and so reach into its recovery. The others follow its first
+    // move.
+    const auto has_begun = [&] { return round % 2 == 0 || allowed->done != last; };
+    ASSERT_TRUE(is_killed_in_child(work, std::chrono::microseconds(mix(round) % 300'000), has_begun));
     if (IsSkipped()) return;
     // A reader, which cannot finish anything, must find the rows that the next writer does.
     const std::string rows = bytes_of(open_disk(/*read_only=*/true)->read());

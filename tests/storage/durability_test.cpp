@@ -130,7 +130,8 @@ TEST_F(Durability, AKilledWriterLosesNoAcknowledgedUpdateAndShowsNoPartOfOne) {
       }
     };
     *acknowledged_ = expected_number_;
-    ASSERT_TRUE(is_killed_in_child(work, std::chrono::microseconds(mix(round + 1) % 200'000)));
+    const auto has_begun = [&] { return round % 2 == 0 || *acknowledged_ > expected_number_; };
+    ASSERT_TRUE(is_killed_in_child(work, std::chrono::microseconds(mix(round + 1) % 200'000), has_begun));
     if (gave_up()) return;
     expect_up_to(*acknowledged_);
     const auto table = open(round % 2 == 1);

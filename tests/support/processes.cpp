@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <optional>
 #include <thread>
 
 #include "base/completion.h"
@@ -34,8 +33,7 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   return pointers;
 }
 
-testing::AssertionResult ends_in_child(const std::function<void()>& body,
-                                       std::optional<std::chrono::microseconds> kill_after) {
+testing::AssertionResult ends_in_child(const std::function<void()>& body, const std::function<void()>& wait_to_kill) {
 #ifdef __SANITIZE_THREAD__
   [] { GTEST_SKIP() << "ThreadSanitizer cannot start threads in the child of a process that has some"; }();
   return testing::AssertionSuccess();
@@ -53,13 +51,14 @@ testing::AssertionResult ends_in_child(const std::function<void()>& body,
     std::fflush(nullptr);
     _exit(testing::Test::HasFailure() ? 1 : 0);
   }
-  if (kill_after) {
-    std::this_thread::sleep_for(*kill_after);
+  if (wait_to_kill) {
+    wait_to_kill();
     kill(child, SIGKILL);
   }
   const int status = wait_for(child);
-  return status == (kill_after ? 128 + SIGKILL : 0) ? testing::AssertionSuccess()
-                                                    : testing::AssertionFailure() << "the child ended with " << status;
+  return status == (wait_to_kill ? 128 + SIGKILL : 0)
+             ? testing::AssertionSuccess()
+             : testing::AssertionFailure() << "the child ended with " << status;
 }
 
 }  // namespace
@@ -91,12 +90,14 @@ std::filesystem::path example_program(const std::string& name) {
   return std::filesystem::path(folder != nullptr ? folder : EXAMPLES_PATH) / name;
 }
 
-testing::AssertionResult passes_in_child(const std::function<void()>& body) {
-  return ends_in_child(body, std::nullopt);
-}
+testing::AssertionResult passes_in_child(const std::function<void()>& body) { return ends_in_child(body, {}); }
 
-testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay) {
-  return ends_in_child(body, delay);
+testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay,
+                                            const std::function<bool()>& has_begun) {
+  return ends_in_child(body, [&] {
+    EXPECT_TRUE(!has_begun || eventually(has_begun)) << "the child makes no progress";
+    std::this_thread::sleep_for(delay);
+  });
 }
 
 int64_t kills() {

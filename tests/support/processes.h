@@ -27,7 +27,11 @@ std::filesystem::path example_program(const std::string& name);
 testing::AssertionResult passes_in_child(const std::function<void()>& body);
 
 /// Runs `body`, which must not end by itself, in a forked child that gets SIGKILL after the delay.
-testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay);
+///
+/// With `has_begun`, the delay starts only once that holds in the parent. A test that needs its child to get somewhere
+/// must wait so in some rounds, as on a slow disk every fixed delay may end while the child is still opening its files.
+testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay,
+                                            const std::function<bool()>& has_begun = {});
 
 /// How often a test of crashes kills its child: FEATCACHE_TEST_KILLS, or 20.
 int64_t kills();
