@@ -42,5 +42,17 @@ TEST(Levers, ThereAreNoneIfTheConsumerWaitsForTheSampler) {
   EXPECT_THAT(rounded_levers(job), testing::IsEmpty());
 }
 
+TEST(Levers, TheDiskIsNotBlamedWhileAllCoresAreBusy) {
+  tools::JobResult job = waiting_job();
+  job.epochs[0].cpu_seconds = 18;
+  job.num_cpus = 2;
+  EXPECT_EQ(limit_of(job), tools::Limit::kCpu);
+  EXPECT_THAT(rounded_levers(job), testing::IsEmpty());
+  job.num_cpus = 8;
+  EXPECT_EQ(limit_of(job), tools::Limit::kDisk);
+  job.epochs[0].wait_seconds = 1;
+  EXPECT_EQ(limit_of(job), tools::Limit::kConsumer);
+}
+
 }  // namespace
 }  // namespace featcache::test

@@ -140,7 +140,8 @@ TEST_F(Programs, BenchPacksAndComparesWithTheSpeedFromMemory) {
   EXPECT_EQ(baseline["epochs"][0]["rows"], report["epochs"][0]["rows"]);
   EXPECT_EQ(baseline["epochs"][0]["disk_bytes"], 0);
   EXPECT_EQ(baseline["tiers"].size(), 1);
-  EXPECT_TRUE(mentions(bench({"--compare"}).out, {"of the speed from RAM", "per row byte"}));
+  EXPECT_TRUE(mentions(bench({"--compare"}).out,
+                       {"of the speed from RAM", "per row byte", "was the limit", "What to try next"}));
   EXPECT_EQ(bench({"--packed", folder_ / "a", "--update-fraction=0.1"}).status, 0);
   EXPECT_EQ(bench({"--in-memory", "--update-fraction=0.1"}).status, 0);
   EXPECT_EQ(bench({"--in-memory", "--packed", folder_ / "a"}).status, 2);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <ctime>
 #include <numeric>
 #include <random>
 
@@ -75,6 +76,8 @@ int64_t page_faults() {
   return usage.ru_minflt + usage.ru_majflt;
 }
 
+double cpu_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
 class Job {
  public:
   Job(const Dataset& data, const JobOptions& options, JobObserver& observer, JobResult& result)
@@ -130,7 +133,7 @@ class Job {
     const LoaderStats before = loader.stats();
     const TierStats disk_before = data_.features->stats().tiers.back();
     const Clock::time_point start = Clock::now();
-    EpochResult epoch{.misses = -host_misses(), .page_faults = -page_faults()};
+    EpochResult epoch{.misses = -host_misses(), .page_faults = -page_faults(), .cpu_seconds = -cpu_seconds()};
     for (const Batch& batch : loader) {
       consume(batch);
       if (result_.updating) epoch.updated_rows += update(batch);
@@ -157,6 +160,7 @@ class Job {
     epoch.disk_bytes = disk.disk_bytes - disk_before.disk_bytes;
     epoch.misses += host_misses();
     epoch.page_faults += page_faults();
+    epoch.cpu_seconds += cpu_seconds();
     return epoch;
   }
 

@@ -56,6 +56,8 @@ struct EpochResult {
   /// The time that the consumer waited for batches, and that the loader's thread worked.
   double wait_seconds = 0;
   double loader_seconds = 0;
+  /// Of all threads together, in the kernel too.
+  double cpu_seconds = 0;
 };
 
 struct JobResult {
@@ -63,6 +65,9 @@ struct JobResult {
   std::string device_name;
   /// Choices that were made for the user, and why.
   std::vector<std::string> notes;
+  bool is_generated = false;
+  /// That the process may use.
+  int64_t num_cpus = 1;
   int64_t num_nodes = 0;
   int64_t num_edges = 0;
   int64_t graph_bytes = 0;

@@ -9,6 +9,8 @@ namespace {
 /// Reads that are longer than this on average are limited by the disk's bandwidth, and shorter ones by its IOPS.
 constexpr int64_t kLongReadBytes = 32 << 10;
 constexpr double kLeastSpeedUp = 1.1;
+/// What works for more than this share of an epoch is its limit.
+constexpr double kBusy = 0.75;
 
 /// By what factor the misses would fall if the caches held twice the rows. It takes the hit rate to be a power of the
 /// share of the table that is cached, which holds for evenly wanted rows and for power laws.
@@ -20,10 +22,18 @@ double gain_of_twice_the_rows(double hit_rate, double cached_share) {
 
 }  // namespace
 
+Limit limit_of(const JobResult& result) {
+  const EpochResult& last = result.epochs.back();
+  if (last.seconds - last.wait_seconds > kBusy * last.seconds) return Limit::kConsumer;
+  if (last.cpu_seconds > kBusy * last.seconds * static_cast<double>(result.num_cpus)) return Limit::kCpu;
+  const bool reads = last.disk_bytes > 0 && last.misses > 0;
+  return !reads || last.loader_seconds > kBusy * last.seconds ? Limit::kLoader : Limit::kDisk;
+}
+
 std::vector<Lever> levers_for(const JobResult& result) {
+  if (limit_of(result) != Limit::kDisk) return {};
   const EpochResult& last = result.epochs.back();
   const double busy_seconds = std::max(last.seconds - last.wait_seconds, last.loader_seconds);
-  if (last.disk_bytes == 0 || last.misses == 0 || busy_seconds > 0.75 * last.seconds) return {};
   // No lever makes the job faster than it is without waiting.
   const double ceiling = last.seconds / (result.from_memory ? result.from_memory->seconds : busy_seconds);
 

@@ -1,9 +1,22 @@
-// What would speed up a job that waits for its disk.
+// What limits a job, and what would speed up one that waits for its disk.
 #pragma once
 
 #include "bench/job.h"
 
 namespace featcache::tools {
+
+enum class Limit {
+  kDisk,
+  /// All cores were busy, wherever the work fell.
+  kCpu,
+  /// The one thread that samples and requests the rows.
+  kLoader,
+  /// Batches were ready before they were wanted.
+  kConsumer,
+};
+
+/// Of the last epoch.
+Limit limit_of(const JobResult& result);
 
 struct Lever {
   const char* name;

@@ -106,17 +106,46 @@ void print_heading(const JobResult& result) {
              disk.direct_io ? "O_DIRECT" : "page cache", size_text(disk.merge_gap_bytes));
 }
 
-void print_verdict(const JobResult& result) {
+const char* limit_text(Limit limit) {
+  switch (limit) {
+    case Limit::kDisk: return "The disk was the limit.";
+    case Limit::kCpu: return "The CPU was the limit: all cores were busy, so a faster disk would not help.";
+    case Limit::kLoader: return "The loader's thread, which samples and requests the rows, was the limit.";
+    case Limit::kConsumer: break;
+  }
+  return "The loader kept up: the work on the batches was the limit.";
+}
+
+void print_meaning(const JobResult& result) {
+  const EpochResult& last = result.epochs.back();
+  fmt::print("\nWhat the last epoch's figures mean\n");
   if (result.from_memory) {
-    fmt::print("\nThe last epoch had {:.2f} of the speed from RAM, which was {} rows/s.\n",
+    fmt::print("  It had {:.2f} of the speed from RAM, which was {} rows/s.\n",
                share_of_memory_speed(result, *result.from_memory),
                count_text(static_cast<int64_t>(ratio(result.from_memory->rows, result.from_memory->seconds))));
   }
-  const std::vector<Lever> levers = levers_for(result);
-  if (levers.empty()) return;
-  Table table{{"The disk is the limit. What would help", "by about"}};
-  for (const Lever& lever : levers) table.push_back({lever.advice, fmt::format("{:.1f}x", lever.speed_up)});
-  fmt::print("\n{}", table_text(table));
+  if (reads_a_disk(result)) {
+    fmt::print("  The caches had {:.0f}% of its rows. For each byte of rows that it used, the disk read {:.2f}.\n",
+               100 * hit_rate(last), bytes_per_row_byte(result, last));
+  }
+  fmt::print("  {}\n", limit_text(limit_of(result)));
+  if (result.is_generated) fmt::print("  The generated table is small, so they say little about a real one.\n");
+}
+
+void print_next_steps(const JobResult& result) {
+  std::vector<std::string> steps;
+  for (const Lever& lever : levers_for(result))
+    steps.push_back(fmt::format("About {:.1f} times the speed: {}", lever.speed_up, lever.advice));
+  if (const Limit limit = limit_of(result);
+      (limit == Limit::kCpu || limit == Limit::kLoader) && reads_a_disk(result) && !result.pack_seconds)
+    steps.emplace_back("Less work for each row: --packed FOLDER, if samples may repeat");
+  if (reads_a_disk(result) && !result.from_memory) steps.emplace_back("The speed from RAM beside this one: --compare");
+  if (reads_a_disk(result)) steps.emplace_back("What each size of cache would give: --sweep");
+  if (result.is_generated)
+    steps.emplace_back(
+        "Your own graph: `featcache import mygraph --edges FILE --features FILE`, then name that folder here");
+  if (!steps.empty()) fmt::print("\nWhat to try next\n");
+  for (const std::string& step : steps) fmt::print("  {}\n", step);
 }
 
 Json json_of(const JobResult& result) {
@@ -173,9 +202,10 @@ void print_tables(const JobResult& result) {
   print_heading(result);
   for (const Table& table : {epoch_table(result), tier_table(result), stage_table(result)})
     fmt::print("\n{}", table_text(table));
-  print_verdict(result);
   fmt::print("\nPeak resident memory: {}.\n", size_text(result.peak_rss_bytes));
   if (result.verified) fmt::print("Verified: every batch equals a plain recomputation from the files.\n");
+  print_meaning(result);
+  print_next_steps(result);
 }
 
 void print_json_report(const JobResult& result) { print_json(json_of(result)); }

@@ -59,6 +59,8 @@ class Run final : private JobObserver {
  public:
   explicit Run(const JobOptions& options) : options_(options) {
     choose_device(options, result_);
+    result_.is_generated = options.dataset.empty();
+    result_.num_cpus = usable_cpus();
     // The files of a generated graph are deleted as soon as they are open.
     std::optional<ScratchFolder> demo;
     const std::filesystem::path folder = options.dataset.empty() ? generate_demo(demo.emplace()) : options.dataset;
