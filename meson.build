@@ -13,10 +13,6 @@ if have_cuda and meson.get_compiler('cuda').version().version_compare('<12')
   have_cuda = false
 endif
 
-fmt = dependency('fmt', version: '>=9', include_type: 'system')
-json = dependency('nlohmann_json', include_type: 'system')
-# The two that are left out can delete a writer's files; see require_safe_rocksdb.
-rocksdb = dependency('rocksdb', version: ['>=7.8', '!=11.1.0', '!=11.1.1'], include_type: 'system')
 fs = import('fs')
 cudart = []
 cuda_libraries = ''
@@ -33,7 +29,28 @@ if have_cuda
     dependencies: dependency('cuda', modules: ['cudart'], include_type: 'system'),
     link_args: '-Wl,-rpath,' + cuda_libraries,
   )
-  foreach arch : get_option('gpu_archs')
+  asked_archs = get_option('gpu_archs')
+  if asked_archs == ['local']
+    smi = find_program('nvidia-smi', required: false)
+    query = ['--query-gpu=compute_cap', '--format=csv,noheader']
+    capabilities = smi.found() ? run_command(smi, query, check: false).stdout().split() : []
+    known_to_nvcc = run_command(nvcc_path, '--list-gpu-code', check: true).stdout().split()
+    asked_archs = []
+    foreach capability : capabilities
+      arch = capability.replace('.', '')
+      if f'sm_@arch@' not in known_to_nvcc or arch.to_int() < 75
+        # A GPU that is newer than the toolkit runs the PTX of a whole build. An error message ends up here too.
+        asked_archs = []
+        break
+      elif arch not in asked_archs
+        asked_archs += arch
+      endif
+    endforeach
+  endif
+  if asked_archs == ['all'] or (asked_archs == [] and get_option('gpu_archs') == ['local'])
+    asked_archs = ['75', '80', '86', '89', '90', '100', '120']
+  endif
+  foreach arch : asked_archs
     if arch.to_int() >= 100 and nvcc.version().version_compare('<12.8')
       warning(f'leaving out sm_@arch@, which needs CUDA 12.8; such a device will run the PTX')
     else
@@ -69,6 +86,11 @@ foreach what, folder : {'programs': get_option('wheel') ? package_folder : get_o
     'install_rpath': '$ORIGIN/' + fs.relative_to(prefix / private_folder, prefix / folder),
   }}
 endforeach
+
+subdir('packaging/libraries')
+fmt = libraries['fmt']
+json = libraries['nlohmann_json']
+rocksdb = libraries['rocksdb']
 
 subdir('src')
 subdir('tools')

@@ -49,12 +49,7 @@ need_python() {
 frameworks=(torch torch_geometric)
 
 # One architecture builds quickly: that of each GPU here, or 80 for the simulator.
-local_archs() {
-  local found
-  found=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | tr -d '. ' | awk '/^[0-9]+$/ && $1 >= 75' |
-    sort -nu | paste -sd,) || true
-  echo "${found:-80}"
-}
+local_archs() { nvidia-smi --list-gpus >/dev/null 2>&1 && echo local || echo 80; }
 
 # Most of a file's time goes to its headers, so files are compiled in groups.
 unity=(-Dunity=on -Dunity_size=12)
@@ -99,10 +94,17 @@ need_pyg_lib() {
   "$pyg_lib/bin/python" -m pip install -q --disable-pip-version-check --no-deps fbgemm-gpu-cpu==1.2.0 >&2
 }
 
+# need_interpreter VERSION installs a bare Python, in a folder of its own.
+need_interpreter() {
+  [[ ! -x $root/build-python-$1/bin/python ]] || return 0
+  say "installing Python $1 from conda-forge into build-python-$1"
+  micromamba create -y -q -p "$root/build-python-$1" -c conda-forge "python=$1" python-gil >&2
+}
+
 # Every architecture, and each file alone. A kernel that spills registers to memory, or a missing include, fails it.
 release=$root/build-release
 configure_release() {
-  configure "$release" -Dgpu_archs=75,80,86,89,90,100,120 -Dptxsim:tests=false -Dunity=off \
+  configure "$release" -Dgpu_archs=all -Dptxsim:tests=false -Dunity=off \
     "-Dcuda_args=['--threads=0', '-Xptxas=--warn-on-spills,--warning-as-error']"
 }
 

@@ -16,12 +16,12 @@ cd "$work"
 # shellcheck disable=SC2016
 sed -n '/^```python$/,/^```$/{/^```/!p}' "$root/README.md" >readme.py
 
-# check_install NAME PIP ARGUMENTS
+# check_install NAME PYTHON PIP ARGUMENTS
 check_install() {
   local venv=$work/$1
-  python3 -m venv "$venv"
+  "$2" -m venv "$venv"
   # Nothing that .venv holds may help the build.
-  PATH=${PATH//"$root/.venv/bin:"/} "$venv/bin/pip" install -q "${@:2}"
+  PATH=${PATH//"$root/.venv/bin:"/} "$venv/bin/pip" install -q "${@:3}"
   [[ $("$venv/bin/pip" freeze | cut -d' ' -f1 | cut -d= -f1 | xargs) == 'featcache numpy' ]] || die "$1 needs more than NumPy"
   local alone=(env -i "PATH=$venv/bin" "TMPDIR=$work")
   rm -rf mygraph
@@ -34,7 +34,7 @@ check_install() {
   "${alone[@]}" "LD_PRELOAD=$simulator" python readme.py | grep -q 'cuda:0' || die "$1: the example failed on the simulator"
 }
 
-check_install 'the wheel' "$wheel"
+check_install 'the wheel' python3 "$wheel"
 foreign=$(ldd "$work/the wheel"/lib/python*/site-packages/featcache/{*.so,featcache,featcache-bench} | grep ' => ' |
   grep -vE " => $work/|lib(c|m|dl|pthread|rt|z|stdc\+\+|gcc_s)\.so" || true)
 [[ -z $foreign ]] || die "the wheel needs libraries that it does not hold: $foreign"
@@ -43,8 +43,21 @@ for name in librocksdb nanobind Apache-2.0; do
   [[ $licensed == *$name* ]] || die "the wheel's notices lack $name"
 done
 
-# This installs the last commit, and not the working tree.
-check_install 'from git' "git+file://$root" "-Csetup-args=-Dgpu_archs=$(local_archs)"
+# These install the last commit, and not the working tree. For the first, pkg-config and CMake find nothing.
+python3 -m venv bare
+refusal=$(PATH=${PATH//"$root/.venv/bin:"/} PKG_CONFIG_LIBDIR=$work CMAKE=false bare/bin/pip install "git+file://$root" 2>&1) &&
+  die "it was built without its libraries"
+[[ $refusal == *'apt-get install '*'librocksdb-dev liburing-dev'* ]] || die "missing libraries got this message: $refusal"
+
+# A machine without a GPU is made to list two that the simulator can run, and the build must have only their code.
+mkdir two-gpus
+if [[ $(local_archs) != local ]]; then
+  printf '#!/bin/sh\necho 8.0; echo 8.0\n' >two-gpus/nvidia-smi
+  chmod +x two-gpus/nvidia-smi
+fi
+PATH=$work/two-gpus:$PATH check_install 'from git' python3 "git+file://$root"
+[[ ! -f $simulator || ! -f two-gpus/nvidia-smi ||
+  $('from git/bin/featcache' doctor --json .) == *'"sm_80, PTX for 80 and later"'* ]] || die "it was not built for the local GPUs"
 
 # test_wheel NAME PYTHON PYTEST ARGUMENTS
 test_wheel() {
@@ -56,9 +69,19 @@ pip install -q --no-deps --target "$work/site" "$wheel"
 test_wheel torch "$root/.venv/bin/python" "$root/tests/python/adapters/test_tensors.py"
 
 if ! command -v micromamba >/dev/null; then
-  say "there is no micromamba, so the tests with DGL and pyg-lib are left out"
+  say "there is no micromamba, so the tests with other Pythons, DGL and pyg-lib are left out"
   exit 0
 fi
+# One wheel for the oldest Python that has the stable ABI, and for a much later one.
+need_interpreter 3.12
+need_interpreter 3.14
+stable=$("$root/scripts/wheel.sh" --python "$root/build-python-3.12/bin/python" "$work/stable")
+[[ $stable == *-cp312-abi3-* ]] || die "$stable is not for the stable ABI"
+for version in 3.12 3.14; do check_install "$version" "$root/build-python-$version/bin/python" "$stable"; done
+3.14/bin/pip install -q pytest
+FEATCACHE_PROGRAM=$work/3.14/bin/featcache 3.14/bin/python -m pytest -q --junitxml "$reports/stable.junit.xml" \
+  "$root"/tests/python/test_{arrays,features,graphs,stored_formats,wrong_arguments}.py >&2
+
 need_dgl
 "$conda/bin/python" -c 'import dgl.graphbolt, torch_sparse' >&2
 test_wheel dgl "$conda/bin/python" "$root/tests/python"

@@ -131,20 +131,12 @@ highway_targets = '-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|H
 
 public_headers = declare_dependency(include_directories: '../include', dependencies: dependency('threads'))
 internal_headers = include_directories('.')
-foreach header : ['fast_float/fast_float.h', 'xxhash.h']
-  meson.get_compiler('cpp').has_header(header, required: true)
-endforeach
-highway = dependency('libhwy', include_type: 'system')
+highway = libraries['libhwy']
 
-library_deps = [
-  cudart, fmt, highway, json, rocksdb, dependency('threads'),
-  dependency('liburing', version: '>=2.2', include_type: 'system'),
-  dependency('libzip', include_type: 'system'),
-  dependency('yaml-cpp', version: '>=0.7', include_type: 'system'),
-  dependency('zlib', include_type: 'system'),
-  dependency('nanoflann', include_type: 'system'),
-  dependency('libhwy-contrib', include_type: 'system'),
-]
+library_deps = [cudart, dependency('threads')]
+foreach name : ['fmt', 'libhwy', 'libhwy-contrib', 'liburing', 'libzip', 'nanoflann', 'nlohmann_json', 'rocksdb', 'yaml-cpp', 'zlib']
+  library_deps += libraries[name]
+endforeach
 # Bound lazily, calls would go to a CUDA runtime that is loaded later, such as torch's, which lacks our kernels.
 library_link_args = ['-Wl,-z,now']
 

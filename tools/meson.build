@@ -1,4 +1,4 @@
-cli11 = dependency('CLI11', include_type: 'system')
+cli11 = libraries['CLI11']
 tool_deps = [featcache_internal, json]
 tool_headers = include_directories('.')
 tools_common = static_library('tools_common',

@@ -5,21 +5,12 @@ from featcache import _runtime  # noqa: F401
 # isort: split
 from featcache import _native, errors
 from featcache._array import Array
+from featcache._caches import GpuCache, HostCache
 from featcache._checkpoints import prune_checkpoints, restore_checkpoint, save_checkpoint
 from featcache._dataset import Dataset
 from featcache._devices import gpu_name, num_gpus, num_threads, release_idle_memory, set_num_threads, synchronize
 from featcache._exchange import asarray
-from featcache._features import (
-    Announcement,
-    DiskFeature,
-    Feature,
-    Future,
-    GpuCache,
-    HostCache,
-    KvFeature,
-    MemoryFeature,
-    RowLease,
-)
+from featcache._features import Announcement, DiskFeature, Feature, Future, KvFeature, MemoryFeature, RowLease
 from featcache._graphs import Graph, GraphBatch, Segments, add_self_loops, batch_graphs, nodes_by_degree
 from featcache._hetero_dataset import HeteroDataset
 from featcache._hetero_graph import HeteroGraph

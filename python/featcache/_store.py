@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 from featcache import _native, errors
 from featcache._arguments import DeviceLike, StreamLike, capacity_text, choice, device_number, shared_name
+from featcache._caches import stacked_on
 from featcache._exchange import ArrayLike
-from featcache._features import Feature, native_feature, stacked_on
+from featcache._features import Feature, native_feature
 
 #: ("node" or "edge", a type or None, a name). A type of edge is a triple, or its parts joined by colons.
 Key: TypeAlias = tuple[str, Any, str]

@@ -3,11 +3,11 @@ native_module = python.extension_module('_native',
   '../native/features.cpp', '../native/graphs.cpp', '../native/loaders.cpp', '../native/module.cpp',
   '../native/operations.cpp', '../native/out_of_core.cpp', '../native/torch_memory.cpp', '../native/typed.cpp',
   link_with: nanobind, dependencies: [featcache_internal, nanobind_headers, dependency('dl')],
-  kwargs: binding_settings + installation['module'])
+  limited_api: limited_api, kwargs: binding_settings + installation['module'])
 
 modules = [
   '__init__.py', '_arguments.py', '_array.py', '_checkpoints.py', '_dataset.py', '_devices.py', '_exchange.py',
-  '_exit.py', '_features.py',
+  '_caches.py', '_exit.py', '_features.py',
   '_graphs.py', '_handles.py', '_hetero_graph.py', '_indexing.py', '_loader.py', '_loans.py', '_masks.py',
   '_native.pyi', '_operations.py', '_hetero_dataset.py', '_parquet.py', '_typed_sampling.py',
   '_out_of_core.py', '_pipeline.py', '_position.py', '_programs.py', '_runtime.py', '_sampling.py', '_stats.py',

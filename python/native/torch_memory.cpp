@@ -43,11 +43,21 @@ void delete_tensor(void* tensor) {
   if (!exiting && !cuda::inherited()) torch.delete_tensor_object(tensor);
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks PyGILState_Check. From 3.12 on a thread has a current state only while it holds the GIL, and
+  // this function may be called without one.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 /// The deleter of a block, which is the storage of a tensor of bytes.
 struct TorchBlock {
   void operator()(std::byte* /*data*/) const {
     // Python may have attached an object to the storage, and torch takes the GIL to drop that.
-    if (!seen_by_python || (!exiting && PyGILState_Check() != 0)) return delete_tensor(tensor);
+    if (!seen_by_python || (!exiting && holds_gil())) return delete_tensor(tensor);
     static_cast<void>(droppable_anywhere(std::shared_ptr<void>(tensor, delete_tensor)));
   }
 

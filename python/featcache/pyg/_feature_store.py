@@ -10,8 +10,9 @@ from torch import Tensor
 from torch_geometric.data import TensorAttr
 
 from featcache import _store, errors
+from featcache._caches import HostCache
 from featcache._exchange import ArrayLike
-from featcache._features import DiskFeature, Feature, HostCache, MemoryFeature, is_in_memory
+from featcache._features import DiskFeature, Feature, MemoryFeature, is_in_memory
 from featcache._masks import chosen_ids
 from featcache.torch._sharded_table import ShardedTable
 from featcache.torch._tensors import as_table, as_tensor, id_tensor, refuse_trainable

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from featcache import _exit, _native, errors
 from featcache._arguments import capacity_text
+from featcache._caches import feature_around
 from featcache._exchange import Call
-from featcache._features import Feature, feature_around, is_in_memory, native_feature
+from featcache._features import Feature, is_in_memory, native_feature
 from featcache._loans import note_write
 from featcache.torch._embedding import ANCHOR_GRADIENT, Embedding
 from featcache.torch._gradients import LookUp, RowGradient, joined
