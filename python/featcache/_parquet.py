@@ -71,13 +71,23 @@ def _write(columns: list[Any]) -> None:
     pyarrow.csv.write_csv(table, sys.stdout.buffer, pyarrow.csv.WriteOptions(include_header=False))
 
 
+def _is_named_range(index: Any, num_rows: int) -> bool:
+    """A table that was cut or joined outside pandas keeps a range that no longer fits it, which pandas ignores too."""
+    if not isinstance(index, dict) or index["name"] is None:
+        return False
+    return len(range(index["start"], index["stop"], index["step"])) == num_rows
+
+
 def _convert(path: str) -> None:
     with open(path, "rb") as opened:
-        file = pyarrow.parquet.ParquetFile(opened, buffer_size=1 << 20)
+        # With pre_buffer, pyarrow keeps all that it has read until the file is closed.
+        file = pyarrow.parquet.ParquetFile(
+            opened, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
         widths = _list_widths(file)
         # pandas' index comes first, as in its CSV. A range is stored only as its ends, and without a name says nothing.
         index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-        ranges = {part["name"]: part for part in index if isinstance(part, dict) and part["name"] is not None}
+        ranges = {part["name"]: part for part in index if _is_named_range(part, file.metadata.num_rows)}
         order = sorted(enumerate(file.schema_arrow.names), key=lambda column: column[1] not in index)
         names = [*map(str, ranges), *(name for _, name in order for _ in range(widths.get(name, 1)))]
         _write([_as_text(pa.array(["" if name == "__index_level_0__" else name])) for name in names])

@@ -83,7 +83,9 @@ def _require_stock(model: Any) -> None:
         )
     for conv in model.convs:
         require_local(conv)
-    for norm in model.norms:
+    # GIN and EdgeCNN also have norms within their layers' MLPs.
+    mlps = [part for part in model.modules() if isinstance(part, pyg.MLP)]
+    for norm in (norm for owner in (model, *mlps) for norm in owner.norms):
         if not _works_row_by_row(norm):
             raise errors.ValueError(
                 f"{norm} takes its statistics from all nodes at once, which inference a piece at a time cannot do; use "

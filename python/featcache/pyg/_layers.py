@@ -14,10 +14,12 @@ import torch
 import torch_geometric.nn as pyg
 from torch import Tensor
 from torch.nn import functional
+from torch_geometric.nn.aggr.fused import FusedAggregation
 
 from featcache import errors
 from featcache._array import Array
-from featcache._features import Feature, HostCache, MemoryFeature
+from featcache._caches import HostCache
+from featcache._features import Feature, MemoryFeature
 from featcache._graphs import Graph
 from featcache._loader import Loader
 from featcache._sampling import Sampling
@@ -34,6 +36,22 @@ _REDUCTIONS = {
     pyg.MaxAggregation: "max",
     pyg.MinAggregation: "min",
 }
+#: These give a node the same result whichever others are in its batch. Those that pad each node's messages to the
+#: largest degree in the batch, such as an LSTM's, do not. The last three only combine others.
+_LOCAL_AGGREGATIONS = (
+    *_REDUCTIONS,
+    pyg.MulAggregation,
+    pyg.VarAggregation,
+    pyg.StdAggregation,
+    pyg.SoftmaxAggregation,
+    pyg.PowerMeanAggregation,
+    pyg.MedianAggregation,
+    pyg.QuantileAggregation,
+    pyg.VariancePreservingAggregation,
+    pyg.MultiAggregation,
+    pyg.DegreeScalerAggregation,
+    FusedAggregation,
+)
 _EDGES_AT_ONCE = 1 << 18
 #: A layer holds about so many rows for each edge of a batch: those of its two ends, its message, and temporaries.
 _ROWS_PER_EDGE = 8
@@ -78,6 +96,12 @@ def require_local(conv: Any) -> None:
         )
     if conv.flow != "source_to_target":
         raise errors.ValueError(f"{name} has flow={conv.flow!r}; reverse the graph's edges instead")
+    for part in conv.modules():
+        if isinstance(part, pyg.Aggregation) and type(part) not in _LOCAL_AGGREGATIONS:
+            raise errors.ValueError(
+                f"{type(part).__name__} may give a node a result that depends on the others in its batch, so inference "
+                "a piece at a time could differ from the whole graph's; aggregate by a sum, mean, maximum or the like"
+            )
     if type(conv) is pyg.GCNConv and conv.normalize and _reduction_of(conv) != "sum":
         raise errors.ValueError(f"inference normalises a GCNConv only if it sums, and not with aggr={conv.aggr!r}")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_geometric.nn import GAT, GCN, GIN, PNA, EdgeCNN, GraphSAGE
+from torch_geometric.nn import GAT, GCN, GIN, PNA, EdgeCNN, GraphSAGE, GRUAggregation
 
 import featcache as fc
 import featcache.pyg as fcg
@@ -15,6 +15,7 @@ MODELS = [
     (GraphSAGE, {"aggr": "max", "project": True, "normalize": True, "norm": "batch_norm", "jk": "cat"}),
     (GraphSAGE, {"aggr": "sum", "root_weight": False, "bias": False, "act_first": True, "jk": "last"}),
     (GraphSAGE, {"aggr": ["mean", "min"], "jk": "lstm"}),
+    (GraphSAGE, {"aggr": ["var", "softmax", "powermean", "median", "variance_preserving"]}),
     (GCN, {"dropout": 0.5}),
     (GCN, {"improved": True, "norm": "layer_norm", "norm_kwargs": {"mode": "node"}, "jk": "max"}),
     (GCN, {"add_self_loops": False}),
@@ -95,6 +96,10 @@ class OwnForward(GraphSAGE):
         (lambda: OwnForward(12, 4, 2), {}, "OwnForward is not one of PyG's"),
         (lambda: GCN(12, 4, 2, norm="graph_norm"), {}, "all nodes at once"),
         (lambda: GCN(12, 4, 2, norm="layer_norm"), {}, "all nodes at once"),
+        (lambda: GIN(12, 4, 1, norm="layer_norm"), {}, "all nodes at once"),
+        (lambda: EdgeCNN(12, 4, 1, norm="instance_norm"), {}, "all nodes at once"),
+        (lambda: GraphSAGE(12, 4, 1, aggr="lstm"), {}, "LSTMAggregation may give"),
+        (lambda: GraphSAGE(12, 12, 1, aggr=["mean", GRUAggregation(12, 12)]), {}, "GRUAggregation may give"),
         (lambda: GCN(12, 4, 2, flow="target_to_source"), {}, "reverse the graph"),
         (lambda: GCN(12, 4, 2, aggr="mean"), {}, "only if it sums"),
         (lambda: GCN(12, 4, 2), {"edge_weight": torch.ones(7)}, "4000 edges"),

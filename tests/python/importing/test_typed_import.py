@@ -262,6 +262,22 @@ def test_pandas_index_does_not_pass_for_the_ids(imported, with_python):
         assert next(Path("out").glob("*names.txt")).read_text() == "0\n1\n2\n"
 
 
+def test_a_range_that_no_longer_fits_its_table_gives_no_ids(imported, with_python):
+    whole = pa.Table.from_pandas(pandas.DataFrame({"name": list("abcde")}, pandas.RangeIndex(5, name="id")))
+    pq.write_table(whole.slice(3), "cut.parquet")
+    imported.typed("--nodes-of n=cut.parquet")
+    assert next(Path("out").glob("*names.txt")).read_text() == "d\ne\n"
+
+
+def test_a_damaged_page_of_parquet_is_refused_if_it_has_a_checksum(imported, with_python):
+    table = pa.table({"id": [0, 1], "x": [1.5, 2.5]})
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(table, "n.parquet", write_page_checksum=True, **options)
+    file = Path("n.parquet")
+    file.write_bytes(file.read_bytes().replace(np.float64(2.5).tobytes(), np.float64(3.5).tobytes()))
+    imported.refuses_words("--nodes-of n=n.parquet --features-of n=:x", "n.parquet", "checksum")
+
+
 def test_a_flag_for_no_input_is_refused(imported):
     command = [*imported.command({}), "--edges-of", "a:to:a=e.txt", "--skip-lines", "edges=1"]
     result = subprocess.run(command, capture_output=True, text=True)
