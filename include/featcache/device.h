@@ -53,7 +53,7 @@ std::string gpu_name(int device);
 void synchronize(Placement where, Stream stream = {});
 
 /// Dropped arrays leave their memory in a pool, for later ones. This gives it back to the system, and may wait for the
-/// device.
+/// device, so do not call it while any thread captures a CUDA graph.
 void release_idle_memory(Placement where);
 
 /// Threads per CPU kernel, for the whole process. The default is the number of CPUs that the process may use.

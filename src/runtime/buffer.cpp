@@ -58,7 +58,10 @@ void set_device_allocator(DeviceAllocator allocator) { device_allocator = alloca
 
 bool can_allocate_in_capture() { return device_allocator != nullptr; }
 
-void release_idle_memory(Placement where) { Pool::of(where).free_idle(); }
+void release_idle_memory(Placement where) {
+  Pool::of(where).free_idle();
+  Pool::of(where).return_all_to_allocator();
+}
 
 namespace detail {
 

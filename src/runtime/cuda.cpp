@@ -69,7 +69,11 @@ std::optional<int> settle_near(int device) {
 }
 
 void check_pinned(cudaError_t code, int64_t bytes) {
-  if (code != cudaSuccess) raise(code, fmt::format("pin {} bytes of host memory", bytes));
+  constexpr int64_t kRefusedBySomeDrivers = int64_t{512} << 30;
+  if (code == cudaSuccess) return;
+  const char* hint =
+      bytes < kRefusedBySomeDrivers ? "" : " (some drivers pin less than 512 GiB at once, whatever is free)";
+  raise(code, fmt::format("pin {} bytes of host memory{}", bytes, hint));
 }
 
 std::shared_ptr<std::byte> register_pages(const std::shared_ptr<std::byte>& pages, int64_t bytes) {

@@ -35,14 +35,18 @@ struct Pools {
   std::map<std::pair<Placement::Kind, int>, Pool> by_placement;
 };
 
-}  // namespace
-
-// cudaFree waits for every stream, but unpinning waits for none.
-Pool::Idle::~Idle() {
-  if (!block.memory) return;
+void wait_for_ends(const Pool::Block& block) {
   for (const Use& use : block.uses) {
     if (use.end) use.end->wait_quietly();
   }
+}
+
+}  // namespace
+
+// Unpinning waits for no stream. A use of device memory that has no event is left to cudaFree, which waits for the
+// device before it unmaps memory from cudaMalloc, though CUDA's reference says only that it may.
+Pool::Idle::~Idle() {
+  if (block.memory) wait_for_ends(block);
 }
 
 Pool& Pool::of(Placement where) {
@@ -148,18 +152,37 @@ void Pool::seal(Stream stream, uint64_t stream_id) {
 
 bool Pool::free_idle() {
   Discarded all;
-  std::list<Block> borrowed;
+  std::list<Block> sealed;
   {
     const Lock lock(mutex_);
     while (!idle_.empty()) discard_oldest(all);
-    borrowed.swap(borrowed_);
+    for (auto next = borrowed_.begin(); next != borrowed_.end();) {
+      const auto block = next++;
+      if (std::ranges::all_of(block->uses, [](const Use& use) { return use.end.has_value(); }))
+        sealed.splice(sealed.end(), borrowed_, block);
+    }
     peak_bytes_ = used_bytes_;
   }
-  if (!borrowed.empty()) {
+  for (const Block& block : sealed) wait_for_ends(block);
+  return !all.empty() || !sealed.empty();
+}
+
+void Pool::return_all_to_allocator() {
+  std::list<Block> borrowed;
+  {
+    const Lock lock(mutex_);
+    borrowed.swap(borrowed_);
+  }
+  if (borrowed.empty()) return;
+  try {
     const cuda::DeviceScope scope(where_.device);
     cuda::synchronize_device();
+  } catch (...) {
+    // Their streams may still be using them.
+    const Lock lock(mutex_);
+    borrowed_.splice(borrowed_.begin(), borrowed);
+    throw;
   }
-  return !all.empty() || !borrowed.empty();
 }
 
 void Pool::discard_oldest(Discarded& discarded) {

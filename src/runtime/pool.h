@@ -27,8 +27,12 @@ class Pool {
   /// a user's stream may be gone by then. The device must be current.
   void seal(Stream stream, uint64_t stream_id);
 
-  /// Returns whether there was anything to free. It may wait for the device.
+  /// Returns whether there was anything to free. It may wait for the device's work, but a thread that is short of
+  /// memory may call it while another captures a CUDA graph. So it keeps the allocator's blocks whose uses have no
+  /// event yet.
   bool free_idle();
+  /// Gives those back too. It synchronises the whole device, which CUDA forbids while any of its streams is captured.
+  void return_all_to_allocator();
 
  private:
   struct Idle {
