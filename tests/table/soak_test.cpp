@@ -1,5 +1,6 @@
-// Readers, writers and loaders at once, on caches that are far too small, while disks fail and memory is capped. It
-// runs for FEATCACHE_TEST_SOAK_SECONDS, and from a minute on also looks for growth.
+// Readers, writers and loaders at once, on caches that are far too small, while disks fail and memory is capped. Four
+// kinds of table are soaked side by side. It runs for FEATCACHE_TEST_SOAK_SECONDS, and from a minute on also looks for
+// growth.
 #include <fmt/format.h>
 #include <sys/resource.h>
 
@@ -10,6 +11,8 @@
 #include <thread>
 
 #include "base/stopwatch.h"
+#include "cache/host/host_cache.h"
+#include "formats/npy.h"
 #include "runtime/arrays.h"
 #include "support/graphs.h"
 #include "support/processes.h"
@@ -22,16 +25,19 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int64_t kSoakRows = 20'000;
-constexpr int64_t kSoakWidth = 32;
+constexpr int64_t kSoakWidth = 64;
 constexpr int64_t kSoakWriters = 2;
 
 /// What the table may hold. Each row has one writer, and says which of that writer's updates made it.
+///
+/// A row's elements are whole numbers from 0 to 255, with both ends among them, so that int8 holds it exactly. The
+/// first four are the bytes of its version.
 class Ledger {
  public:
   static Array rows_for(const Ids& ids, int64_t version) {
-    Array rows = Array::empty({std::ssize(ids), kSoakWidth}, kInt64);
+    Array rows = Array::empty({std::ssize(ids), kSoakWidth}, kFloat32);
     for (int64_t i = 0, count = rows.size(); i < count; ++i)
-      elements<int64_t>(rows)[i] = element(ids[i / kSoakWidth], version, i % kSoakWidth);
+      elements<float>(rows)[i] = element(ids[i / kSoakWidth], version, i % kSoakWidth);
     return rows;
   }
 
@@ -52,17 +58,24 @@ class Ledger {
     const Array rows = given.to("cpu");
     ASSERT_EQ(rows.shape(), (Shape{std::ssize(ids), kSoakWidth}));
     const std::lock_guard lock(mutex_);
-    const int64_t* row = elements<int64_t>(rows);
+    const float* row = elements<float>(rows);
     for (const int64_t id : ids) {
-      ASSERT_TRUE(floors[id] <= row[0] && row[0] <= attempted_[id]) << id << " has version " << row[0];
-      for (int64_t column = 1; column < kSoakWidth; ++column) ASSERT_EQ(row[column], element(id, row[0], column)) << id;
+      int64_t version = 0;
+      for (int64_t column = 0; column < kVersionBytes; ++column) version |= std::llround(row[column]) << 8 * column;
+      ASSERT_TRUE(floors[id] <= version && version <= attempted_[id]) << id << " has version " << version;
+      for (int64_t column = 0; column < kSoakWidth; ++column)
+        ASSERT_EQ(row[column], element(id, version, column)) << id;
       row += kSoakWidth;
     }
   }
 
  private:
-  static int64_t element(int64_t id, int64_t version, int64_t column) {
-    return column == 0 ? version : (version * kSoakRows + id) * kSoakWidth + column;
+  static constexpr int64_t kVersionBytes = 4;
+
+  static float element(int64_t id, int64_t version, int64_t column) {
+    if (column < kVersionBytes) return static_cast<float>(version >> 8 * column & 255);
+    if (column < kVersionBytes + 2) return column % 2 == 0 ? 0 : 255;
+    return static_cast<float>(mix((version * kSoakRows + id) * kSoakWidth + column) & 255);
   }
 
   void note(Ids& versions, const Ids& ids, int64_t version) {
@@ -113,53 +126,32 @@ class MemoryCap {
   rlimit before_ = {};
 };
 
-class Soak : public testing::Test {
- protected:
-  using Random = std::mt19937_64;
-  struct Worker {
-    std::atomic<int64_t> successes = 0;
-    std::atomic<int64_t> failures = 0;
-    std::jthread thread;
-  };
+using Random = std::mt19937_64;
 
-  void open() {
-    const auto disk = control_.open(file_, {.updates = folder_ / "updates"});
-    const auto host = HostCache::create(disk, "2%");
+enum class SoakedKind { kWriteThrough, kInt8, kWriteBack, kShared };
+
+/// One table with its tiers, and the steps that workers take on it.
+class SoakedTable {
+ public:
+  SoakedTable(SoakedKind kind, Graph graph) : kind_(kind), graph_(std::move(graph)) {
+    const Array start = Ledger::rows_for(ids_from(0, kSoakRows), 0);
+    if (kind == SoakedKind::kInt8) {
+      quantize(MemoryFeature::create(start), file_, Codec::kInt8);
+    } else {
+      save_npy(file_, start);
+    }
+    const auto disk = control_.open(file_, disk_options());
+    const auto host =
+        kind == SoakedKind::kWriteBack
+            // With batches so small that most updates spill some rows.
+            ? create_write_back_cache(disk, "2%", {}, 32 << 10)
+            : HostCache::create(disk, "2%", {.shared = kind == SoakedKind::kShared ? file_.string() : ""});
     // The last has room for a scan to pay.
     tiers_ = {disk, host, make_cache(host, "1%"), make_cache(disk, "4KiB", Policy::kLru),
               HostCache::create(disk, "15%")};
   }
 
-  void start(std::function<void(Random&)> step) {
-    Worker& worker = workers_.emplace_back();
-    worker.thread =
-        std::jthread([&worker, step = std::move(step), seed = workers_.size()](const std::stop_token& stop) {
-          for (Random random(seed); !stop.stop_requested();) {
-            try {
-              step(random);
-              ++worker.successes;
-            } catch (const IoError&) {
-              ++worker.failures;
-            }
-          }
-        });
-  }
-
-  void start_workers() {
-    for (int64_t number = 0; number < kSoakWriters; ++number) {
-      start([this](Random& random) { read(random); });
-      start([this](Random& random) { load(random); });
-      start([this, number, version = int64_t{0}](Random& random) mutable { write(random, number, ++version); });
-    }
-  }
-
-  Feature& any_tier(Random& random) const { return *tiers_[random() % tiers_.size()]; }
-  /// Half are among a few hot ones.
-  static Ids any_ids(Random& random) {
-    Ids ids(random() % 400);
-    for (int64_t& id : ids) id = static_cast<int64_t>(random() % (random() % 2 == 0 ? 200 : kSoakRows));
-    return ids;
-  }
+  [[nodiscard]] bool takes_updates() const { return kind_ != SoakedKind::kShared; }
 
   void read(Random& random) {
     const Ids ids = any_ids(random);
@@ -197,6 +189,97 @@ class Soak : public testing::Test {
     if (random() % 64 == 0) any_tier(random).flush();
   }
 
+  void start_failing(int64_t round) {
+    if (round % 4 < 2) {
+      control_.inject([round, reads = 0](const ReadOp&, int64_t result) mutable {
+        return ++reads % 16 != 0 ? result : round % 4 == 0 ? -EIO : result / 2;
+      });
+    }
+    FileFaults& database = control_.database();
+    database.fail_reads = round % 8 == 2;
+    database.fail_syncs = round % 8 == 6;
+    database.free_bytes = round % 4 == 3 ? 1000 : FileFaults::kEndless;
+  }
+
+  void heal() {
+    control_.heal();
+    FileFaults& database = control_.database();
+    database.fail_reads = database.fail_syncs = false;
+    database.free_bytes = FileFaults::kEndless;
+  }
+
+  void read_more_than_memory() { static_cast<void>(tiers_[2]->read(Ids(size_t{1} << 22, 5))); }
+
+  /// Or cannot, as scans need O_DIRECT.
+  [[nodiscard]] bool has_scanned() const {
+    return !tiers_[0]->stats().tiers[0].direct_io || tiers_[4]->stats().tiers[0].swept_rows > 0;
+  }
+
+  /// Once the workers have ended.
+  void close_and_check_what_is_stored() {
+    tiers_.clear();
+    ledger_.check(ids_from(0, kSoakRows), DiskFeature::open(file_, disk_options())->read(), ledger_.floors());
+  }
+
+ private:
+  [[nodiscard]] DiskOptions disk_options() const { return {.updates = takes_updates() ? folder_ / "updates" : ""}; }
+
+  Feature& any_tier(Random& random) const { return *tiers_[random() % tiers_.size()]; }
+  /// Half are among a few hot ones.
+  static Ids any_ids(Random& random) {
+    Ids ids(random() % 400);
+    for (int64_t& id : ids) id = static_cast<int64_t>(random() % (random() % 2 == 0 ? 200 : kSoakRows));
+    return ids;
+  }
+
+  const SoakedKind kind_;
+  const Graph graph_;
+  TempFolder folder_;
+  const std::filesystem::path file_ = folder_ / "table.npy";
+  Ledger ledger_;
+  DiskControl control_;
+  std::vector<std::shared_ptr<Feature>> tiers_;
+};
+
+class Soak : public testing::Test {
+ protected:
+  struct Worker {
+    std::atomic<int64_t> successes = 0;
+    std::atomic<int64_t> failures = 0;
+    std::jthread thread;
+  };
+
+  void open() {
+    const Graph graph = skewed_graph(kSoakRows, 10 * kSoakRows, kInt32).to(target());
+    for (const SoakedKind kind :
+         {SoakedKind::kWriteThrough, SoakedKind::kInt8, SoakedKind::kWriteBack, SoakedKind::kShared})
+      tables_.emplace_back(kind, graph);
+  }
+
+  void start(std::function<void(Random&)> step) {
+    Worker& worker = workers_.emplace_back();
+    worker.thread =
+        std::jthread([&worker, step = std::move(step), seed = workers_.size()](const std::stop_token& stop) {
+          for (Random random(seed); !stop.stop_requested();) {
+            try {
+              step(random);
+              ++worker.successes;
+            } catch (const IoError&) {
+              ++worker.failures;
+            }
+          }
+        });
+  }
+
+  void start_workers(SoakedTable& table) {
+    for (int64_t number = 0; number < kSoakWriters; ++number) {
+      start([&table](Random& random) { table.read(random); });
+      start([&table](Random& random) { table.load(random); });
+      if (!table.takes_updates()) continue;
+      start([&table, number, version = int64_t{0}](Random& random) mutable { table.write(random, number, ++version); });
+    }
+  }
+
   [[nodiscard]] int64_t total(std::atomic<int64_t> Worker::* count) const {
     int64_t sum = 0;
     for (const Worker& worker : workers_) sum += worker.*count;
@@ -204,40 +287,27 @@ class Soak : public testing::Test {
   }
 
   void fail_for_a_moment(int64_t round) {
-    FileFaults& database = control_.database();
     const int64_t failed_before = total(&Worker::failures);
-    if (round % 4 < 2) {
-      control_.inject([round, reads = 0](const ReadOp&, int64_t result) mutable {
-        return ++reads % 16 != 0 ? result : round % 4 == 0 ? -EIO : result / 2;
-      });
-    }
-    database.fail_reads = round % 8 == 2;
-    database.fail_syncs = round % 8 == 6;
-    database.free_bytes = round % 4 == 3 ? 1000 : FileFaults::kEndless;
+    for (SoakedTable& table : tables_) table.start_failing(round);
     std::this_thread::sleep_for(20ms);
     // However slow the machine, a bad block and a full disk each get to fail a step.
     EXPECT_TRUE(round % 4 == 1 || round % 4 == 2 ||
                 eventually([&] { return total(&Worker::failures) > failed_before; }));
-    control_.heal();
-    database.fail_reads = database.fail_syncs = false;
-    database.free_bytes = FileFaults::kEndless;
+    for (SoakedTable& table : tables_) table.heal();
   }
 
   void require_progress() {
-    for (Worker& worker : workers_) {
-      const int64_t before = worker.successes;
-      if (eventually([&] { return worker.successes > before; })) continue;
-      ADD_FAILURE() << "a worker hangs, or does not recover";
+    std::vector<int64_t> before;
+    before.reserve(workers_.size());
+    for (const Worker& worker : workers_) before.push_back(worker.successes);
+    for (size_t number = 0; number < workers_.size(); ++number) {
+      if (eventually([&] { return workers_[number].successes > before[number]; })) continue;
+      ADD_FAILURE() << "worker " << number << " hangs, or does not recover";
       std::abort();  // It cannot be joined.
     }
   }
 
-  TempFolder folder_;
-  const std::filesystem::path file_ = folder_.save(Ledger::rows_for(ids_from(0, kSoakRows), 0));
-  const Graph graph_ = skewed_graph(kSoakRows, 10 * kSoakRows, kInt32).to(target());
-  Ledger ledger_;
-  DiskControl control_;
-  std::vector<std::shared_ptr<Feature>> tiers_;
+  std::deque<SoakedTable> tables_;
   std::deque<Worker> workers_;
 };
 
@@ -245,7 +315,7 @@ TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
   const char* setting = std::getenv("FEATCACHE_TEST_SOAK_SECONDS");
   const double seconds = setting != nullptr ? std::stod(setting) : 1;
   open();
-  start_workers();
+  for (SoakedTable& table : tables_) start_workers(table);
   require_progress();
   // Sanitisers and CUDA map memory of their own, and end the process if they cannot.
   std::optional<MemoryCap> cap;
@@ -257,19 +327,16 @@ TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
     fail_for_a_moment(round);
     require_progress();
     if (cap && round % 64 == 0) {
-      EXPECT_RAISES(MemoryError, tiers_[2]->read(Ids(size_t{1} << 22, 5)), "cannot allocate");
+      EXPECT_RAISES(MemoryError, tables_[round / 64 % tables_.size()].read_more_than_memory(), "cannot allocate");
     }
     peaks[std::min(static_cast<int>(3 * clock.seconds() / seconds), 2)].raise_to(Usage::now());
   }
-  const auto has_scanned = [&] { return tiers_[4]->stats().tiers[0].swept_rows > 0; };
-  EXPECT_TRUE(!tiers_[0]->stats().tiers[0].direct_io || eventually(has_scanned));
+  EXPECT_TRUE(eventually([&] { return tables_[0].has_scanned(); }));
   const int64_t steps = total(&Worker::successes);
   const int64_t failures = total(&Worker::failures);
   workers_.clear();
   EXPECT_GT(failures, 0);
-  tiers_.clear();
-  const Ids all = ids_from(0, kSoakRows);
-  ledger_.check(all, DiskFeature::open(file_, {.updates = folder_ / "updates"})->read(), ledger_.floors());
+  for (SoakedTable& table : tables_) table.close_and_check_what_is_stored();
   if (seconds < 60) return;
 
   fmt::print("{} steps, and {} that failed\n", steps, failures);
