@@ -15,7 +15,7 @@ struct Experiment {
   int64_t epochs = 0;
   uint64_t seed = 0;
   /// For a trainer that has a loader.
-  featcache::Folders packed = {};
+  featcache::PackFolders packed = {};
 };
 
 /// The body of `main`, for `PROGRAM DATA [--seeds N] [--epochs N] [--device cpu|cuda:N] [--packed FOLDER]`. It calls

@@ -11,11 +11,18 @@
 
 namespace featcache {
 
+/// They are as for `spmm`, with a weight for each id.
+struct EmbeddingBagOptions {
+  Reduce reduce = Reduce::kSum;
+  std::optional<Array> weights = std::nullopt;
+  std::optional<DType> dtype = std::nullopt;
+};
+
 /// Row b of the result is the reduction of weights[i] * table[ids[i]] over offsets[b] <= i < offsets[b + 1]. The
 /// offsets ascend from 0 to the number of ids. Cached rows, and those of an array on the host, are not copied. The
-/// options are as for `spmm`, with a weight for each id, and the result lies where the table's reads do.
-Array embedding_bag(Feature& table, const ArrayView& ids, const ArrayView& offsets, const SpmmOptions& options = {},
-                    Stream stream = {});
+/// result lies where the table's reads do.
+Array embedding_bag(Feature& table, const ArrayView& ids, const ArrayView& offsets,
+                    const EmbeddingBagOptions& options = {}, Stream stream = {});
 
 /// With g the sum of a row's gradients plus weight_decay * row:
 enum class Optimizer {
@@ -32,8 +39,10 @@ enum class Optimizer {
 
 /// They may change from one step to the next.
 struct StepOptions {
-  double learning_rate = 0.01;
-  double epsilon = 1e-8;
+  /// By default 0.001 for Adam and 0.01 for the others.
+  std::optional<double> learning_rate = std::nullopt;
+  /// By default 1e-10 for kAdagrad, as in torch, and 1e-8 for the others.
+  std::optional<double> epsilon = std::nullopt;
   double beta1 = 0.9;
   double beta2 = 0.999;
   double weight_decay = 0;

@@ -20,7 +20,8 @@ struct EdgeType {
   std::string relation;
   std::string destination;
 
-  /// "source:relation:destination", which is the type of its features in a FeatureStore.
+  /// "source:relation:destination", which is the type of its features in a FeatureStore. No other type of a graph, of
+  /// nodes or of edges, may have the same name.
   [[nodiscard]] std::string name() const { return source + ':' + relation + ':' + destination; }
   auto operator<=>(const EdgeType&) const = default;
 };

@@ -30,7 +30,8 @@ class HeteroLoader {
 
   /// All are as Loader's.
   void start_epoch();
-  void resume(int64_t epoch, int64_t batch = 0, std::optional<uint64_t> seed = std::nullopt);
+  void resume(int64_t epoch, int64_t batch = 0);
+  void resume(int64_t epoch, int64_t batch, uint64_t seed);
   std::optional<HeteroBatch> next(Stream stream = {});
   [[nodiscard]] int64_t num_batches() const;
   [[nodiscard]] LoaderStats stats() const;

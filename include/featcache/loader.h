@@ -31,12 +31,12 @@ struct Batch : Sample {
 };
 
 /// No folder, one, or a list of them.
-struct Folders {
-  Folders() = default;
+struct PackFolders {
+  PackFolders() = default;
   template <std::convertible_to<std::filesystem::path> Path>
-  Folders(const Path& folder) : paths{std::filesystem::path(folder)} {}
-  Folders(std::initializer_list<std::filesystem::path> folders) : paths(folders) {}
-  Folders(std::vector<std::filesystem::path> folders) : paths(std::move(folders)) {}
+  PackFolders(const Path& folder) : paths{std::filesystem::path(folder)} {}
+  PackFolders(std::initializer_list<std::filesystem::path> folders) : paths(folders) {}
+  PackFolders(std::vector<std::filesystem::path> folders) : paths(std::move(folders)) {}
 
   std::vector<std::filesystem::path> paths;
 };
@@ -77,7 +77,7 @@ struct LoaderOptions {
   ///
   /// Samples then repeat: epoch e has the batches of epoch e % `distinct_epochs`, with `shuffle` in another order. The
   /// caches hold the rows that most batches want for as long as the loader lives. See docs/packed.md.
-  Folders packed = {};
+  PackFolders packed = {};
   int64_t distinct_epochs = 1;
 };
 

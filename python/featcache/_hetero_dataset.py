@@ -35,13 +35,13 @@ class HeteroDataset:
     def open(folder: Path) -> "HeteroDataset":
         """Maps the graph, the times, the labels and the splits, and opens each feature."""
         native = _native.HeteroDataset.open(path_text(folder))
-        settings = DiskSettings(None, False, "auto", True, None)
         features: dict[Key, DiskFeature] = {}
         by_files: dict[Any, DiskFeature] = {}
         described = _native.features_of_typed_dataset(path_text(folder))
         for handle, (names, name, location) in zip(native.features, described, strict=True):
             files, held = location[0], FileContents(*location[1:])
-            feature = by_files.setdefault((*files, held.key), DiskFeature._opened(handle, settings, files, held))
+            opened = DiskFeature._opened(handle, DiskSettings(), files, held)
+            feature = by_files.setdefault((*files, held.key, held.offset), opened)
             features[("node", names[0], name) if len(names) == 1 else ("edge", tuple(names), name)] = feature
         by_type = map(_by_type, (native.labels, native.train, native.valid, native.test))
         return HeteroDataset(HeteroGraph._over(native.graph, Kind.NUMPY), features, *by_type)

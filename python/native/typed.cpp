@@ -100,7 +100,7 @@ void bind_hetero_loader(nb::module_& module) {
           },
           Waiting())
       .def("start_epoch", &HeteroLoader::start_epoch, Working())
-      .def("resume", &HeteroLoader::resume, Working())
+      .def("resume", nb::overload_cast<int64_t, int64_t, uint64_t>(&HeteroLoader::resume), Working())
       .def("next", &HeteroLoader::next, Waiting())
       .def_prop_ro("num_batches", &HeteroLoader::num_batches)
       .def("stats", &HeteroLoader::stats);

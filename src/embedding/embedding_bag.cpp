@@ -5,17 +5,16 @@
 
 namespace featcache {
 
-Array embedding_bag(Feature& table, const ArrayView& ids, const ArrayView& offsets, const SpmmOptions& options,
+Array embedding_bag(Feature& table, const ArrayView& ids, const ArrayView& offsets, const EmbeddingBagOptions& options,
                     Stream stream) {
   Tier& tier = Tier::of(table);
   Table& shared = tier.table();
   check_id_array(ids, shared.id_range());
   check_id_array(offsets, "offset");
   if (offsets.size() == 0) fail<ValueError>("the offsets must run from 0 to the number of ids");
-  if (options.per_edge) fail<ValueError>("per_edge has no meaning for an embedding_bag");
   const Array indptr = checked_offsets(readable_on_host(offsets, stream), ids.size());
   const Placement where = result_placement(tier.placement());
-  SpmmOptions placed = options;
+  SpmmOptions placed{options.reduce, options.weights, options.dtype};
   if (options.weights && result_placement(options.weights->placement()) != where)
     placed.weights = options.weights->to(where, stream);
 

@@ -31,8 +31,8 @@ StepRule rule_for(Optimizer kind, const StepOptions& options, const RowFormat& r
   const auto bias = [&](double beta) { return 1 - std::pow(beta, static_cast<double>(step_number)); };
   const double correction = kind == Optimizer::kAdam ? std::sqrt(bias(options.beta2)) / bias(options.beta1) : 1;
   return {kind,
-          options.learning_rate * correction,
-          options.epsilon,
+          options.learning_rate.value_or(kind == Optimizer::kAdam ? 0.001 : 0.01) * correction,
+          options.epsilon.value_or(kind == Optimizer::kAdagrad ? 1e-10 : 1e-8),
           1 - options.beta1,
           1 - options.beta2,
           options.weight_decay,
@@ -43,8 +43,8 @@ StepRule rule_for(Optimizer kind, const StepOptions& options, const RowFormat& r
 }  // namespace
 
 void check_step_options(const StepOptions& options) {
-  for (const auto& [name, value] : {std::pair("the learning rate", options.learning_rate),
-                                    {"epsilon", options.epsilon},
+  for (const auto& [name, value] : {std::pair("the learning rate", options.learning_rate.value_or(0)),
+                                    {"epsilon", options.epsilon.value_or(0)},
                                     {"the weight decay", options.weight_decay}}) {
     if (!is_weight(value)) fail<ValueError>("{} is {}, but must be finite and not negative", name, value);
   }

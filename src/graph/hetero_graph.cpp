@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "base/fail.h"
 #include "graph/graph_access.h"
@@ -107,12 +108,17 @@ HeteroGraph HeteroParts::make(std::vector<Relation> relations, const HeteroGraph
   parts->num_nodes = count_nodes(relations, options.num_nodes);
   parts->relations = std::move(relations);
   if (!parts->relations.empty()) parts->placement = parts->relations.front().graph.placement();
+  // Stores and batches know a type only by its name, which colons within its parts can make the same as another's.
+  std::set<std::string> names;
   for (const auto& [name, count] : parts->num_nodes) {
+    names.insert(name);
     parts->node_types.emplace_back(name, count, nullptr);
     if (count > INT32_MAX) parts->id_type = kInt64;
   }
   for (const auto& [type, graph] : parts->relations) {
     if (parts->position_of(type) != parts->ends.size()) fail<ValueError>("the edges {} are given twice", type.name());
+    if (!names.insert(type.name()).second)
+      fail<ValueError>("two types are both named {:?}; rename one, without a colon", type.name());
     if (graph.placement() != parts->placement) {
       fail<PlacementError>("the edges {} are on {}, but others on {}; move them with to()", type.name(),
                            graph.placement().name(), parts->placement.name());

@@ -17,9 +17,9 @@ HeteroLoader::HeteroLoader(HeteroGraph graph, const FeatureStore& features, cons
 
 void HeteroLoader::start_epoch() { epochs_->start_epoch(); }
 
-void HeteroLoader::resume(int64_t epoch, int64_t batch, std::optional<uint64_t> seed) {
-  epochs_->resume(epoch, batch, seed);
-}
+void HeteroLoader::resume(int64_t epoch, int64_t batch) { epochs_->resume(epoch, batch, std::nullopt); }
+
+void HeteroLoader::resume(int64_t epoch, int64_t batch, uint64_t seed) { epochs_->resume(epoch, batch, seed); }
 
 std::optional<HeteroBatch> HeteroLoader::next(Stream stream) { return epochs_->next(stream); }
 

@@ -8,6 +8,7 @@
 
 #include "base/checksum.h"
 #include "cache/cache_layout.h"
+#include "cache/use_threshold.h"
 #include "runtime/arrays.h"
 #include "runtime/memory_account.h"
 
@@ -47,14 +48,11 @@ std::vector<int64_t> most_used(int64_t count, std::span<const UseCount> uses, st
   std::vector<int64_t> rows_by_uses(size_t{std::numeric_limits<UseCount>::max()} + 1);
   for (const UseCount own : uses) ++rows_by_uses[own];
   for (const int64_t id : taken) --rows_by_uses[uses[id]];
-  // All rows with more than the least uses fit, and so many of those with exactly the least.
-  int64_t least_uses = std::ssize(rows_by_uses) - 1;
-  int64_t room_for_least = count;
-  while (least_uses > 1 && room_for_least > rows_by_uses[least_uses]) room_for_least -= rows_by_uses[least_uses--];
+  UseThreshold threshold(rows_by_uses, count, /*fewest_uses=*/1);
   std::vector<int64_t> ids;
   for (int64_t id = 0; id < std::ssize(uses); ++id) {
-    if (uses[id] < least_uses || std::ranges::binary_search(taken, id)) continue;
-    if (uses[id] > least_uses || room_for_least-- > 0) ids.push_back(id);
+    if (threshold.is_reached_by(uses[id]) && !std::ranges::binary_search(taken, id) && threshold.chooses(uses[id]))
+      ids.push_back(id);
   }
   return ids;
 }

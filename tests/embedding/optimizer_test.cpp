@@ -63,7 +63,7 @@ class PlainOptimizer {
       }
       for (int64_t column = 0; column < width_; ++column)
         rows[id * width_ + column] -=
-            options.learning_rate * direction(id * width_ + column, sum[column], mean_square, options);
+            options.learning_rate.value_or(NAN) * direction(id * width_ + column, sum[column], mean_square, options);
     }
   }
 
@@ -75,12 +75,12 @@ class PlainOptimizer {
     double& squares = squares_[element];
     if (kind_ != Optimizer::kAdam) {
       squares += kind_ == Optimizer::kAdagrad ? gradient * gradient : mean_square;
-      return gradient / (std::sqrt(squares) + options.epsilon);
+      return gradient / (std::sqrt(squares) + options.epsilon.value_or(NAN));
     }
     squares = options.beta2 * squares + (1 - options.beta2) * gradient * gradient;
     means_[element] = options.beta1 * means_[element] + (1 - options.beta1) * gradient;
-    return means_[element] / (std::sqrt(squares) + options.epsilon) * std::sqrt(1 - std::pow(options.beta2, steps_)) /
-           (1 - std::pow(options.beta1, steps_));
+    return means_[element] / (std::sqrt(squares) + options.epsilon.value_or(NAN)) *
+           std::sqrt(1 - std::pow(options.beta2, steps_)) / (1 - std::pow(options.beta1, steps_));
   }
 
   Optimizer kind_;
@@ -185,6 +185,34 @@ TEST(Optimizers, EveryTypeAndWidthIsRightForHotIds) {
       EXPECT_TRUE(are_close(table->read(), plain.rows, sum_slack(dtype)));
     }
   }
+}
+
+TEST(Optimizers, TheDefaultsAreThoseOfTorch) {
+  // A first step is the rate times g / (|g| + epsilon), and Adam's epsilon is divided by the root of 1 - beta2.
+  const Array gradient = floats_as({1e-8}, kFloat64, {1, 1});
+  for (const auto& [kind, step] : {std::pair(Optimizer::kSgd, 1e-10),
+                                   {Optimizer::kAdagrad, 0.01 / 1.01},
+                                   {Optimizer::kRowWiseAdagrad, 0.01 / 2},
+                                   {Optimizer::kAdam, 0.001 / (1 + std::sqrt(1000))}}) {
+    const auto table = MemoryFeature::create(floats_as({0}, kFloat64, {1, 1}));
+    SparseOptimizer({table}, kind).step({{Ids{0}, gradient}}, {});
+    const Array row = table->read();
+    EXPECT_NEAR(row.values<double>()[0] / step, -1, 1e-6) << static_cast<int>(kind);
+  }
+}
+
+TEST(Optimizers, AdamResumesATableInMemoryFromItsStateAndItsNumberOfSteps) {
+  const auto table = MemoryFeature::create(floats_as({1, 2}, kFloat32, {1, 2}));
+  const RowGradient gradient{Ids{0}, floats_as({3, -4}, kFloat32, {1, 2})};
+  SparseOptimizer first({table}, Optimizer::kAdam);
+  first.step({gradient}, {});
+  const auto copy = MemoryFeature::create(table->read());
+  SparseOptimizer second({copy}, Optimizer::kAdam);
+  second.state(0)->update(Ids{0}, first.state(0)->read());
+  second.set_num_steps(0, first.num_steps(0));
+  first.step({gradient}, {});
+  second.step({gradient}, {});
+  EXPECT_EQ(bytes_of(copy->read()), bytes_of(table->read()));
 }
 
 TEST(Optimizers, TheSameStepsGiveTheSameBitsAtAnyThreadCountForEachOfSeveralTables) {

@@ -209,7 +209,7 @@ TEST_F(Packed, EachStoredFeatureOfAStoreGetsAPack) {
 
 TEST_F(Packed, BadOptionsAreRefused) {
   const auto disk = DiskFeature::open(folder_.save(table_));
-  const auto loader_with = [&](const Folders& folders, int64_t epochs) {
+  const auto loader_with = [&](const PackFolders& folders, int64_t epochs) {
     return make_loader(disk, {.fanouts = {2}, .packed = folders, .distinct_epochs = epochs});
   };
   EXPECT_RAISES(ValueError, loader_with({}, 2), "distinct_epochs", "packed");

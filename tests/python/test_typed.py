@@ -68,6 +68,15 @@ def test_seed_edges_of_no_relation_cannot_be_excluded():
         )
 
 
+def test_types_whose_names_would_be_taken_for_each_other_are_refused():
+    loop = fc.Graph.from_edges(np.array([0]), np.array([0]), 1)
+    assert len(fc.HeteroGraph({("u", "rdf:type", "u"): loop}).relations) == 1
+    with pytest.raises(ValueError, match='both named "u:a:b:u"'):
+        fc.HeteroGraph({("u", "a:b", "u"): loop, ("u", "a", "b:u"): loop})
+    with pytest.raises(ValueError, match='both named "u:a:u"'):
+        fc.HeteroGraph({("u", "a", "u"): loop}, num_nodes={"u:a:u": 1})
+
+
 def test_walks_follow_edges():
     ring = fc.Graph.from_edges(np.array([1, 2, 0]), np.array([0, 1, 2]), 3)
     assert fc.random_walks(ring, [0, 2], 3).tolist() == [[0, 1, 2, 0], [2, 0, 1, 2]]

@@ -54,9 +54,11 @@ TEST_P(TableKinds, FreshAndPackedEpochsShowEveryUpdate) {
   uint64_t updates = 0;
   for (const bool packed : {false, true}) {
     for (const bool gather : {false, true}) {
-      Loader loader(
-          graph, feature, ids_from(0, 80),
-          {.fanouts = {3, 3}, .batch_size = 20, .gather = gather, .packed = packed ? folder_ / "packed" : Folders()});
+      Loader loader(graph, feature, ids_from(0, 80),
+                    {.fanouts = {3, 3},
+                     .batch_size = 20,
+                     .gather = gather,
+                     .packed = packed ? folder_ / "packed" : PackFolders()});
       for (const Batch& batch : loader) {
         EXPECT_TRUE(are_rows(gather ? batch.features : batch.lease.gather(), table_, ids_of(batch.input_nodes)));
         if (!gather) {

@@ -19,8 +19,9 @@ import torch
 from torch import Tensor
 
 from featcache import errors
+from featcache._caches import feature_around
 from featcache._checkpoints import restore_checkpoint, save_checkpoint
-from featcache._features import Feature, feature_around, is_in_memory, native_feature
+from featcache._features import Feature, is_in_memory, native_feature
 from featcache.torch._tensors import as_tensor
 
 _WITHOUT_ROWS = 3
@@ -37,12 +38,28 @@ def _digest(feature: Feature, ids: Tensor) -> int:
     return int.from_bytes(hashlib.sha256(rows).digest()[:8], "little", signed=True)
 
 
+def on_host(feature: Feature) -> Feature:
+    """For reading a whole table, which a GpuCache would deliver to a device that has no room for it."""
+    return feature_around(native_feature(feature).without_device_caches)
+
+
+def require_on_disk(feature: Feature) -> None:
+    """For a checkpoint that holds no rows."""
+    if is_in_memory(feature):
+        raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
+
+
+def required_folder(checkpoints: pathlib.Path | None) -> pathlib.Path:
+    if checkpoints is None:
+        raise errors.ValueError("the checkpoint's rows are in a folder; name it to the embedding, as checkpoints=")
+    return checkpoints
+
+
 def saved_rows(feature: Feature, witnesses: Tensor, checkpoints: pathlib.Path | None) -> Tensor:
     """It flushes the table."""
     feature.flush()
     if is_in_memory(feature):
-        # A GpuCache would deliver the table to a device that has no room for it.
-        return as_tensor(feature_around(native_feature(feature).without_device_caches).read())
+        return as_tensor(on_host(feature).read())
     if checkpoints is not None and not feature._table.read_only_reason:
         name = time.time_ns()
         save_checkpoint(feature, checkpoints / str(name))
@@ -56,12 +73,9 @@ def restore_rows(feature: Feature, saved: Tensor, checkpoints: pathlib.Path | No
     if saved.is_floating_point():
         feature.update(None, saved)
         return None
-    if is_in_memory(feature):
-        raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
+    require_on_disk(feature)
     if (version := int(saved[0])) == _IN_A_FOLDER:
-        if checkpoints is None:
-            raise errors.ValueError("the checkpoint's rows are in a folder; name it to the embedding, as checkpoints=")
-        restore_checkpoint(feature, checkpoints / str(int(saved[1])))
+        restore_checkpoint(feature, required_folder(checkpoints) / str(int(saved[1])))
         return None
     if version not in _NUMBERS_BEFORE_WITNESSES:
         cure = "it is of a sharded table" if version in (SHARDS_IN_A_FOLDER, SHARDS_WITHOUT_ROWS) else None

@@ -21,8 +21,14 @@ from torch import Tensor
 
 from featcache import errors
 from featcache._checkpoints import restore_checkpoint, save_checkpoint
-from featcache._features import Feature, feature_around, is_in_memory, native_feature
-from featcache.torch._checkpoints import SHARDS_IN_A_FOLDER, SHARDS_WITHOUT_ROWS
+from featcache._features import Feature, is_in_memory
+from featcache.torch._checkpoints import (
+    SHARDS_IN_A_FOLDER,
+    SHARDS_WITHOUT_ROWS,
+    on_host,
+    require_on_disk,
+    required_folder,
+)
 from featcache.torch._ownership import sync_folder
 from featcache.torch._sharded_table import ShardedTable
 
@@ -56,9 +62,9 @@ def settle_pending(table: ShardedTable, folder: pathlib.Path) -> None:
             own = folder / _PENDING / _part(table, name)
             if own.exists() and any(name in names for names in placed):
                 _move_into_place(own)
-            for left in (own, own.with_name(f"{own.name}.featcache-unfinished")):
-                if left.exists():
-                    shutil.rmtree(left)
+            # A part that was not finished has a longer name.
+            for left in [*own.parent.glob(own.name), *own.parent.glob(f"{own.name}.*")]:
+                shutil.rmtree(left)
 
     ranks.on_all(settle)
 
@@ -84,10 +90,9 @@ def saved_shards(table: ShardedTable, feature: Feature, checkpoints: pathlib.Pat
     if any(ranks.share(is_in_memory(feature))):
         if table.num_rows is None:
             raise errors.ValueError("sharded keys have no row count, so their state cannot be saved from memory")
-        # A GpuCache would deliver the table to a device that has no room for it.
-        on_host = feature_around(native_feature(feature).without_device_caches)
+        read = on_host(feature).read
         parts = torch.split(torch.arange(table.num_rows, device="cpu"), 1 << 20)
-        return torch.cat([table._read(ids, on_host.read, feature).cpu() for ids in parts])
+        return torch.cat([table._read(ids, read, feature).cpu() for ids in parts])
     if all(ranks.share(checkpoints is not None and not feature._table.read_only_reason)):
         assert checkpoints is not None
         numbers = [SHARDS_IN_A_FOLDER, table.world_size, _save_parts(table, feature, checkpoints)]
@@ -106,8 +111,7 @@ def _restore_own_rows(table: ShardedTable, feature: Feature, rows: Tensor) -> No
 
 def _checked_numbers(table: ShardedTable, feature: Feature, saved: Tensor, folder: pathlib.Path | None) -> list[int]:
     numbers: list[int] = saved.tolist()
-    if is_in_memory(feature):
-        raise errors.ValueError("the checkpoint has no rows, as its table was on the disk; open that table instead")
+    require_on_disk(feature)
     if numbers[0] not in (SHARDS_IN_A_FOLDER, SHARDS_WITHOUT_ROWS):
         cure = (
             "it is of a table that was not sharded" if numbers[0] < SHARDS_IN_A_FOLDER else "it needs a newer featcache"
@@ -115,11 +119,8 @@ def _checked_numbers(table: ShardedTable, feature: Feature, saved: Tensor, folde
         raise errors.ValueError(f"the checkpoint is of version {numbers[0]}; {cure}")
     if numbers[1] != table.world_size:
         raise errors.ValueError(f"the checkpoint is of {numbers[1]} ranks, but the table has {table.world_size}")
-    if numbers[0] == SHARDS_IN_A_FOLDER:
-        if folder is None:
-            raise errors.ValueError("the checkpoint's rows are in a folder; name it to the embedding, as checkpoints=")
-        if not (part := folder / _part(table, numbers[2])).exists():
-            raise errors.IoError(f"there is no checkpoint at {part}; it may have been pruned")
+    if numbers[0] == SHARDS_IN_A_FOLDER and not (part := required_folder(folder) / _part(table, numbers[2])).exists():
+        raise errors.IoError(f"there is no checkpoint at {part}; it may have been pruned")
     return numbers
 
 

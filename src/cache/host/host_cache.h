@@ -4,7 +4,7 @@
 
 namespace featcache {
 
-/// `HostCache::create` with write-back in batches of this size, and not of one that follows from the capacity.
+/// For tests: `HostCache::create` with write-back in batches of this size, whatever the capacity.
 std::shared_ptr<Feature> create_write_back_cache(const std::shared_ptr<Feature>& fallback, Capacity capacity,
                                                  HostCacheOptions options, int64_t batch_bytes);
 

@@ -15,6 +15,7 @@
 #include "base/prefetch.h"
 #include "base/text.h"
 #include "base/threads.h"
+#include "cache/use_threshold.h"
 #include "runtime/arrays.h"
 #include "runtime/memory_account.h"
 
@@ -213,13 +214,9 @@ void SharedRows::choose(std::span<const int64_t> wanted) {
 
   std::array<int64_t, UINT8_MAX + 1> rows_by_uses = {};
   for (int64_t id = 0; id < num_rows_; ++id) rows_by_uses[counter_of(id)] += is_taken(id) ? 0 : 1;
-  // All rows with more than the least uses fit, and so many of those with exactly the least.
-  int least_uses = UINT8_MAX;
-  int64_t room_for_least = room;
-  while (room_for_least > rows_by_uses[least_uses]) room_for_least -= rows_by_uses[least_uses--];
+  UseThreshold threshold(rows_by_uses, room, /*fewest_uses=*/0);
   for (int64_t id = 0; id < num_rows_ && room > 0; ++id) {
-    const int uses = counter_of(id);
-    if (uses >= least_uses && !is_taken(id) && (uses > least_uses || room_for_least-- > 0)) take(id);
+    if (!is_taken(id) && threshold.chooses(counter_of(id))) take(id);
   }
 
   for (int64_t before = 0; IndexWord & word : index_) {
