@@ -14,20 +14,19 @@ fi
 [[ $# -le 1 && ${1:-} != -* ]] || die "usage: ./dev wheel [--python PROGRAM] [OUT]"
 out=${1:-$root/dist}
 configure_python
-need_python meson_python auditwheel patchelf wheel
+need_python meson_python auditwheel patchelf wheel tomli
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The tools run under .venv's Python whichever one the module is for. That one borrows nanobind, which is only sources.
+# The build's tools are pure Python, so any interpreter can borrow those of .venv. Meson would keep the headers of the
+# one that it last built for.
 packages=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-PYTHONPATH=$packages pip wheel -q --disable-pip-version-check --no-deps --no-build-isolation -w "$scratch/plain" \
-  -Cbuild-dir="$root/build-wheel" -Csetup-args=-Dinterpreter="$interpreter" -Csetup-args=-Dgpu_archs=all "$root" >&2
-# So the wheel has that Python's tags, and gets those of its module. meson-python's own setting for the stable ABI
-# cannot be limited to the versions that have it.
-abi=$(python -m zipfile -l "$scratch"/plain/*.whl | sed -n 's/^featcache\/_native\.\(abi3\|cpython-[0-9t]*\).*/\1/p')
-abi=${abi/cpython-/cp}
-[[ $abi == abi3 ]] && oldest=cp312 || oldest=${abi%t}
-wheel tags --remove --python-tag "$oldest" --abi-tag "$abi" "$scratch"/plain/*.whl >/dev/null
+PYTHONPATH=$packages "$interpreter" -m pip wheel -q --disable-pip-version-check --no-deps --no-build-isolation \
+  -w "$scratch/plain" -Cbuild-dir="$root/build-wheel" -Csetup-args=--clearcache -Csetup-args=-Dgpu_archs=all "$root" >&2
+# meson-python's own setting for the stable ABI cannot be limited to the versions that have it, so the tags are set here.
+if [[ $(python -m zipfile -l "$scratch"/plain/*.whl) == *_native.abi3.so* ]]; then
+  wheel tags --remove --python-tag cp312 --abi-tag abi3 "$scratch"/plain/*.whl >/dev/null
+fi
 auditwheel repair -w "$scratch/repaired" "$scratch"/plain/*.whl 2>"$scratch/log" || die "$(cat "$scratch/log")"
 wheel unpack -d "$scratch/unpacked" "$scratch"/repaired/*.whl >/dev/null
 metadata=("$scratch"/unpacked/*/*.dist-info)
