@@ -249,11 +249,16 @@ class Soak : public testing::Test {
     std::jthread thread;
   };
 
-  void open() {
+  /// The short run, which is part of every suite, keeps the load low: on a device it has only the first table,
+  /// and on the host the other tables have only one worker of each kind.
+  void open(bool is_long) {
     const Graph graph = skewed_graph(kSoakRows, 10 * kSoakRows, kInt32).to(target());
-    for (const SoakedKind kind :
-         {SoakedKind::kWriteThrough, SoakedKind::kInt8, SoakedKind::kWriteBack, SoakedKind::kShared})
-      tables_.emplace_back(kind, graph);
+    tables_.emplace_back(SoakedKind::kWriteThrough, graph);
+    if (is_long || !target().on_device()) {
+      for (const SoakedKind kind : {SoakedKind::kInt8, SoakedKind::kWriteBack, SoakedKind::kShared})
+        tables_.emplace_back(kind, graph);
+    }
+    for (SoakedTable& table : tables_) start_workers(table, is_long || &table == &tables_[0] ? kSoakWriters : 1);
   }
 
   void start(std::function<void(Random&)> step) {
@@ -271,8 +276,8 @@ class Soak : public testing::Test {
         });
   }
 
-  void start_workers(SoakedTable& table) {
-    for (int64_t number = 0; number < kSoakWriters; ++number) {
+  void start_workers(SoakedTable& table, int64_t of_each_kind) {
+    for (int64_t number = 0; number < of_each_kind; ++number) {
       start([&table](Random& random) { table.read(random); });
       start([&table](Random& random) { table.load(random); });
       if (!table.takes_updates()) continue;
@@ -314,8 +319,7 @@ class Soak : public testing::Test {
 TEST_F(Soak, NoRowIsWrongNothingHangsAndNothingGrows) {
   const char* setting = std::getenv("FEATCACHE_TEST_SOAK_SECONDS");
   const double seconds = setting != nullptr ? std::stod(setting) : 1;
-  open();
-  for (SoakedTable& table : tables_) start_workers(table);
+  open(setting != nullptr);
   require_progress();
   // Sanitisers and CUDA map memory of their own, and end the process if they cannot.
   std::optional<MemoryCap> cap;
