@@ -86,11 +86,11 @@ check() {
     skip "counters" "they need ncu and a real GPU"
   fi
   step "tests" 110 "${on_device[@]}" gpu_tests --gtest_brief=1
-  # The others need the checkout, or have nothing to do with a GPU.
-  local wanted="not (importing or test_docs or test_examples or test_distributed)"
+  # These need the checkout, some even to be collected, or have nothing to do with a GPU.
+  local ignored=(--ignore=python/tests/python/{importing,adapters/test_{docs,examples,distributed,stored_states}.py})
   local tests=python/tests/python
   [[ -z $simulate ]] || tests+=/test_features.py
-  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q "$tests" -k "$wanted"
+  step "Python tests" 140 "${on_device[@]}" "$python" -m pytest -q "$tests" "${ignored[@]}"
   if [[ -z $simulate ]] && command -v compute-sanitizer >/dev/null; then
     # Some tests provoke errors of the API, and those that fork or simulate leave the tool's reach.
     step "sanitiser" 120 compute-sanitizer --error-exitcode 1 --report-api-errors no \

@@ -47,6 +47,13 @@ g++ -std=c++20 -Wall -Wextra -Wpedantic -Werror trainer.cpp "${flags[@]}" "-Wl,-
 [[ $(readelf -d plain) == *'[libfeatcache.so.'[0-9]* ]] || die "the library has no version"
 check ./plain "$program"
 
+# The guide's program must learn. Its commands are those above.
+# shellcheck disable=SC2016
+sed -n '/^```cpp$/,/^```$/{/^```/!p}' "$root/docs/guides/cpp-trainer.md" >guide.cpp
+g++ -std=c++20 -Wall -Wextra -Werror guide.cpp "${flags[@]}" "-Wl,-rpath,$libraries" -o guide
+env -i "$program" generate demo --nodes 20000 --width 16 >/dev/null
+env -i ./guide | awk '{ loss[NR] = $4 } END { exit !(NR == 3 && loss[3] < loss[1]) }' || die "the guide's trainer did not learn"
+
 # A view of a temporary array builds with a warning. Handing one to a call gets none.
 compile_line() {
   echo "#include <featcache/featcache.h>

@@ -1,8 +1,12 @@
-"""The examples of the README and the docs, with the names that they assume. Those in C++ are only compiled."""
+"""The guides are followed as a reader would. The examples of the README and the reference are given the names that they
+assume, and those in C++ are only compiled. scripts/test_install.sh follows the guide for C++.
+"""
 
+import inspect
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +16,7 @@ import torch.distributed as dist
 from torch_geometric.data import Data, HeteroData
 
 import featcache as fc
+import featcache.distributed
 import featcache.graphbolt
 import featcache.pyg
 import featcache.torch as fct
@@ -99,3 +104,91 @@ def test_a_python_example_runs(page, line, code, names, table):
     if page == "import.md":
         os.rename("mygraph", "elsewhere")
     exec(compile("\n" * (line - 1) + code, page, "exec"), names)
+
+
+def test_the_readmes_change_to_a_pyg_program_works(names, table):
+    (change,) = (code for _, _, code in examples("diff"))
+    names["data"] = names["graph"]
+    exec("\n".join(line[1:] for line in change.splitlines() if not line.startswith("-")), names)
+    batch = next(iter(names["loader"]))
+    assert batch.batch_size == 50 and np.array_equal(batch.x, table[batch.n_id])
+
+
+#: What a guide's commands print, among other things.
+GUIDES = {
+    "ssd": ["epoch 1: loss", "host_cache: ", "of the speed from RAM"],
+    "typed": ["item:rev_buys:user", "loss "],
+    "embeddings": ["epoch 3: loss"],
+    "inference": ["(20000, 16)", "row_shape=(64,)"],
+    "several-gpus": ["rank 0, epoch 1: loss", "rank 1, epoch 1: loss"],
+}
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_can_be_followed(guide, tmp_path):
+    """A block that starts with a file's name is saved under it. Any other block of Python is a change to train.py."""
+
+    def run(commands):
+        aliases = 'python() { "$PYTHON" "$@"; }; torchrun() { python -m torch.distributed.run "$@"; }'
+        path = f"{Path(os.environ['FEATCACHE_PROGRAM']).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path, "PYTHON": sys.executable, "GLOO_SOCKET_IFNAME": "lo"}
+        command = ["bash", "-ec", f"{aliases}\n{commands}"]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, f"{commands}\n{result.stderr}"
+        return result.stdout
+
+    printed, changes = "", []
+    for language, code in re.findall(
+        r"^```(\w+)\n(.*?)^```", (ROOT / f"docs/guides/{guide}.md").read_text(), re.M | re.S
+    ):
+        if language == "sh":
+            printed += run(code)
+        elif name := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / name[1]).write_text(code)
+        else:
+            changes.append(code)
+    assert [part for part in GUIDES[guide] if part not in printed] == [], printed
+    assert "loss nan" not in printed
+    if guide == "embeddings":
+        assert re.findall(r"epoch (\d)", printed) == ["0", "1", "2", "3"]
+
+    for change in changes:
+        program = (tmp_path / "train.py").read_text()
+        replaced = re.search(rf"^{change.split()[0]} = .*\n", program, re.M)[0]
+        (tmp_path / "train.py").write_text(program.replace(replaced, change))
+    if changes:
+        assert "epoch 1: loss" in run("python train.py") and any((tmp_path / "packed").iterdir())
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = []
+    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_every_option_is_listed():
+    options = set()
+    for header in (ROOT / "include/featcache").glob("*.h"):
+        for fields in re.findall(r"^struct \w*(?:Options|Sampling) {\n(.*?)^};", header.read_text(), re.M | re.S):
+            options.update(re.findall(r"^  [^/].*? (\w+)(?: = .*)?;$", fields, re.M))
+    # Users are handed these, and do not make them.
+    results = (fc.Array, fc.Feature, fc.Graph, fc.RowLease, fc.Segments, fc.Stats, fc.TierStats, fc.MemoryStats)
+    for module in (fc, fct, featcache.pyg, featcache.distributed):
+        for public in (getattr(module, name) for name in module.__all__):
+            is_error = inspect.isclass(public) and issubclass(public, Exception)
+            if callable(public) and not is_error and public not in (*results, fc.Batch, fct.Batch):
+                parameters = inspect.signature(public).parameters.values()
+                options.update(one.name for one in parameters if one.default is not one.empty)
+    assert {"merge_gap_bytes", "beta1", "ahead"} <= options
+    listed = set(re.findall(r"`(\w+)`", (ROOT / "docs/options.md").read_text()))
+    # The last two are the optional contents of PyG's stores.
+    assert options - listed == {"features", "graphs"}
