@@ -15,6 +15,8 @@ fi
 out=${1:-$root/dist}
 configure_python
 need_python meson_python auditwheel patchelf wheel tomli
+# Debian 12's pip is too old to pass several settings to a build.
+pip install -q --disable-pip-version-check 'pip>=23.1' >&2
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

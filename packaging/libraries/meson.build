@@ -22,7 +22,7 @@ libraries = {}
 # By package, what it would provide.
 missing = {}
 foreach wanted : wanted_libraries
-  library = dependency(wanted[0], version: wanted[1], required: false, include_type: 'system')
+  library = dependency(wanted[0], version: wanted[1], required: false, allow_fallback: true, include_type: 'system')
   libraries += {wanted[0]: library}
   if not library.found() and wanted[2] not in missing
     missing += {wanted[2]: ' '.join([wanted[0]] + wanted[1])}

@@ -18,7 +18,10 @@ def synchronize(device: DeviceLike, stream: StreamLike = None) -> None:
 
 
 def release_idle_memory(device: DeviceLike) -> None:
-    """Gives the memory that dropped arrays left in the pool back to the system."""
+    """Gives the memory that dropped arrays left in the pool back to the system.
+
+    It may wait for the device, so do not call it while any thread captures a CUDA graph.
+    """
     _native.release_idle_memory(device_name(device))
 
 

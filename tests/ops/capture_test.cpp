@@ -2,6 +2,7 @@
 #include <future>
 
 #include "runtime/arrays.h"
+#include "runtime/pool.h"
 #include "support/gpu.h"
 #include "support/graphs.h"
 
@@ -146,6 +147,25 @@ TEST_F(Capture, WhatAGraphCannotHoldIsRefusedByName) {
   replay();
   EXPECT_TRUE(bytes_of(out) == bytes_of(spmm(host_graph_, rows.to("cpu"))));
   EXPECT_TRUE(loader.next(stream_).has_value());
+}
+
+TEST_F(Capture, MakingRoomNeitherSpoilsItNorReturnsABlockThatAStreamMayStillUse) {
+  const UserStream other;
+  Pool pool(Placement::cuda(0));
+  std::shared_ptr<std::byte> memory = cuda::allocate_device(0, 256);
+  const std::weak_ptr<std::byte> watched = memory;
+  // The block's second use has no event, as nothing has been called on that stream since the block was dropped.
+  pool.return_to_allocator(
+      {std::move(memory), 256, {{cuda::stream_info(stream_).id, {}}, {cuda::stream_info(other).id, {}}}});
+  const Array rows = floats({200, 8}, 1).to("cuda:0");
+  const Array out = empty({200, 8});
+  capture([&] {
+    EXPECT_FALSE(pool.free_idle());
+    spmm_into(graph_, rows, out.mutable_view(), {}, stream_);
+  });
+  EXPECT_FALSE(watched.expired());
+  pool.return_all_to_allocator();
+  EXPECT_TRUE(watched.expired());
 }
 
 }  // namespace
