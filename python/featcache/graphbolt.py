@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
-from featcache import _features, _native, errors
+from featcache import _caches, _features, _native, errors
 from featcache._arguments import DeviceLike, capacity_text, device_name
 from featcache._array import Array, is_cuda
 from featcache._devices import num_gpus
@@ -287,7 +287,7 @@ class GPUCachedFeature(_CachedFeature):
     def __init__(self, fallback_feature: Any, max_cache_size_in_bytes: int | str) -> None:
         device = _current_device()
         super().__init__(
-            fallback_feature, lambda rows: _features.GpuCache(rows, max_cache_size_in_bytes, device, lookahead=False)
+            fallback_feature, lambda rows: _caches.GpuCache(rows, max_cache_size_in_bytes, device, lookahead=False)
         )
 
 
@@ -305,7 +305,7 @@ class CPUCachedFeature(_CachedFeature):
             raise errors.ValueError(f"policy is {policy!r}, but must be one of {', '.join(map(str, _POLICIES))}")
         super().__init__(
             fallback_feature,
-            lambda rows: _features.HostCache(
+            lambda rows: _caches.HostCache(
                 rows,
                 max_cache_size_in_bytes,
                 policy=_POLICIES[policy],

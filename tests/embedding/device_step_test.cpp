@@ -40,7 +40,7 @@ TEST_F(DeviceSteps, AStepTakesTwelveLaunchesNoWaitAndNoCachedRowOverTheBus) {
     reset_counts();
     const Prefetched prefetched = optimizer.prefetch(0, ids, stream);
     const Array rows = cache_->read_async(gradient.ids, stream).on(stream);
-    optimizer.step({gradient}, {}, stream);
+    optimizer.step({gradient}, {.learning_rate = 0.01}, stream);
     if (step < 2) continue;
     std::cout << "launches in a step: " << process_counts().launches << "\n";
     EXPECT_LE(process_counts().launches, 12);
