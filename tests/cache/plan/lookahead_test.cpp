@@ -273,7 +273,9 @@ TEST_F(Lookahead, AScanStopsIfTheGpuHasItsRows) {
     EXPECT_GT(swept_in(10, 0), 0);
   }
   gpu->warm_up(ids_from(0, kSkewedRows));
-  swept_in(50, 1000);
+  // The plan is made again within 64 batches, but that one may still count misses from before the warm-up. The next
+  // sees none, and ends the scan once the 30 announced batches have had their rows.
+  swept_in(2 * 64 + 30, 1000);
   EXPECT_EQ(swept_in(40, 2000), 0);
 }
 
