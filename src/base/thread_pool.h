@@ -47,10 +47,10 @@ class ThreadPool {
   void post(Task task, bool linger = false);
   /// Whether tasks are waiting for a thread.
   [[nodiscard]] bool has_backlog() const { return queued_ > 0; }
-  /// Whether no task is waiting or running. It is for tests.
-  [[nodiscard]] bool is_idle() {
+  /// How many threads it has started.
+  [[nodiscard]] int64_t size() {
     const Lock lock(mutex_);
-    return tasks_.empty() && idle_ == threads_.size();
+    return std::ssize(threads_);
   }
 
  private:

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include <deque>
-#include <mutex>
-#include <thread>
+#include <future>
+#include <latch>
 
 #include "base/threads.h"
 #include "formats/archived_array.h"
@@ -20,10 +20,44 @@ namespace {
 
 enum class Reads { kPlanned, kScattered, kScanned, kUnmerged };
 
-/// The workers are idle whenever the test's own thread goes on, so that every run takes the same steps.
-void wait_for_the_workers() {
-  while (!cpu_workers().is_idle()) std::this_thread::yield();
-}
+/// Makes every run take the same steps in the same order. While it lives, all of the CPU's workers but one are held, and
+/// that one does the test's steps as well as the cache's tasks.
+class OneWorker {
+ public:
+  OneWorker() {
+    const int64_t others = cpu_workers().size() - 1;
+    const auto held = std::make_shared<std::latch>(others);
+    for (int64_t i = 0; i < others; ++i) {
+      cpu_workers().post([held, released = released_] {
+        held->count_down();
+        released->wait();
+      });
+    }
+    held->wait();
+  }
+  OneWorker(const OneWorker&) = delete;
+  OneWorker& operator=(const OneWorker&) = delete;
+  ~OneWorker() { released_->count_down(); }
+
+  /// Returns when the step has run, and so have all the tasks that follow from it.
+  static void run(const Task& step) {
+    for (bool more = leaves_tasks(step); more;) more = leaves_tasks([] {});
+  }
+
+ private:
+  /// Runs the step behind the tasks that are waiting, and says whether others wait after it.
+  static bool leaves_tasks(const Task& step) {
+    const auto task = std::make_shared<std::packaged_task<bool()>>([&] {
+      step();
+      return cpu_workers().has_backlog();
+    });
+    std::future<bool> result = task->get_future();
+    cpu_workers().post([task] { (*task)(); });
+    return result.get();
+  }
+
+  std::shared_ptr<std::latch> released_ = std::make_shared<std::latch>(1);
+};
 
 /// Does nothing until it is told to finish a request. Its time is that of whichever is busier, its queue or its link.
 class SimulatedDisk final : public HostSource {
@@ -45,7 +79,6 @@ class SimulatedDisk final : public HostSource {
                                                   completed_ = true;
                                                   done(error);
                                                 });
-    const std::lock_guard lock(mutex_);
     (priority == Priority::kNow ? urgent_ : ahead_).add(std::move(request));
   }
   void write(Update& /*update*/) override {}
@@ -53,19 +86,26 @@ class SimulatedDisk final : public HostSource {
   [[nodiscard]] TierStats stats() const override { return {}; }
 
   void finish(const Future<RowLease>& request) {
-    wait_for_the_workers();
-    for (Extent extent; !request.ready();) {
-      ASSERT_TRUE(plan_next(extent));
-      seconds_ += std::max(1 / speed_.reads_per_second, static_cast<double>(extent.bytes) / speed_.bytes_per_second);
-      extent.settle(extent.bytes, nullptr);
-      if (completed_.exchange(false)) wait_for_the_workers();
+    for (bool has_reads = true; !request.ready();) {
+      ASSERT_TRUE(has_reads);
+      OneWorker::run([&] { has_reads = read_until_a_request_completes(); });
     }
   }
   [[nodiscard]] double seconds() const { return seconds_; }
 
  private:
+  /// False if the reads run out first.
+  bool read_until_a_request_completes() {
+    completed_ = false;
+    for (Extent extent; !completed_;) {
+      if (!plan_next(extent)) return false;
+      seconds_ += std::max(1 / speed_.reads_per_second, static_cast<double>(extent.bytes) / speed_.bytes_per_second);
+      extent.settle(extent.bytes, nullptr);
+    }
+    return true;
+  }
+
   bool plan_next(Extent& extent) {
-    const std::lock_guard lock(mutex_);
     if (urgent_.empty() && ahead_.empty()) return false;
     (urgent_.empty() ? ahead_ : urgent_).plan_next(extent);
     return true;
@@ -74,10 +114,9 @@ class SimulatedDisk final : public HostSource {
   DiskSpeed speed_;
   ReadGeometry geometry_;
   int64_t reported_gap_;
-  std::mutex mutex_;
   Elevator urgent_;
   Elevator ahead_;
-  std::atomic<bool> completed_ = false;
+  bool completed_ = false;
   double seconds_ = 0;
 };
 
@@ -91,6 +130,7 @@ struct Workload {
 /// The disk's time for the middle third of the trace, with four batches in flight. The first third warms the cache, and
 /// the last one keeps its window full.
 double disk_seconds(const DiskSpeed& speed, const Workload& work, Reads reads) {
+  const OneWorker one_worker;
   auto source =
       std::make_unique<SimulatedDisk>(Schema{work.rows, {{work.row_bytes}, kUInt8}, "it is simulated"}, speed, reads);
   SimulatedDisk* disk = source.get();
@@ -103,13 +143,14 @@ double disk_seconds(const DiskSpeed& speed, const Workload& work, Reads reads) {
   double warm = 0;
   for (int64_t batch = 0; batch < 2 * std::ssize(trace) / 3; ++batch) {
     if (batch == std::ssize(trace) / 3) warm = disk->seconds();
-    while (std::ssize(announced) < std::min(batch + window, std::ssize(trace)))
-      announced.push_back(cache->announce(trace[announced.size()]));
-    in_flight.push_back(cache->acquire_async(trace[batch], {}, announced[batch]));
-    wait_for_the_workers();
+    OneWorker::run([&] {
+      while (std::ssize(announced) < std::min(batch + window, std::ssize(trace)))
+        announced.push_back(cache->announce(trace[announced.size()]));
+      in_flight.push_back(cache->acquire_async(trace[batch], {}, announced[batch]));
+    });
     if (in_flight.size() < 4) continue;
     disk->finish(in_flight.front());
-    in_flight.pop_front();
+    OneWorker::run([&] { in_flight.pop_front(); });
   }
   const double seconds = disk->seconds() - warm;
   for (const Future<RowLease>& lease : in_flight) disk->finish(lease);
@@ -126,7 +167,7 @@ void expect_nearly_the_better_choice(const Workload& work, double most = 1.1) {
     const double scattered = disk_seconds(speed, work, Reads::kScattered);
     const double scanned = disk_seconds(speed, work, Reads::kScanned);
     const std::string figures = fmt::format(
-        "{:.0f} IOPS, {} rows of {} bytes, cache {}: planned {:.3f} s, scattered {:.3f} s, scanned {:.3f} s",
+        "{:.0f} IOPS, {} rows of {} bytes, cache {}: planned {:.4f} s, scattered {:.4f} s, scanned {:.4f} s",
         speed.reads_per_second, work.trace[0].size(), work.row_bytes, work.cache, planned, scattered, scanned);
     fmt::print("{}\n", figures);
     EXPECT_LE(planned, most * std::min(scattered, scanned)) << figures;
