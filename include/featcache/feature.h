@@ -145,7 +145,7 @@ class Feature {
   /// inputs unchanged until the future is ready. Dropping the future does not cancel the update.
   virtual Future<void> update_async(Array ids, Array values, Stream stream = {}) = 0;
   /// Blocks until all updates so far would survive a power cut. Then throws the error of the first that failed, if its
-  /// future has not thrown it; those of later ones are forgotten.
+  /// future has not thrown it; the number of later failures goes to standard error.
   virtual void flush() = 0;
   /// Flushes, and frees the table's folder for others even if that throws. Every tier of the table then refuses reads
   /// and updates; leases stay valid. Dropping the last tier does the same, as does a normal exit, but neither can
