@@ -23,6 +23,7 @@ on_every_device = static_library('on_every_device',
   'ops/quantized_test.cpp', 'passes/propagate_test.cpp', 'table/table_kinds_test.cpp',
   'ops/sparse_bmm_test.cpp', 'ops/spmm_test.cpp', 'ops/training_test.cpp',
   'loader/loader_test.cpp', 'loader/packed_test.cpp', 'loader/refresh_test.cpp', 'loader/store_loader_test.cpp',
+  'table/racing_test.cpp',
   include_directories: test_headers, dependencies: test_deps, override_options: quick, cpp_args: unchecked)
 
 host_tests = executable('host_tests',

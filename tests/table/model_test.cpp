@@ -10,46 +10,10 @@
 #include "base/completion.h"
 #include "base/interrupt.h"
 #include "runtime/arrays.h"
-#include "support/stacks.h"
+#include "support/versioned_rows.h"
 
-namespace featcache::test {
+namespace featcache::test::versioned {
 namespace {
-
-constexpr int64_t kRows = 120;
-constexpr int64_t kWords = 24;
-
-/// A row is its version, and then words that follow from that and from its id.
-int64_t word_of(int64_t id, int64_t version, int64_t word) {
-  return word == 0 ? version : static_cast<int64_t>(random_word(random_word(id, version), word));
-}
-
-Array rows_at(const Ids& ids, const Ids& versions) {
-  Array rows = Array::empty({std::ssize(ids), kWords}, kInt64);
-  for (int64_t at = 0; at < rows.size(); ++at)
-    elements<int64_t>(rows)[at] = word_of(ids[at / kWords], versions[at / kWords], at % kWords);
-  return rows;
-}
-
-/// -1 for a row that is torn, or another id's.
-Ids versions_in(const ArrayView& rows, const Ids& ids) {
-  const Array host = Array::copy_of(rows);
-  Ids versions;
-  for (int64_t i = 0; i < std::ssize(ids); ++i) {
-    const int64_t* row = elements<int64_t>(host) + i * kWords;
-    bool whole = true;
-    for (int64_t word = 0; word < kWords; ++word) whole &= row[word] == word_of(ids[i], row[0], word);
-    versions.push_back(whole ? row[0] : -1);
-  }
-  return versions;
-}
-
-/// The stack's tiers, and a cache beside the top one if there can be any.
-std::vector<std::shared_ptr<Feature>> with_sibling(const Stack& stack) {
-  std::vector<std::shared_ptr<Feature>> tiers = stack.tiers();
-  const std::shared_ptr<Feature> shared = tiers[std::max<size_t>(tiers.size(), 2) - 2];
-  if (!shared->placement().on_device()) tiers.push_back(make_cache(shared, 40 * kWords * 8, Policy::kLru));
-  return tiers;
-}
 
 enum Action : uint8_t {
   kRead,
@@ -452,63 +416,7 @@ TEST_P(RandomWork, MatchesAPlainMap) {
   }));
 }
 
-/// Each writer owns the ids that leave its remainder, and publishes a version once its call has returned.
-class Racing {
- public:
-  static constexpr int kWriters = 2;
-
-  explicit Racing(const std::string& layers)
-      : stack_(layers, rows_at(ids_from(0, kRows), Ids(kRows, 0)), Stack::Access::kUpdatable) {}
-
-  void write(int writer, int64_t rounds) {
-    for (int64_t version = 1; version <= rounds; ++version) {
-      Ids ids = random_ids(20, kRows / kWriters, 2 * version + writer);
-      for (int64_t& id : ids) id = id * kWriters + writer;
-      const Array rows = rows_at(ids, Ids(ids.size(), version));
-      Feature& tier = *tiers_[version % tiers_.size()];
-      version % 3 == 0 ? tier.update(ids, rows) : static_cast<void>(tier.update_async(ids, rows));
-      for (const int64_t id : ids) published_[id] = version;
-      check_read(ids, version);
-    }
-    ++finished_writers_;
-  }
-
-  void read(int reader) {
-    for (int64_t round = 0; finished_writers_ < kWriters; ++round)
-      check_read(random_ids(50, kRows, 1000 * round + reader), round + reader);
-  }
-
- private:
-  void check_read(const Ids& ids, int64_t choice) {
-    Ids oldest;
-    for (const int64_t id : ids) oldest.push_back(published_[id]);
-    Feature& tier = *tiers_[mix(choice) % tiers_.size()];
-    const Announcement announced = choice % 3 == 0 ? Announcement() : tier.announce(ids);
-    const RowLease lease = choice % 2 == 0 ? tier.acquire(ids) : RowLease();
-    const Ids found = versions_in(choice % 2 == 0 ? lease.gather() : tier.read(ids), ids);
-    for (size_t i = 0; i < ids.size(); ++i) ASSERT_GE(found[i], oldest[i]) << "row " << ids[i] << "; -1 is torn";
-    std::this_thread::yield();
-    if (choice % 2 == 0) {
-      ASSERT_EQ(versions_in(lease.gather(), ids), found) << "a leased row changed";
-    }
-  }
-
-  Stack stack_;
-  std::vector<std::shared_ptr<Feature>> tiers_ = with_sibling(stack_);
-  std::array<std::atomic<int64_t>, kRows> published_ = {};
-  std::atomic<int> finished_writers_ = 0;
-};
-
-TEST_P(RandomWork, ThreadsFindNoStaleOrTornRow) {
-  Racing racing(GetParam());
-  std::vector<std::jthread> threads;
-  for (int index = 0; index < Racing::kWriters; ++index) {
-    threads.emplace_back([&, index] { racing.write(index, target().on_device() ? 30 : 300); });
-    threads.emplace_back([&, index] { racing.read(index); });
-  }
-}
-
 INSTANTIATE_TEST_SUITE_P(Stacks, RandomWork, testing::ValuesIn(with_write_back(updatable_stacks())), stack_name);
 
 }  // namespace
-}  // namespace featcache::test
+}  // namespace featcache::test::versioned
