@@ -75,8 +75,12 @@ class TrialQueue {
 double reads_per_second(const ReaderFactory& make_reader, const MeasuredFile& file, const Trial& trial, int count) {
   std::vector<TrialQueue> queues;
   queues.reserve(count);
-  // Each queue of each trial has blocks of its own, as a cache in the disk might know those of another.
-  for (int i = 0; i < count; ++i) queues.emplace_back(make_reader(), file, trial, trial.read_bytes + count + i);
+  // The limits on locked memory and on open files may leave room for the disk's own queue, but not for these.
+  const std::exception_ptr refused = error_of([&] {
+    // Each queue of each trial has blocks of its own, as a cache in the disk might know those of another.
+    for (int i = 0; i < count; ++i) queues.emplace_back(make_reader(), file, trial, trial.read_bytes + count + i);
+  });
+  if (refused) return 0;
   std::vector<std::thread> threads;
   threads.reserve(count);
   const Stopwatch clock;

@@ -26,7 +26,7 @@ struct MeasuredFile {
 };
 
 /// Reads up to 80 MiB of the file, for about 0.1 s at most, and for 0.05 s more with each number of queues above one
-/// that it tries. Zeros mean that reads failed.
+/// that it tries. Zeros mean that reads failed, or that not even one reader could be made.
 DiskSpeed measure_disk(const ReaderFactory& make_reader, const MeasuredFile& file, int most_queues);
 
 /// Doubles the queues, up to `most_queues`, for as long as that brings a quarter more reads. Leaves out the bandwidth.

@@ -20,7 +20,7 @@ namespace {
         "allow it in the container's seccomp profile, as Docker's default does not, and set the sysctl "
         "kernel.io_uring_disabled to 0";
   }
-  if (code == ENOMEM) cure = "raise ulimit -l, against which kernels before 5.12 count the ring";
+  if (code == ENOMEM) cure = "raise ulimit -l, against which some kernels count the ring";
   if (code == EMFILE || code == ENFILE) cure = "raise ulimit -n";
   fail<IoError>("io_uring does not work ({}); {}", errno_text(code), cure);
 }

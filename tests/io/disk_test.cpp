@@ -27,6 +27,27 @@ TEST(FindQueues, DoublesThemWhileThatPays) {
   EXPECT_EQ(on_device(0, 0, 8), std::pair(1, 0.0));
 }
 
+TEST(MeasureDisk, MakesDoWithTheReadersThatTheSystemAllows) {
+  const TempFolder folder;
+  std::ofstream(folder / "file").close();
+  std::filesystem::resize_file(folder / "file", kMinMeasuredBytes);
+  const File file = File::open(folder / "file");
+  const auto measure_without = [&](const std::set<int>& refused_calls) {
+    int calls = 0;
+    const ReaderFactory make_reader = [&] {
+      if (refused_calls.contains(++calls)) throw std::system_error(ENOMEM, std::generic_category());
+      return make_pread_reader();
+    };
+    return measure_disk(make_reader, {file.descriptor(), kMinMeasuredBytes, 1}, 8);
+  };
+  // The third call is for the second of two queues.
+  const DiskSpeed with_one = measure_without({3});
+  EXPECT_EQ(with_one.queues, 1);
+  EXPECT_GT(with_one.reads_per_second, 0);
+  EXPECT_GT(with_one.bytes_per_second, 0);
+  EXPECT_EQ(merge_gap_for(measure_without({1, 2}), 512), kDefaultMergeGap);
+}
+
 /// A device that completes nothing until it is opened, and notes who has asked for what.
 class GatedDevice {
  public:
