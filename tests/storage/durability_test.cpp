@@ -402,16 +402,31 @@ TEST_F(Durability, EmptyingTheProgressFileAcceptsALoss) {
   EXPECT_TRUE(is_expected(*open()));
 }
 
-TEST_F(Durability, AFailureInTheBackgroundDoesNotFailALaterUpdate) {
-  const Array large = make_table({2, 20 << 20}, kFloat16);
-  const auto table = control_.open(folder_.save(large), {.merge_gap_bytes = 0, .updates = updates_});
-  table->update(Ids{1, 0}, large);
-  faults_.fail_syncs = true;
-  table->update(Ids{0}, slice(large, 0, 1));
-  ASSERT_TRUE(eventually([&] { return faults_.failed_syncs > 0; }));
-  faults_.fail_syncs = false;
-  for (int round = 0; round < 2; ++round) table->update(Ids{1}, slice(large, 1, 2));
-  EXPECT_TRUE(are_rows(table->read(), large, {0, 1}));
+/// RocksDB has failed to flush a write buffer of the table, for a cause that is gone.
+class AFailureInTheBackground : public Durability {
+ protected:
+  void SetUp() override {
+    large_table_->update(Ids{1, 0}, large_);
+    faults_.fail_syncs = true;
+    large_table_->update(Ids{0}, slice(large_, 0, 1));
+    ASSERT_TRUE(eventually([&] { return faults_.failed_syncs > 0; }));
+    faults_.fail_syncs = false;
+  }
+
+  const Array large_ = make_table({2, 20 << 20}, kFloat16);
+  const fs::path large_file_ = folder_.save(large_);
+  const std::shared_ptr<Feature> large_table_ = control_.open(large_file_, {.merge_gap_bytes = 0, .updates = updates_});
+};
+
+TEST_F(AFailureInTheBackground, DoesNotFailALaterUpdate) {
+  for (int round = 0; round < 2; ++round) large_table_->update(Ids{1}, slice(large_, 1, 2));
+  EXPECT_TRUE(are_rows(large_table_->read(), large_, {0, 1}));
+}
+
+TEST_F(AFailureInTheBackground, DoesNotFailALaterCheckpoint) {
+  save_checkpoint(*large_table_, folder_ / "saved");
+  const auto saved = DiskFeature::open(large_file_, {.updates = folder_ / "saved", .read_only = true});
+  EXPECT_TRUE(are_rows(saved->read(), large_, {0, 0}));
 }
 
 TEST_F(Durability, AFeatureInStaticStorageFinishesItsUpdatesAtExit) {

@@ -36,9 +36,20 @@ void Database::copy_into(const std::filesystem::path& folder) {
   prepare_to_write();
   Folder::set_up_copy(folder, description_, num_updates(), [this](const std::filesystem::path& database) {
     const Lock lock(write_mutex_);
-    rocksdb::Checkpoint* created = nullptr;
-    check(rocksdb::Checkpoint::Create(db_.get(), &created), "save a checkpoint of");
-    check(std::unique_ptr<rocksdb::Checkpoint>(created)->CreateCheckpoint(database), "save a checkpoint of");
+    const auto copy = [&] {
+      rocksdb::Checkpoint* created = nullptr;
+      check(rocksdb::Checkpoint::Create(db_.get(), &created), "save a checkpoint of");
+      check(std::unique_ptr<rocksdb::Checkpoint>(created)->CreateCheckpoint(database), "save a checkpoint of");
+    };
+    const auto reopen_and_copy = [&] {
+      std::filesystem::remove_all(database);
+      fall_back_to_reading(progress_.written);
+      require_writer();
+      copy();
+    };
+    // As in `commit`: RocksDB keeps an error of its background work, whose cause may be gone, until it is opened again.
+    const std::exception_ptr error = error_of(copy);
+    if (error && error_of(reopen_and_copy)) std::rethrow_exception(error);
   });
 }
 
