@@ -108,6 +108,9 @@ File File::create_unpublished(const std::filesystem::path& path) {
 }
 
 File File::scratch(const std::filesystem::path& folder, const std::string& name) {
+  const int unnamed = ::open(folder.c_str(), O_RDWR | O_TMPFILE | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (unnamed >= 0) return {name, unnamed};
+  // On file systems without such files, NFS among them, it has a name for a moment, which a kill can leave behind.
   std::string path = folder / "scratch-XXXXXX";
   const int descriptor = mkostemp(path.data(), O_CLOEXEC);
   if (descriptor < 0) fail_with_errno("create a file in", folder);

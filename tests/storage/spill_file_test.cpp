@@ -1,12 +1,41 @@
 #include "storage/write_back/spill_file.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
+
 #include <fstream>
 
 #include "storage/write_back/row_batch.h"
+#include "support/processes.h"
 #include "support/stacks.h"
 
 namespace featcache::test {
 namespace {
+
+TEST(ScratchFiles, OneNeverHasANameThatAKillCouldLeaveBehind) {
+  const TempFolder folder;
+  const int probe = open((folder / "").c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  if (probe < 0) GTEST_SKIP() << "this file system has no files without names";
+  close(probe);
+  const int new_names = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  ASSERT_GE(inotify_add_watch(new_names, (folder / "").c_str(), IN_CREATE), 0);
+  const File file = File::scratch(folder / "", "a scratch file");
+  pollfd events{.fd = new_names, .events = POLLIN, .revents = 0};
+  EXPECT_EQ(poll(&events, 1, 0), 0);
+  close(new_names);
+}
+
+TEST(ScratchFiles, WhereEveryFileNeedsANameItIsRemovedAtOnce) {
+  const TempFolder folder;
+  EXPECT_TRUE(passes_in_child([&] {
+    deny_system_call(SYS_openat, EOPNOTSUPP, O_TMPFILE & ~O_DIRECTORY);
+    const File file = File::scratch(folder / "", "a scratch file");
+    EXPECT_EQ(write(file.descriptor(), "row", 3), 3);
+    EXPECT_TRUE(std::filesystem::is_empty(folder / ""));
+  }));
+}
 
 class SpillFiles : public testing::TestWithParam<int64_t> {
  protected:
@@ -32,7 +61,7 @@ class SpillFiles : public testing::TestWithParam<int64_t> {
   [[nodiscard]] std::filesystem::path file() const {
     for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
       std::error_code closed;
-      if (read_symlink(entry, closed).string().starts_with(canonical(folder_ / "").string() + "/scratch")) return entry;
+      if (read_symlink(entry, closed).string().starts_with(canonical(folder_ / "").string() + "/")) return entry;
     }
     return {};
   }
