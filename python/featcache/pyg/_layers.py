@@ -37,7 +37,8 @@ _REDUCTIONS = {
     pyg.MinAggregation: "min",
 }
 #: These give a node the same result whichever others are in its batch. Those that pad each node's messages to the
-#: largest degree in the batch, such as an LSTM's, do not. The last three only combine others.
+#: largest degree in the batch, such as an LSTM's, do not. Nor do PyG's quantiles, which fail if the batch's first node
+#: has no edges, and round positions within the whole batch. The last three only combine others.
 _LOCAL_AGGREGATIONS = (
     *_REDUCTIONS,
     pyg.MulAggregation,
@@ -45,8 +46,6 @@ _LOCAL_AGGREGATIONS = (
     pyg.StdAggregation,
     pyg.SoftmaxAggregation,
     pyg.PowerMeanAggregation,
-    pyg.MedianAggregation,
-    pyg.QuantileAggregation,
     pyg.VariancePreservingAggregation,
     pyg.MultiAggregation,
     pyg.DegreeScalerAggregation,

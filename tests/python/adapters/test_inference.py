@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_geometric.nn import GAT, GCN, GIN, PNA, EdgeCNN, GraphSAGE, GRUAggregation
+from torch_geometric.nn import GAT, GCN, GIN, PNA, EdgeCNN, GraphSAGE, GRUAggregation, QuantileAggregation
 
 import featcache as fc
 import featcache.pyg as fcg
@@ -15,7 +15,7 @@ MODELS = [
     (GraphSAGE, {"aggr": "max", "project": True, "normalize": True, "norm": "batch_norm", "jk": "cat"}),
     (GraphSAGE, {"aggr": "sum", "root_weight": False, "bias": False, "act_first": True, "jk": "last"}),
     (GraphSAGE, {"aggr": ["mean", "min"], "jk": "lstm"}),
-    (GraphSAGE, {"aggr": ["var", "softmax", "powermean", "median", "variance_preserving"]}),
+    (GraphSAGE, {"aggr": ["var", "softmax", "powermean", "variance_preserving"]}),
     (GCN, {"dropout": 0.5}),
     (GCN, {"improved": True, "norm": "layer_norm", "norm_kwargs": {"mode": "node"}, "jk": "max"}),
     (GCN, {"add_self_loops": False}),
@@ -100,6 +100,8 @@ class OwnForward(GraphSAGE):
         (lambda: EdgeCNN(12, 4, 1, norm="instance_norm"), {}, "all nodes at once"),
         (lambda: GraphSAGE(12, 4, 1, aggr="lstm"), {}, "LSTMAggregation may give"),
         (lambda: GraphSAGE(12, 12, 1, aggr=["mean", GRUAggregation(12, 12)]), {}, "GRUAggregation may give"),
+        (lambda: GraphSAGE(12, 4, 1, aggr="median"), {}, "MedianAggregation may give"),
+        (lambda: GraphSAGE(12, 4, 1, aggr=QuantileAggregation(0.3, "nearest")), {}, "QuantileAggregation may give"),
         (lambda: GCN(12, 4, 2, flow="target_to_source"), {}, "reverse the graph"),
         (lambda: GCN(12, 4, 2, aggr="mean"), {}, "only if it sums"),
         (lambda: GCN(12, 4, 2), {"edge_weight": torch.ones(7)}, "4000 edges"),
