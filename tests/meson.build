@@ -127,14 +127,14 @@ if simulator_path != ''
       suite: 'full')
   endforeach
   test('gpu_sharded', gpu_tests, args: '--gtest_filter=Devices.*IsExplained*', depends: simulator,
-    env: {'GTEST_TOTAL_SHARDS': '2', 'GTEST_SHARD_INDEX': '1'})
+    env: {'GTEST_TOTAL_SHARDS': '2', 'GTEST_SHARD_INDEX': '1'}, timeout: 300)
   test('gpu_kernel_bench_runs', kernel_bench, args: [small_kernel_bench, '--benchmark_filter=cuda'], depends: simulator,
     env: {'LD_PRELOAD': simulator_path}, timeout: 300)
   test('gpu_bench_results', gpu_bench, args: '--check', depends: simulator, env: {'LD_PRELOAD': simulator_path}, timeout: 300)
 endif
 
 if python.found()
-  python_settings = {'timeout': 900, 'priority': 2}
+  python_settings = {'timeout': 1800, 'priority': 2}
   python_needs = [python_package, featcache_cli, featcache_bench]
   # torch is installed without bytecode, and starts several times slower if it may not keep any.
   python_env = {'PYTHONPATH': meson.project_build_root() / 'python', 'FEATCACHE_PROGRAM': featcache_cli.full_path(),

@@ -222,7 +222,9 @@ TEST_F(Loading, ReadsFewerBatchesAheadIfTheirBookkeepingWouldBreakTheMemoryBound
 }
 
 TEST_F(Loading, AFailedBatchThrowsAndTheEpochGoesOn) {
-  Loader loader = make({.fanouts = {}, .batch_size = 35, .shuffle = false, .batches_in_flight = 1});
+  // With O_DIRECT, the reads of both batches could begin in the file's first block.
+  const auto cache = make_cache(control_.open(folder_.save(table_), {.direct_io = false}), "20%");
+  Loader loader(graph_, cache, seeds_, {.fanouts = {}, .batch_size = 35, .shuffle = false, .batches_in_flight = 1});
   control_.inject([](const ReadOp& read, int64_t result) { return read.offset <= 128 + 50 * 20 ? -EIO : result; });
   EXPECT_RAISES(IoError, loader.next(), "Input/output error");
   EXPECT_TRUE(are_rows(loader.next()->lease, table_, ids_from(85, 35)));

@@ -130,8 +130,9 @@ for name in ("indptr.npy", "indices.npy"):
     os.posix_fadvise(os.open(f"{sys.argv[1]}/{name}", os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
 graph = fc.Dataset.open(sys.argv[1]).graph
 for count in (16, 16384):
+    seeds = np.random.default_rng(0).choice(graph.num_nodes, count, replace=False)
     before = resource.getrusage(resource.RUSAGE_SELF)
-    fc.sample(graph, np.random.default_rng(0).choice(graph.num_nodes, count, replace=False), [10, 10])
+    fc.sample(graph, seeds, [10, 10])
     after = resource.getrusage(resource.RUSAGE_SELF)
     print(512 * (after.ru_inblock - before.ru_inblock), after.ru_majflt - before.ru_majflt)
 """

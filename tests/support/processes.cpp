@@ -10,6 +10,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
+#include <iterator>
+#include <sstream>
 #include <thread>
 
 #include "base/completion.h"
@@ -33,16 +36,29 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   return pointers;
 }
 
+/// A letter for each of the process's threads, such as R for running and S for sleeping. The kernel lists io_uring's
+/// own workers among them, which are left out.
+std::string thread_states() {
+  constexpr uint64_t kIoWorkerFlag = 0x10;
+  std::string states;
+  for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string line;
+    if (!std::getline(std::ifstream(thread.path() / "stat"), line)) continue;  // It has just ended.
+    std::istringstream after_the_name(line.substr(line.rfind(')') + 1));
+    const std::vector<std::string> fields(std::istream_iterator<std::string>(after_the_name), {});
+    if ((std::stoull(fields.at(6)) & kIoWorkerFlag) == 0) states += fields[0];
+  }
+  return states;
+}
+
 testing::AssertionResult ends_in_child(const std::function<void()>& body, const std::function<void()>& wait_to_kill) {
 #ifdef __SANITIZE_THREAD__
   [] { GTEST_SKIP() << "ThreadSanitizer cannot start threads in the child of a process that has some"; }();
   return testing::AssertionSuccess();
 #endif
-  std::fflush(nullptr);
-  const pid_t child = fork();
+  const pid_t child = fork_child();
   if (child < 0) return testing::AssertionFailure() << "cannot fork";
   if (child == 0) {
-    alarm(60);
     try {
       body();
     } catch (const std::exception& error) {
@@ -90,6 +106,22 @@ std::filesystem::path example_program(const std::string& name) {
   return std::filesystem::path(folder != nullptr ? folder : EXAMPLES_PATH) / name;
 }
 
+pid_t fork_child() {
+#ifdef __SANITIZE_ADDRESS__
+  // GCC 12's AddressSanitizer does not guard its allocator across a fork, so a child would hang on any lock that
+  // another thread held. The other builds fork in the middle of the work.
+  for (int calm_looks = 0, looks = 0; calm_looks < 2 && looks < 2000; ++looks) {
+    const std::string states = thread_states();
+    calm_looks = std::ranges::count(states, 'S') + 1 == std::ssize(states) ? calm_looks + 1 : 0;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+#endif
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) alarm(60);
+  return child;
+}
+
 testing::AssertionResult passes_in_child(const std::function<void()>& body) { return ends_in_child(body, {}); }
 
 testing::AssertionResult is_killed_in_child(const std::function<void()>& body, std::chrono::microseconds delay,
@@ -121,11 +153,6 @@ void deny_system_call(long number, int error_number, uint32_t flag) {
   }
 }
 
-int64_t thread_count() {
-  // The kernel lists io_uring's own helpers among a process's threads.
-  const std::filesystem::directory_iterator threads("/proc/self/task");
-  return std::count_if(begin(threads), end(threads),
-                       [](const auto& thread) { return !read_file(thread.path() / "comm").starts_with("iou-"); });
-}
+int64_t thread_count() { return std::ssize(thread_states()); }
 
 }  // namespace featcache::test

@@ -23,6 +23,9 @@ Outcome run_program(const std::vector<std::string>& arguments, const std::vector
 /// One of the example programs: this build's, or the one in the folder that FEATCACHE_TEST_EXAMPLES names.
 std::filesystem::path example_program(const std::string& name);
 
+/// As `fork`, but the child is killed after a minute.
+pid_t fork_child();
+
 /// Runs `body`, which may use EXPECT, in a forked child that is killed after a minute.
 testing::AssertionResult passes_in_child(const std::function<void()>& body);
 

@@ -22,7 +22,7 @@ class BusyWorkers {
  public:
   BusyWorkers() {
     const std::shared_future<void> freed = free_.get_future();
-    for (int worker = 0; worker < num_threads(); ++worker) cpu_workers().post([freed] { freed.wait(); });
+    for (int64_t worker = 0; worker < cpu_workers().size(); ++worker) cpu_workers().post([freed] { freed.wait(); });
   }
 
  private:

@@ -72,7 +72,7 @@ TEST_F(SharedByProcesses, ItsNameOutlivesItsMaker) {
 
 TEST_F(SharedByProcesses, AForkedChildThatNeverJoinsHoldsNothing) {
   std::shared_ptr<Feature> cache = join();
-  const pid_t child = fork();
+  const pid_t child = fork_child();
   if (child == 0) _exit(pause());
   cache = nullptr;
   EXPECT_TRUE(is_name_free());
@@ -114,7 +114,7 @@ TEST_F(SharedByProcesses, AnotherFinishesAFillWhoseProcessDiesInTheMiddle) {
   const Ids wanted = ids_from(7000, 9000);
   ASSERT_TRUE(passes_in_child([&] { EXPECT_FALSE(is_filled(*join())); }));
   if (IsSkipped()) return;
-  const pid_t child = fork();
+  const pid_t child = fork_child();
   if (child == 0) {
     DiskControl control;
     const std::shared_ptr<Feature> cache = share(control.open(file_));

@@ -268,16 +268,17 @@ def a_rank_that_is_interrupted_gives_errors_and_no_wrong_rows(job):
 def ctrl_c_ends_the_wait_for_another_rank(job):
     table = job.open()
     if job.rank == 0 and not job.last:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
             table.read([1])
     dist.barrier()
 
 
 @scenario
 def a_rank_that_does_not_come_is_an_error_after_the_timeout(job):
+    disk = fc.DiskFeature(job.shard)  # The timeout also covers the ranks' meeting, which a busy disk must not delay.
     dist.barrier()
-    table = job.open(timeout=3)
+    table = job.open(disk, timeout=3)
     if not job.last:
         # The second to notice may instead hear that the first has given up.
         with pytest.raises(RankError, match="within 3 s" if job.world == 2 else "within 3 s|given up"):

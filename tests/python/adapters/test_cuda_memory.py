@@ -70,6 +70,7 @@ def test_epochs_with_gradients_leave_no_memory_behind(graph, table):
         for batch in itertools.chain(*[loader] * epochs):
             result = fct.spmm(batch.blocks[0], batch.x.requires_grad_())
             torch.autograd.grad(result, batch.x, result.detach())
+            torch.cuda.synchronize()  # A dropped batch's memory is held until the stream has passed it.
         return torch.cuda.memory_allocated()
 
     start = settled_memory()

@@ -91,11 +91,17 @@ def test_what_cannot_be_packed_is_refused(graph, table, stores, tmp_path):
 
 
 def test_ctrl_c_ends_packing_and_leaves_nothing(graph, file, stores, tmp_path):
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
+    def interrupt_once_packing(*_):
+        if (tmp_path / "p").exists():
+            raise KeyboardInterrupt
         signal.setitimer(signal.ITIMER_REAL, 0.05)
+
+    rows = fc.DiskFeature(file)
+    previous = signal.signal(signal.SIGALRM, interrupt_once_packing)
+    try:
         with pytest.raises(KeyboardInterrupt):
-            fc.Loader(graph, fc.DiskFeature(file), range(500), [9, 9], 5, packed=tmp_path / "p", distinct_epochs=9000)
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            fc.Loader(graph, rows, range(500), [9, 9], 5, packed=tmp_path / "p", distinct_epochs=9000)
     finally:
         signal.signal(signal.SIGALRM, previous)
     with (
