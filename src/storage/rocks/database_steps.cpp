@@ -2,6 +2,7 @@
 #include <rocksdb/convenience.h>
 #include <rocksdb/utilities/checkpoint.h>
 
+#include "base/completion.h"
 #include "base/fail.h"
 #include "storage/rocks/database.h"
 

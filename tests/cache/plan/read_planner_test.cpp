@@ -20,8 +20,8 @@ namespace {
 
 enum class Reads { kPlanned, kScattered, kScanned, kUnmerged };
 
-/// Makes every run take the same steps in the same order. While it lives, all of the CPU's workers but one are held, and
-/// that one does the test's steps as well as the cache's tasks.
+/// Makes every run take the same steps in the same order. While it lives, all of the CPU's workers but one are held,
+/// and that one does the test's steps as well as the cache's tasks.
 class OneWorker {
  public:
   OneWorker() {
