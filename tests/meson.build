@@ -4,7 +4,7 @@ test_deps = [featcache_internal, gtest, dependency('gmock', include_type: 'syste
 # Tests spend their time in the library, and compile much faster like this.
 quick = ['optimization=0']
 unchecked = get_option('b_sanitize').contains('undefined') ? ['-fno-sanitize=undefined'] : []
-test_settings = {'protocol': 'gtest', 'timeout': 900}
+test_settings = {'protocol': 'gtest', 'timeout': 1800}
 
 test_support = static_library('test_support',
   'support/file_faults.cpp', 'support/graphs.cpp', 'support/processes.cpp', 'support/readers.cpp',
@@ -47,7 +47,7 @@ forks_under_asan = not get_option('b_sanitize').contains('address') ? {} : {
   'LSAN_OPTIONS': 'suppressions="@0@"'.format(meson.current_source_dir() / 'lsan_suppressions.txt'),
 }
 test('host', host_tests, args: '--gtest_filter=-ReadPlanner.*:*RandomWork.*', env: forks_under_asan, kwargs: test_settings)
-# Each of these takes about five minutes under ThreadSanitizer, so it has a time limit of its own.
+# Each of these takes over five minutes under ThreadSanitizer, so it runs beside the others.
 test('host_planner', host_tests, args: '--gtest_filter=ReadPlanner.*', kwargs: test_settings)
 test('host_model', host_tests, args: '--gtest_filter=*RandomWork.*', kwargs: test_settings)
 test('host_many_kills', host_tests, args: '--gtest_filter=WriteBack.AKill*', env: {'FEATCACHE_TEST_KILLS': '500'},
